@@ -1,0 +1,1 @@
+//! Kubernetes objects and configuration as Plimsoll reads and writes them.

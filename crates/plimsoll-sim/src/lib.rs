@@ -1,0 +1,1 @@
+//! Replays recorded load through Plimsoll and through the stack that it replaces.

@@ -1,0 +1,1 @@
+//! Real Kubernetes programs on loopback, for Plimsoll's live tests.

@@ -1,0 +1,1 @@
+//! Keeps a Kubernetes cluster as full as is safe: scheduling, sizing, node scaling and lending from one model.
