@@ -1,0 +1,1 @@
+//! The `plimsoll` binary against a real API server. docs/testing.md says how to run these.

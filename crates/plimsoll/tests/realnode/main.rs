@@ -1,0 +1,1 @@
+//! The `plimsoll` binary against a real kubelet. docs/testing.md says how to run these.
