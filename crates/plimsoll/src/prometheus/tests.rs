@@ -1,0 +1,129 @@
+use std::collections::BTreeMap;
+
+use axum::{Router, body::Bytes, http::HeaderMap, routing::post};
+use serde_json::json;
+use tokio::net::TcpListener;
+
+use super::*;
+
+async fn serve(router: Router) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(async { axum::serve(listener, router).await });
+    address
+}
+
+async fn answering(status: StatusCode, body: String) -> Prometheus {
+    let address = serve(Router::new().fallback(move || async move { (status, body) })).await;
+    Prometheus::new(Endpoint { address, ..Endpoint::default() }, Duration::from_secs(30)).unwrap()
+}
+
+/// Answers with one series whose labels are the form's fields and the credentials.
+async fn echo(headers: HeaderMap, form: Bytes) -> String {
+    let form = Url::parse(&format!("form:?{}", str::from_utf8(&form).unwrap())).unwrap();
+    let mut labels: BTreeMap<_, _> = form.query_pairs().into_owned().collect();
+    labels.insert("authorization".into(), headers["authorization"].to_str().unwrap().into());
+    json!({"data": {"result": [{"metric": labels, "value": [1, "1"]}]}}).to_string()
+}
+
+#[tokio::test]
+async fn queries_keep_the_path_prefix_and_carry_the_current_token() {
+    let address = serve(Router::new().route("/prom/api/v1/query_range", post(echo))).await + "/prom/";
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let endpoint = Endpoint { address, token: Some(Token::File(file.path().into())), ..Endpoint::default() };
+    let prometheus = Prometheus::new(endpoint, Duration::from_secs(30)).unwrap();
+    std::fs::write(&file, "rotated\n").unwrap();
+
+    let (query, at) = (r#"up{job=~"a&b=c+"}"#, Timestamp::UNIX_EPOCH);
+    let series = prometheus.range(query, at, at, Duration::from_secs(300)).await.unwrap();
+    let sent = ["query", "start", "step", "authorization"].map(|label| series[0].label(label));
+    assert_eq!(sent, [query, "1970-01-01T00:00:00Z", "300", "Bearer rotated"]);
+}
+
+#[tokio::test]
+async fn samples_that_are_not_numbers_are_dropped() {
+    let result = json!([
+        {"metric": {"pod": "a"}, "values": [[1.5, "NaN"], [2.5, "0.25"], [3, "+Inf"], [4, null]]},
+        {"metric": {"pod": "b"}, "value": [1, "NaN"]},
+    ]);
+    let prometheus = answering(StatusCode::OK, json!({"data": {"result": result}}).to_string()).await;
+    let series = prometheus.instant("up").await.unwrap();
+    assert_eq!(series.len(), 1);
+    assert_eq!(series[0].samples, [(Timestamp::from_millisecond(2500).unwrap(), 0.25)]);
+    assert_eq!(series[0].value(), 0.25);
+}
+
+#[tokio::test]
+async fn a_refusal_gives_the_servers_reason() {
+    let prometheus = answering(StatusCode::BAD_REQUEST, json!({"error": "parse error"}).to_string()).await;
+    let error = prometheus.instant("up{").await.unwrap_err();
+    assert_eq!(error.to_string(), "Prometheus answered 400 Bad Request: parse error");
+}
+
+#[tokio::test]
+async fn a_web_page_is_not_an_empty_result() {
+    let prometheus = answering(StatusCode::OK, "<html>Sign in</html>".into()).await;
+    assert!(matches!(prometheus.instant("up").await, Err(Error::Malformed(_))));
+}
+
+#[tokio::test]
+async fn an_oversized_reply_is_refused() {
+    let prometheus = Prometheus { max_reply_mib: 1, ..answering(StatusCode::OK, " ".repeat(2 << 20)).await };
+    assert!(matches!(prometheus.instant("up").await, Err(Error::TooLarge(1))));
+}
+
+#[tokio::test]
+async fn errors_do_not_repeat_the_password() {
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = format!("http://me:hunter2@{}", silent.local_addr().unwrap());
+    let prometheus = Prometheus::new(Endpoint { address, ..Endpoint::default() }, Duration::from_millis(20)).unwrap();
+    let message = prometheus.instant("up").await.unwrap_err().to_string();
+    assert!(message.contains("timed out") && !message.contains("hunter2"), "{message}");
+}
+
+#[test]
+fn an_address_needs_a_scheme() {
+    let endpoint = Endpoint { address: "prometheus:9090".into(), ..Endpoint::default() };
+    assert!(matches!(Prometheus::new(endpoint, Duration::ZERO), Err(Error::Address)));
+}
+
+#[tokio::test]
+async fn certificates_are_verified_unless_that_is_switched_off() {
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let stranger = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let address = serve_tls(&identity);
+    let query = async |trusted: &rcgen::Certificate, insecure_skip_verify| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, trusted.pem()).unwrap();
+        let ca_file = Some(file.path().to_owned());
+        let endpoint = Endpoint { address: address.clone(), token: None, ca_file, insecure_skip_verify };
+        Prometheus::new(endpoint, Duration::from_secs(30)).unwrap().instant("up").await
+    };
+    assert!(matches!(query(&stranger.cert, false).await, Err(Error::Untrusted(_))));
+    assert_eq!(query(&stranger.cert, true).await.unwrap(), []);
+    assert_eq!(query(&identity.cert, false).await.unwrap(), []);
+}
+
+/// Answers every connection with an empty result.
+fn serve_tls(identity: &rcgen::CertifiedKey<rcgen::KeyPair>) -> String {
+    use std::io::{Read, Write};
+
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let key = identity.signing_key.serialize_der().try_into().unwrap();
+    let config = rustls::ServerConfig::builder().with_no_client_auth();
+    let config = std::sync::Arc::new(config.with_single_cert(vec![identity.cert.der().clone()], key).unwrap());
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = format!("https://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for socket in listener.incoming().flatten() {
+            let mut stream = rustls::StreamOwned::new(rustls::ServerConnection::new(config.clone()).unwrap(), socket);
+            if stream.read(&mut [0; 4096]).is_ok() {
+                let body = r#"{"data":{"result":[]}}"#;
+                let head = format!("HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {}", body.len());
+                stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
+                let _ = stream.read_to_end(&mut Vec::new());
+            }
+        }
+    });
+    address
+}
