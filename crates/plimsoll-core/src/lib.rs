@@ -1,3 +1,8 @@
-//! Plimsoll's model of a Kubernetes cluster and every decision made on it, with no I/O.
+//! Plimsoll's model of a Kubernetes cluster and every decision made on it.
+//!
+//! Nothing here reads a clock, a socket, a file or entropy: time comes in as an argument and effects go out as values.
 
 pub mod disruption;
+pub mod object;
+pub mod quantity;
+pub mod units;

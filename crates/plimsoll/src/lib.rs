@@ -1,4 +1,9 @@
-//! Keeps a Kubernetes cluster as full as is safe: scheduling, sizing, node scaling and lending from one model.
+//! Plimsoll's command line and live drivers: everything that reads a clock, a socket or a file.
 
+mod cli;
+mod connection;
+mod failure;
 #[allow(dead_code)]
 mod prometheus;
+
+pub use cli::main;

@@ -1,0 +1,97 @@
+//! Kubernetes objects, reduced to the fields that Plimsoll decides on.
+//!
+//! These are plain values with the API server's defaults already applied. Build them with `..Default::default()`,
+//! since later releases add fields.
+
+mod admission;
+mod affinity;
+mod budget;
+mod labels;
+mod meta;
+mod node;
+mod pod;
+mod resources;
+mod size;
+mod storage;
+mod workload;
+
+pub use admission::{LimitRange, Limits, PriorityClass, RuntimeClass};
+pub use affinity::{
+    NodeConstraints, NodeSelector, NodeTerm, PodAffinity, PodAffinityKind, PodTerm, PreferredNodes, SpreadConstraint,
+};
+pub use budget::DisruptionBudget;
+pub use labels::{Labels, Operator, Requirement, Selector};
+pub use meta::{Meta, Name, ObjectKey, Owner};
+pub use node::{HOSTNAME_LABEL, Image, Node, Taint, TaintEffect, Toleration, ZONE_LABEL};
+pub use pod::{
+    Container, ContainerKind, ContainerStatus, HostPort, Phase, Pod, PodSpec, PodStatus, QosClass, Resize, Unscheduled,
+};
+pub use resources::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Requirements, ResourceList, Resources, is_extended};
+pub use size::PodSize;
+pub use storage::{
+    Claim, CsiDriver, CsiNode, CsiVolume, Disk, PersistentVolume, StorageCapacity, StorageClass, Volume,
+    VolumeAttachment, VolumeSource, VolumeTraits,
+};
+pub use workload::{Namespace, PodTemplate, Service, Workload, WorkloadKind, WorkloadStatus};
+
+/// Declares [`Object`] and [`Kind`] from one list, so that the two cannot drift apart.
+macro_rules! objects {
+    ($($kind:ident($type:ty),)*) => {
+        /// Any object that the core knows.
+        #[derive(Clone, Debug, derive_more::From)]
+        #[non_exhaustive]
+        #[allow(clippy::large_enum_variant, reason = "an object is in this wrapper only on its way into the model")]
+        pub enum Object {
+            $(#[doc = concat!("A ", stringify!($kind), ".")] $kind($type),)*
+            /// Anything that makes pods from a template.
+            Workload(Workload),
+        }
+
+        /// The kind of an [`Object`].
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Kind {
+            $(#[doc = concat!("A ", stringify!($kind), ".")] $kind,)*
+            /// Anything that makes pods from a template.
+            Workload(WorkloadKind),
+        }
+
+        impl Object {
+            /// Which kind of object this is.
+            pub fn kind(&self) -> Kind {
+                match self {
+                    $(Self::$kind(_) => Kind::$kind,)*
+                    Self::Workload(workload) => Kind::Workload(workload.kind),
+                }
+            }
+
+            /// The object's metadata.
+            pub fn meta(&self) -> &Meta {
+                match self {
+                    $(Self::$kind(object) => &object.meta,)*
+                    Self::Workload(workload) => &workload.meta,
+                }
+            }
+        }
+    };
+}
+
+objects! {
+    Pod(Pod),
+    Node(Node),
+    Namespace(Namespace),
+    Service(Service),
+    DisruptionBudget(DisruptionBudget),
+
+    PriorityClass(PriorityClass),
+    RuntimeClass(RuntimeClass),
+    LimitRange(LimitRange),
+
+    Claim(Claim),
+    PersistentVolume(PersistentVolume),
+    StorageClass(StorageClass),
+    StorageCapacity(StorageCapacity),
+    CsiDriver(CsiDriver),
+    CsiNode(CsiNode),
+    VolumeAttachment(VolumeAttachment),
+}

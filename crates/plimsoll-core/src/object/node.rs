@@ -1,0 +1,115 @@
+//! Nodes, their taints, and the tolerations that answer them.
+
+use jiff::Timestamp;
+use std::fmt;
+
+use super::{Meta, Name, Resources};
+use crate::units::Bytes;
+
+/// The label that is different on every node.
+pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+/// The label that names a node's availability zone.
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+
+/// A machine that runs pods.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    /// Name, labels and annotations.
+    pub meta: Meta,
+    /// The cloud provider's name for the machine; empty if it has none.
+    pub provider_id: Name,
+    /// Cordoned.
+    pub unschedulable: bool,
+    /// What keeps pods away.
+    pub taints: Vec<Taint>,
+    /// What the machine has.
+    pub capacity: Resources,
+    /// What pods may request in all, pod slots included.
+    pub allocatable: Resources,
+    /// Whether the Ready condition is true.
+    pub ready: bool,
+    /// When the Ready condition last changed.
+    pub ready_changed: Option<Timestamp>,
+    /// The images already pulled, once under each of their names.
+    pub images: Vec<Image>,
+}
+
+impl Node {
+    /// The node's name.
+    pub fn name(&self) -> &Name {
+        &self.meta.key.name
+    }
+}
+
+/// A container image on a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Image {
+    /// With its tag or digest.
+    pub name: Name,
+    /// Its size on the node.
+    pub size: Bytes,
+}
+
+/// What a taint does to pods that do not tolerate it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize, serde::Serialize, derive_more::Display)]
+pub enum TaintEffect {
+    /// New pods stay off.
+    NoSchedule,
+    /// New pods go elsewhere if they can.
+    PreferNoSchedule,
+    /// New pods stay off, and running ones are evicted.
+    NoExecute,
+}
+
+/// A mark on a node that repels pods.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Deserialize, serde::Serialize)]
+pub struct Taint {
+    /// Its name.
+    pub key: Name,
+    /// May be empty.
+    #[serde(default)]
+    pub value: Name,
+    /// How strongly it repels.
+    pub effect: TaintEffect,
+}
+
+impl Taint {
+    /// Whether any of these tolerations answers the taint.
+    pub fn is_tolerated_by(&self, tolerations: &[Toleration]) -> bool {
+        tolerations.iter().any(|toleration| {
+            toleration.effect.is_none_or(|effect| effect == self.effect)
+                && toleration.key.as_ref().is_none_or(|key| *key == self.key)
+                && toleration.value.as_ref().is_none_or(|value| *value == self.value)
+        })
+    }
+
+    /// Whether the taint keeps a pod with these tolerations off its node.
+    pub fn forbids(&self, tolerations: &[Toleration]) -> bool {
+        self.effect != TaintEffect::PreferNoSchedule && !self.is_tolerated_by(tolerations)
+    }
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let equals = if self.value.is_empty() { "" } else { "=" };
+        write!(f, "{}{equals}{}:{}", self.key, self.value, self.effect)
+    }
+}
+
+/// A pod's answer to taints. Each part that is `None` matches anything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Toleration {
+    /// The taint's key.
+    pub key: Option<Name>,
+    /// The taint's value; `None` is the operator `Exists`.
+    pub value: Option<Name>,
+    /// The taint's effect.
+    pub effect: Option<TaintEffect>,
+}
+
+impl Toleration {
+    /// Tolerates this key with this effect, whatever its value.
+    pub fn exists(key: &str, effect: TaintEffect) -> Self {
+        Self { key: Some(key.into()), value: None, effect: Some(effect) }
+    }
+}

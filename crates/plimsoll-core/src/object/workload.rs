@@ -1,0 +1,146 @@
+//! The objects that make pods or group them.
+
+use std::sync::Arc;
+
+use super::{Claim, Labels, Meta, Name, ObjectKey, Owner, Pod, PodSpec, Selector};
+
+/// A built-in controller of pods.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Workload {
+    /// Namespace, name and owner.
+    pub meta: Meta,
+    /// Which controller it is.
+    pub kind: WorkloadKind,
+    /// How many pods it wants now. For a Job, how many should be running; for a DaemonSet, 0.
+    pub replicas: u32,
+    /// The pods that it counts as its own.
+    pub selector: Selector,
+    /// What it makes them from.
+    pub template: PodTemplate,
+    /// A StatefulSet's first ordinal.
+    pub first_ordinal: u32,
+    /// A StatefulSet's `volumeClaimTemplates`.
+    pub claim_templates: Vec<Claim>,
+    /// What its controller last reported.
+    pub status: WorkloadStatus,
+}
+
+impl Workload {
+    /// A pod as this workload would make it, before admission.
+    pub fn new_pod(&self, name: impl Into<Name>) -> Pod {
+        let owner = Owner {
+            api_version: self.kind.api_version().into(),
+            kind: self.kind.name().into(),
+            name: self.meta.key.name.clone(),
+            uid: self.meta.uid.clone(),
+        };
+        let meta = Meta {
+            labels: self.template.labels.clone(),
+            annotations: self.template.annotations.clone(),
+            controller: Some(Arc::new(owner)),
+            ..Meta::named(self.meta.key.sibling(name))
+        };
+        Pod { meta, spec: self.template.spec.clone(), ..Pod::default() }
+    }
+}
+
+/// The kinds of [`Workload`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[expect(missing_docs, reason = "these are Kubernetes' own names")]
+pub enum WorkloadKind {
+    #[default]
+    Deployment,
+    ReplicaSet,
+    ReplicationController,
+    StatefulSet,
+    DaemonSet,
+    Job,
+}
+
+impl WorkloadKind {
+    const ALL: [Self; 6] = [
+        Self::Deployment,
+        Self::ReplicaSet,
+        Self::ReplicationController,
+        Self::StatefulSet,
+        Self::DaemonSet,
+        Self::Job,
+    ];
+
+    /// The built-in kind with this API version and name.
+    pub fn find(api_version: &str, kind: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|known| known.name() == kind && known.api_version() == api_version)
+    }
+
+    /// The `kind` field of such an object.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Deployment => "Deployment",
+            Self::ReplicaSet => "ReplicaSet",
+            Self::ReplicationController => "ReplicationController",
+            Self::StatefulSet => "StatefulSet",
+            Self::DaemonSet => "DaemonSet",
+            Self::Job => "Job",
+        }
+    }
+
+    /// The `apiVersion` field of such an object.
+    pub const fn api_version(self) -> &'static str {
+        match self {
+            Self::ReplicationController => "v1",
+            Self::Job => "batch/v1",
+            _ => "apps/v1",
+        }
+    }
+}
+
+impl Meta {
+    /// The kind and key of this object's controller, if that is a built-in workload.
+    pub fn workload(&self) -> Option<(WorkloadKind, ObjectKey)> {
+        let owner = self.controller.as_ref()?;
+        Some((WorkloadKind::find(&owner.api_version, &owner.kind)?, self.key.sibling(owner.name.clone())))
+    }
+}
+
+/// What a workload makes its pods from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodTemplate {
+    /// The pods' labels.
+    pub labels: Labels,
+    /// The pods' annotations.
+    pub annotations: Labels,
+    /// The pods' spec.
+    pub spec: Arc<PodSpec>,
+}
+
+/// A workload's progress.
+#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WorkloadStatus {
+    /// The generation that the rest of this describes.
+    pub observed_generation: i64,
+    /// Its pods, of any revision.
+    pub replicas: u32,
+    /// Those that are ready.
+    pub ready_replicas: u32,
+    /// Those made from the current template.
+    pub updated_replicas: u32,
+    /// A StatefulSet's newest revision.
+    pub update_revision: Name,
+}
+
+/// A Service. Its pods are spread by default.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Service {
+    /// Namespace and name.
+    pub meta: Meta,
+    /// The pods behind it; empty if it selects none.
+    pub selector: Selector,
+}
+
+/// A namespace, whose labels affinity terms can select.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Namespace {
+    /// Name and labels.
+    pub meta: Meta,
+}

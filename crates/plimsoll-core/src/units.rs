@@ -1,0 +1,102 @@
+//! Amounts that carry their unit.
+
+use derive_more::{Add, AddAssign, Sub, SubAssign, Sum};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+use crate::quantity::Quantity;
+
+/// CPU, in thousandths of a core.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    Add,
+    AddAssign,
+    Sub,
+    SubAssign,
+    Sum,
+)]
+pub struct Millicores(pub i64);
+
+impl Millicores {
+    /// The nearest whole number of millicores.
+    pub fn from_cores(cores: f64) -> Self {
+        Self((cores * 1000.0).round() as i64)
+    }
+
+    /// The same amount in cores.
+    pub fn cores(self) -> f64 {
+        self.0 as f64 / 1000.0
+    }
+}
+
+/// Memory or storage.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    Add,
+    AddAssign,
+    Sub,
+    SubAssign,
+    Sum,
+)]
+pub struct Bytes(pub i64);
+
+impl Bytes {
+    /// That many mebibytes.
+    pub const fn mib(count: i64) -> Self {
+        Self(count << 20)
+    }
+
+    /// That many gibibytes.
+    pub const fn gib(count: i64) -> Self {
+        Self(count << 30)
+    }
+
+    /// The same amount in gibibytes.
+    pub fn as_gib(self) -> f64 {
+        self.0 as f64 / Self::gib(1).0 as f64
+    }
+}
+
+impl From<Millicores> for Quantity {
+    fn from(cpu: Millicores) -> Self {
+        Self::from_millis(cpu.0)
+    }
+}
+
+impl From<Bytes> for Quantity {
+    fn from(memory: Bytes) -> Self {
+        Self::from_units(memory.0)
+    }
+}
+
+impl fmt::Display for Millicores {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Quantity::from(*self).fmt(f)
+    }
+}
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Quantity::from(*self).fmt(f)
+    }
+}

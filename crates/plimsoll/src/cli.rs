@@ -1,0 +1,83 @@
+//! The command line: one module a command, each with its `Args` and a `run`.
+
+mod completions;
+
+use clap::{Parser, Subcommand};
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+use crate::failure::{Context, Failure};
+
+/// Keeps a Kubernetes cluster as full as is safe
+#[derive(Debug, Parser)]
+#[command(name = "plimsoll", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// How much to log on stderr: error, warn, info, debug or trace
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info", help_heading = "Logging")]
+    log_level: Level,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    Completions(completions::Args),
+}
+
+/// How a command prints its result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Output {
+    /// For people
+    #[default]
+    Table,
+    /// For programs
+    Json,
+}
+
+/// Runs the command in the process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    start_logging(cli.log_level);
+    // An error means that a program embedding this one has chosen its own provider, which serves as well.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    execute(cli.command).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn execute(command: Command) -> Result<(), Failure> {
+    // One thread: decisions take microseconds, so handing work between threads would cost more than doing it.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().or_fail("starting up")?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Completions(args) => completions::run(&args),
+        }
+    });
+    runtime.shutdown_background();
+    outcome
+}
+
+fn start_logging(level: Level) {
+    // Libraries stay quiet: their errors come back to us, and their debug output can hold credentials.
+    let only_ours = Targets::new().with_target("plimsoll", level);
+    let format = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+    tracing_subscriber::registry().with(format.with_ansi(io::stderr().is_terminal())).with(only_ours).init();
+}
+
+/// Writes a command's result to stdout. A reader that stops early, as `head` does, is no failure.
+pub(crate) fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
+    let mut stdout = io::BufWriter::new(io::stdout().lock());
+    match write(&mut stdout).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.or_fail("writing the result"),
+    }
+}
+
+/// Writes a command's result to stdout as JSON.
+pub(crate) fn print_json(result: &impl serde::Serialize) -> Result<(), Failure> {
+    print(|out| {
+        serde_json::to_writer_pretty(&mut *out, result)?;
+        writeln!(out)
+    })
+}
