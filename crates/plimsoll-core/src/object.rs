@@ -6,13 +6,17 @@
 mod admission;
 mod affinity;
 mod budget;
+mod elastic_quota;
 mod labels;
 mod meta;
 mod node;
+mod placement_policy;
 mod pod;
+mod pod_group;
 mod resources;
 mod size;
 mod storage;
+mod topology;
 mod workload;
 
 pub use admission::{LimitRange, Limits, PriorityClass, RuntimeClass};
@@ -20,18 +24,22 @@ pub use affinity::{
     NodeConstraints, NodeSelector, NodeTerm, PodAffinity, PodAffinityKind, PodTerm, PreferredNodes, SpreadConstraint,
 };
 pub use budget::DisruptionBudget;
+pub use elastic_quota::ElasticQuota;
 pub use labels::{Labels, Operator, Requirement, Selector};
 pub use meta::{Meta, Name, ObjectKey, Owner};
 pub use node::{HOSTNAME_LABEL, Image, Node, Taint, TaintEffect, Toleration, ZONE_LABEL};
+pub use placement_policy::{PlacementPolicy, TargetSize};
 pub use pod::{
     Container, ContainerKind, ContainerStatus, HostPort, Phase, Pod, PodSpec, PodStatus, QosClass, Resize, Unscheduled,
 };
+pub use pod_group::{POD_GROUP_LABELS, PodGroup, PodGroupPhase, PodGroupStatus};
 pub use resources::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Requirements, ResourceList, Resources, is_extended};
 pub use size::PodSize;
 pub use storage::{
     Claim, CsiDriver, CsiNode, CsiVolume, Disk, PersistentVolume, StorageCapacity, StorageClass, Volume,
     VolumeAttachment, VolumeSource, VolumeTraits,
 };
+pub use topology::{NodeTopology, Zone, ZoneResource};
 pub use workload::{Namespace, PodTemplate, Service, Workload, WorkloadKind, WorkloadStatus};
 
 /// Declares [`Object`] and [`Kind`] from one list, so that the two cannot drift apart.

@@ -1,6 +1,7 @@
 //! The command line: one module a command, each with its `Args` and a `run`.
 
 mod completions;
+mod crds;
 
 use clap::{Parser, Subcommand};
 use std::io::{self, IsTerminal, Write};
@@ -24,6 +25,7 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Crds(crds::Args),
     Completions(completions::Args),
 }
 
@@ -51,6 +53,7 @@ fn execute(command: Command) -> Result<(), Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().or_fail("starting up")?;
     let outcome = runtime.block_on(async {
         match command {
+            Command::Crds(args) => crds::run(&args),
             Command::Completions(args) => completions::run(&args),
         }
     });

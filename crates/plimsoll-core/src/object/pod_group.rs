@@ -1,0 +1,79 @@
+//! PodGroups: pods that are of no use unless enough of them run.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Meta, Name, Pod, Resources};
+
+/// The labels by which a pod names its PodGroup, newest first.
+pub const POD_GROUP_LABELS: [&str; 3] =
+    ["scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io", "pod-group.scheduling.sigs.k8s.io/name"];
+/// The quorum, as pods carried it before there were PodGroups.
+const MIN_AVAILABLE_LABEL: &str = "pod-group.scheduling.sigs.k8s.io/min-available";
+
+/// The terms of a gang.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodGroup {
+    /// Namespace, name and age.
+    pub meta: Meta,
+    /// How many members must have a place before any is bound.
+    pub min_member: u32,
+    /// What the cluster must have free in all.
+    pub min_resources: Resources,
+    /// How long room may be held for it, in place of the profile's setting.
+    pub schedule_timeout: Option<SignedDuration>,
+    /// What was last written.
+    pub status: PodGroupStatus,
+}
+
+/// How far a gang has got.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodGroupStatus {
+    /// Its phase.
+    pub phase: PodGroupPhase,
+    /// Members in the phase Running.
+    pub running: u32,
+    /// Members in the phase Succeeded.
+    pub succeeded: u32,
+    /// Members in the phase Failed.
+    pub failed: u32,
+    /// The controller of its members, as `namespace/name`.
+    pub occupied_by: Name,
+    /// When it first had enough members.
+    pub schedule_start_time: Option<Timestamp>,
+}
+
+/// A PodGroup's phase.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PodGroupPhase {
+    /// No controller has seen it.
+    #[default]
+    #[serde(rename = "")]
+    New,
+    /// Too few members exist.
+    Pending,
+    /// Enough exist, but too few run.
+    Scheduling,
+    /// Enough run.
+    Running,
+    /// Enough have succeeded.
+    Finished,
+    /// Enough have started, and one has failed.
+    Failed,
+    /// A phase that only older controllers wrote.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Pod {
+    /// The name of the gang that the pod belongs to, in its own namespace.
+    pub fn gang(&self) -> Option<&Name> {
+        POD_GROUP_LABELS.iter().find_map(|label| self.meta.labels.get(label).filter(|name| !name.is_empty()))
+    }
+
+    /// The quorum that the pod's own labels give its gang.
+    pub(crate) fn min_available(&self) -> Option<u32> {
+        self.meta.labels.get(MIN_AVAILABLE_LABEL)?.parse().ok()
+    }
+}
