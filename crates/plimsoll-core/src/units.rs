@@ -2,7 +2,7 @@
 
 use derive_more::{Add, AddAssign, Sub, SubAssign, Sum};
 use serde::{Deserialize, Serialize};
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use crate::quantity::Quantity;
 
@@ -99,4 +99,19 @@ impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Quantity::from(*self).fmt(f)
     }
+}
+
+/// Text that is not a duration.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("expected a duration such as 90s, 10m or 1h30m, from zero to ten years")]
+pub struct InvalidDuration;
+
+/// Reads a duration as Go programs write one. It is short enough to add to any real time.
+pub fn parse_duration(text: &str) -> Result<Duration, InvalidDuration> {
+    const LONGEST: Duration = Duration::from_hours(10 * 366 * 24);
+    if text == "0" {
+        return Ok(Duration::ZERO);
+    }
+    let signed = jiff::fmt::friendly::SpanParser::new().parse_duration(text).map_err(|_| InvalidDuration)?;
+    Duration::try_from(signed).ok().filter(|duration| *duration <= LONGEST).ok_or(InvalidDuration)
 }
