@@ -2,6 +2,7 @@
 
 mod completions;
 mod crds;
+mod export_trace;
 
 use clap::{Parser, Subcommand};
 use std::io::{self, IsTerminal, Write};
@@ -26,6 +27,7 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     Crds(crds::Args),
+    ExportTrace(export_trace::Args),
     Completions(completions::Args),
 }
 
@@ -54,6 +56,7 @@ fn execute(command: Command) -> Result<(), Failure> {
     let outcome = runtime.block_on(async {
         match command {
             Command::Crds(args) => crds::run(&args),
+            Command::ExportTrace(args) => export_trace::run(&args).await,
             Command::Completions(args) => completions::run(&args),
         }
     });

@@ -1,1 +1,3 @@
 //! The `plimsoll` binary against a real API server. docs/testing.md says how to run these.
+
+mod export_trace;
