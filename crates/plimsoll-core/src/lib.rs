@@ -3,6 +3,7 @@
 //! Nothing here reads a clock, a socket, a file or entropy: time comes in as an argument and effects go out as values.
 
 pub mod disruption;
+pub mod headroom;
 pub mod load;
 pub mod numa;
 pub mod object;
