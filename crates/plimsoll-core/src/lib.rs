@@ -9,3 +9,8 @@ pub mod numa;
 pub mod object;
 pub mod quantity;
 pub mod units;
+pub mod cluster;
+mod deadlines;
+pub mod engine;
+pub mod model;
+pub mod scheduling;

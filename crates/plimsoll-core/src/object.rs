@@ -44,6 +44,18 @@ pub use workload::{Namespace, PodTemplate, Service, Workload, WorkloadKind, Work
 
 /// Declares [`Object`] and [`Kind`] from one list, so that the two cannot drift apart.
 macro_rules! objects {
+    (@unwrap $kind:ident, $type:ty) => {
+        impl TryFrom<Object> for $type {
+            type Error = Kind;
+
+            fn try_from(object: Object) -> Result<Self, Kind> {
+                match object {
+                    Object::$kind(object) => Ok(object),
+                    other => Err(other.kind()),
+                }
+            }
+        }
+    };
     ($($kind:ident($type:ty),)*) => {
         /// Any object that the core knows.
         #[derive(Clone, Debug, derive_more::From)]
@@ -63,6 +75,9 @@ macro_rules! objects {
             /// Anything that makes pods from a template.
             Workload(WorkloadKind),
         }
+
+        $(objects!(@unwrap $kind, $type);)*
+        objects!(@unwrap Workload, Workload);
 
         impl Object {
             /// Which kind of object this is.

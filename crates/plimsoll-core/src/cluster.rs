@@ -1,0 +1,360 @@
+//! The one model of the cluster: which nodes exist, which pods sit on them, and the objects around both.
+//!
+//! Every change goes through one of three `swap_*` methods, each of which returns what it replaced. That is all a
+//! trial needs in order to roll back.
+
+mod admission;
+mod catalog;
+mod census;
+mod journal;
+mod ledger;
+mod memo;
+mod node_set;
+mod nodes;
+mod occupancy;
+mod pool;
+mod postings;
+mod replicas;
+mod seat;
+mod storage;
+mod store;
+mod topology;
+mod views;
+
+use jiff::Timestamp;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+pub use admission::NotAdmitted;
+pub use catalog::Catalog;
+pub(crate) use census::NodeCounts;
+pub use journal::{Changed, Journal};
+pub use ledger::Column;
+pub use memo::Memo;
+pub(crate) use node_set::Members;
+pub use node_set::{NodeId, NodeSet};
+pub(crate) use occupancy::{Cohort, Exclusive};
+pub use replicas::TooManyReplicas;
+pub use seat::{Seat, SizedPod, Tenure, VolumeChoice};
+pub use storage::Storage;
+pub use store::Store;
+pub(crate) use topology::Topology;
+
+use crate::object::{Kind, Name, Node, Object, ObjectKey, Pod};
+use ledger::Ledger;
+use nodes::Nodes;
+use occupancy::Occupancy;
+use pool::Pools;
+use views::Views;
+
+/// The state of a cluster. Cloning it copies indexes and shares objects.
+#[derive(Clone, Debug, Default)]
+pub struct Cluster {
+    now: Timestamp,
+    nodes: Nodes,
+    pods: FxHashMap<ObjectKey, Entry>,
+    ledger: Ledger,
+    occupancy: Occupancy,
+    catalog: Catalog,
+    storage: Storage,
+    node_changes: Journal,
+    all_changes: Journal,
+    views: Views,
+    pools: Pools,
+    undo: Vec<Undo>,
+    open_trials: usize,
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    pod: Arc<SizedPod>,
+    seat: Option<Seat>,
+}
+
+/// What was there before a change.
+#[derive(Clone, Debug)]
+enum Undo {
+    Pod(ObjectKey, Option<Entry>),
+    Node(Name, Option<Arc<Node>>),
+    Other(Kind, ObjectKey, Option<Box<Object>>),
+}
+
+/// The start of a trial.
+#[must_use]
+pub(crate) struct Savepoint(usize);
+
+/// Reading.
+impl Cluster {
+    /// The time that this state describes.
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    /// The nodes that exist.
+    pub fn node_set(&self) -> &NodeSet {
+        self.nodes.present()
+    }
+
+    /// The nodes that exist, with their ids.
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &Arc<Node>)> {
+        self.node_set().iter().filter_map(|id| Some((id, self.node(id)?)))
+    }
+
+    /// The node with this id, unless it is gone or only its pods have been seen so far.
+    pub fn node(&self, id: NodeId) -> Option<&Arc<Node>> {
+        self.nodes.get(id)
+    }
+
+    /// The id of the existing node with this name.
+    pub fn node_id(&self, name: &str) -> Option<NodeId> {
+        self.nodes.id(name).filter(|&id| self.node_set().contains(id))
+    }
+
+    /// The name behind an id taken from this cluster since its last change.
+    pub fn node_name(&self, id: NodeId) -> &Name {
+        self.nodes.name(id)
+    }
+
+    /// The length of per-node arrays: above every id, and a multiple of 64.
+    pub fn width(&self) -> usize {
+        self.ledger.width()
+    }
+
+    /// The pods that have a seat on a node, in no particular order.
+    pub fn pods_on(&self, node: NodeId) -> &[Arc<SizedPod>] {
+        self.nodes.pods(node)
+    }
+
+    /// Every pod that has not finished, with its seat if it has one, in no particular order.
+    pub fn pods(&self) -> impl ExactSizeIterator<Item = (&Arc<SizedPod>, Option<&Seat>)> {
+        self.pods.values().map(|entry| (&entry.pod, entry.seat.as_ref()))
+    }
+
+    /// The pod with this key.
+    pub fn pod(&self, key: &ObjectKey) -> Option<&Arc<SizedPod>> {
+        self.pods.get(key).map(|entry| &entry.pod)
+    }
+
+    /// Where the pod with this key sits.
+    pub fn seat(&self, key: &ObjectKey) -> Option<&Seat> {
+        self.pods.get(key)?.seat.as_ref()
+    }
+
+    /// Each node's supply and demand of one resource.
+    pub fn column(&self, resource: &str) -> &Column {
+        self.ledger.column(resource)
+    }
+
+    /// Namespaces, workloads, services, budgets and the like.
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    /// Claims, volumes and storage classes.
+    pub fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    /// The nodes whose own object was added, changed or removed.
+    pub fn node_changes(&self) -> &Journal {
+        &self.node_changes
+    }
+
+    /// The nodes whose object or pods changed.
+    pub fn all_changes(&self) -> &Journal {
+        &self.all_changes
+    }
+
+    pub(crate) fn occupancy(&self) -> &Occupancy {
+        &self.occupancy
+    }
+
+    /// The nodes that have pulled an image, and its size.
+    pub(crate) fn image(&self, name: &str) -> Option<&nodes::PulledImage> {
+        self.nodes.image(name)
+    }
+}
+
+/// Changing. Inside a trial, all of this but the time is rolled back.
+impl Cluster {
+    /// Moves the time forward.
+    pub fn advance(&mut self, now: Timestamp) {
+        self.now = self.now.max(now);
+    }
+
+    /// Adds an object, or replaces the one with its kind and key.
+    pub fn apply(&mut self, object: impl Into<Object>) {
+        match object.into() {
+            Object::Pod(pod) => self.apply_pod(pod),
+            Object::Node(node) => {
+                self.apply_node(node);
+            }
+            mut other => {
+                if let Object::Workload(workload) = &mut other {
+                    self.pools.share_template(&mut workload.template);
+                }
+                self.set_other(other.kind(), other.meta().key.clone(), Some(other));
+            }
+        }
+    }
+
+    /// Adds or replaces a node, and returns its id.
+    pub fn apply_node(&mut self, mut node: Node) -> NodeId {
+        let id = self.slot(node.name());
+        // Most updates are heartbeats, which must not disturb the caches.
+        if self.node(id).is_none_or(|known| **known != node) {
+            self.nodes.share_image_names(&mut node);
+            self.set_node(node.name().clone(), Some(Arc::new(node)));
+        }
+        id
+    }
+
+    /// Removes an object. A node's pods stay until they are removed themselves.
+    pub fn remove(&mut self, kind: Kind, key: &ObjectKey) {
+        match kind {
+            Kind::Pod => self.set_pod(key.clone(), None),
+            Kind::Node => self.set_node(key.name.clone(), None),
+            _ => self.set_other(kind, key.clone(), None),
+        }
+    }
+
+    /// Gives a pod this seat, adding the pod if it is new. Nothing checks that it fits.
+    pub fn place(&mut self, pod: &Arc<SizedPod>, seat: Seat) {
+        self.set_pod(pod.key().clone(), Some(Entry { pod: pod.clone(), seat: Some(seat) }));
+    }
+
+    /// Takes a pod off its node, and returns the seat that it had.
+    pub fn unplace(&mut self, key: &ObjectKey) -> Option<Seat> {
+        let Entry { pod, seat } = self.pods.get(key)?;
+        let seat = seat.clone()?;
+        self.set_pod(key.clone(), Some(Entry { pod: pod.clone(), seat: None }));
+        Some(seat)
+    }
+
+    fn apply_pod(&mut self, pod: Pod) {
+        if pod.is_finished() {
+            return self.remove(Kind::Pod, pod.key());
+        }
+        let seat = match &pod.node {
+            Some(node) => Some(Seat::new(self.slot(node), Tenure::Bound)),
+            // The API server does not know of a seat that was only promised, so its updates must not take one away.
+            None => self.pods.get(pod.key()).filter(|known| known.pod.meta.uid == pod.meta.uid).and_then(|known| {
+                known.seat.clone().filter(|seat| seat.tenure != Tenure::Bound)
+            }),
+        };
+        let pod = Arc::new(self.pools.share_pod(pod));
+        self.set_pod(pod.key().clone(), Some(Entry { pod, seat }));
+    }
+
+    fn slot(&mut self, name: &Name) -> NodeId {
+        let id = self.nodes.slot(name);
+        self.ledger.make_room_for(id);
+        id
+    }
+
+    fn set_pod(&mut self, key: ObjectKey, entry: Option<Entry>) {
+        let previous = self.swap_pod(&key, entry);
+        self.record(Undo::Pod(key, previous));
+    }
+
+    fn set_node(&mut self, name: Name, node: Option<Arc<Node>>) {
+        let previous = self.swap_node(&name, node);
+        self.record(Undo::Node(name, previous));
+    }
+
+    fn set_other(&mut self, kind: Kind, key: ObjectKey, object: Option<Object>) {
+        let previous = self.swap_other(kind, &key, object);
+        self.record(Undo::Other(kind, key, previous.map(Box::new)));
+    }
+
+    fn record(&mut self, undo: Undo) {
+        if self.open_trials > 0 {
+            self.undo.push(undo);
+        } else {
+            self.nodes.free_vacant_slots();
+        }
+    }
+
+    fn swap_pod(&mut self, key: &ObjectKey, entry: Option<Entry>) -> Option<Entry> {
+        let previous = match entry.clone() {
+            Some(entry) => self.pods.insert(key.clone(), entry),
+            None => self.pods.remove(key),
+        };
+        for (entry, turn) in [(&previous, Turn::Leaves), (&entry, Turn::Arrives)] {
+            if let Some(Entry { pod, seat: Some(seat) }) = entry {
+                self.nodes.count_pod(seat.node, pod, turn);
+                self.ledger.count_pod(seat.node, pod.size(), turn);
+                self.occupancy.count(pod, seat, turn);
+                self.storage.count(seat, self.nodes.name(seat.node), turn);
+                self.all_changes.record(seat.node);
+            }
+        }
+        previous
+    }
+
+    fn swap_node(&mut self, name: &Name, node: Option<Arc<Node>>) -> Option<Arc<Node>> {
+        let id = self.slot(name);
+        let previous = self.nodes.swap(id, node.clone());
+        for (node, turn) in [(&previous, Turn::Leaves), (&node, Turn::Arrives)] {
+            if let Some(node) = node {
+                self.ledger.count_node(id, &node.allocatable, turn);
+            }
+        }
+        self.node_changes.record(id);
+        self.all_changes.record(id);
+        previous
+    }
+
+    fn swap_other(&mut self, kind: Kind, key: &ObjectKey, object: Option<Object>) -> Option<Object> {
+        if Storage::holds(kind) { self.storage.swap(kind, key, object) } else { self.catalog.swap(kind, key, object) }
+    }
+}
+
+/// Trials. They nest, and no node id is reused while one is open.
+impl Cluster {
+    pub(crate) fn begin(&mut self) -> Savepoint {
+        self.open_trials += 1;
+        Savepoint(self.undo.len())
+    }
+
+    pub(crate) fn roll_back(&mut self, savepoint: Savepoint) {
+        for undo in self.undo.split_off(savepoint.0).into_iter().rev() {
+            match undo {
+                Undo::Pod(key, entry) => drop(self.swap_pod(&key, entry)),
+                Undo::Node(name, node) => drop(self.swap_node(&name, node)),
+                Undo::Other(kind, key, object) => drop(self.swap_other(kind, &key, object.map(|object| *object))),
+            }
+        }
+        self.commit(savepoint);
+    }
+
+    pub(crate) fn commit(&mut self, _: Savepoint) {
+        self.open_trials -= 1;
+        if self.open_trials == 0 {
+            self.undo.clear();
+            self.nodes.free_vacant_slots();
+        }
+    }
+}
+
+/// Whether something is being counted in or out. Indexes take both through one method, so the two stay symmetric.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Turn {
+    Arrives,
+    Leaves,
+}
+
+impl Turn {
+    pub(crate) fn sign(self) -> i64 {
+        match self {
+            Self::Arrives => 1,
+            Self::Leaves => -1,
+        }
+    }
+
+    /// Counts one in or out, and returns whether any is left.
+    pub(crate) fn tally(self, count: &mut u32) -> bool {
+        *count = count.wrapping_add_signed(self.sign() as i32);
+        *count > 0
+    }
+}

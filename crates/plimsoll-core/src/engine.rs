@@ -1,0 +1,92 @@
+//! The controllers around one model: inputs go in, actions come out.
+
+mod action;
+mod input;
+
+use jiff::Timestamp;
+use std::collections::VecDeque;
+
+pub use action::{Action, Binding, Event, Reference, Scheduled, Severity, VolumeWrite};
+pub use input::{Input, WriteFailure};
+
+use crate::model::Model;
+use crate::scheduling::{Attempt, Backoff, Pending, Profiles, Scheduler};
+
+/// Plimsoll's decisions, as a state machine. `run`, `plan` and `simulate` all drive this.
+///
+/// A driver passes on what it observes with [`handle`](Self::handle), calls [`tick`](Self::tick) as time passes and
+/// [`schedule`](Self::schedule) whenever it can take another binding, and carries out what
+/// [`poll_action`](Self::poll_action) returns. `now` must never go backwards.
+#[derive(Debug)]
+pub struct Engine {
+    model: Model,
+    scheduler: Scheduler,
+    outbox: Outbox,
+}
+
+/// The actions that the driver has yet to take.
+pub(crate) type Outbox = VecDeque<Action>;
+
+impl Engine {
+    /// An engine that knows of no objects yet.
+    pub fn new(profiles: Profiles, backoff: Backoff) -> Self {
+        Self { model: Model::new(profiles), scheduler: Scheduler::new(backoff), outbox: Outbox::new() }
+    }
+
+    /// The model. Clone it to ask questions of it.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// Folds one observation into the model.
+    pub fn handle(&mut self, now: Timestamp, input: Input) {
+        self.model.cluster_mut().advance(now);
+        let (model, outbox) = (&mut self.model, &mut self.outbox);
+        match input {
+            Input::Apply(object) => {
+                let (kind, key) = (object.kind(), object.meta().key.clone());
+                self.scheduler.observe(model, outbox, kind, &key, Some(object));
+            }
+            Input::Remove(kind, key) => self.scheduler.observe(model, outbox, kind, &key, None),
+            Input::WriteFailed { pod, uid, failure } => self.scheduler.write_failed(model, outbox, &pod, &uid, failure),
+        }
+    }
+
+    /// Acts on the deadlines that have passed.
+    pub fn tick(&mut self, now: Timestamp) {
+        self.model.cluster_mut().advance(now);
+        self.scheduler.tick(&mut self.model, &mut self.outbox);
+    }
+
+    /// When [`Self::tick`] next has something to do.
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        self.scheduler.next_deadline()
+    }
+
+    /// Tries to place the most urgent waiting pod; `None` if no pod is due.
+    pub fn schedule(&mut self, now: Timestamp) -> Option<Attempt> {
+        self.model.cluster_mut().advance(now);
+        self.scheduler.attempt(&mut self.model, &mut self.outbox)
+    }
+
+    /// The next write that the driver owes.
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.outbox.pop_front()
+    }
+
+    /// Makes each [`Attempt`] carry the scores of all feasible nodes, which is slow.
+    pub fn keep_scores(&mut self) {
+        self.scheduler.keeps_scores = true;
+    }
+
+    /// Forgets every decision that the API server has not confirmed, because another process now leads.
+    pub fn stand_down(&mut self) {
+        self.scheduler.stand_down(&mut self.model);
+        self.outbox.clear();
+    }
+
+    /// How many pods wait, by what they wait for.
+    pub fn pending(&self) -> Pending {
+        self.scheduler.pending()
+    }
+}

@@ -1,0 +1,32 @@
+//! What a driver tells the engine.
+
+use crate::object::{Kind, Name, Object, ObjectKey};
+
+/// One observation.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[allow(clippy::large_enum_variant, reason = "nearly every input is an object, so a box would only add an allocation")]
+pub enum Input {
+    /// An object was added or changed.
+    Apply(Object),
+    /// An object is gone.
+    Remove(Kind, ObjectKey),
+    /// A binding, a volume write or a preemption did not succeed. Success needs no report: the watch shows it.
+    WriteFailed {
+        /// The pod that was being placed.
+        pod: ObjectKey,
+        /// Its uid, since the name may be another pod's by now.
+        uid: Name,
+        /// What is known.
+        failure: WriteFailure,
+    },
+}
+
+/// What is known of a write that did not plainly succeed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum WriteFailure {
+    /// It certainly had no effect.
+    Refused(String),
+    /// It may have taken effect, or may yet: the reply was lost, or it said that the pod is already bound or gone.
+    Unknown(String),
+}

@@ -1,0 +1,27 @@
+//! Placing pods: the plugins that judge nodes, and the loop that decides whose turn it is.
+
+mod attempt;
+mod binds;
+mod classes;
+mod diagnosis;
+mod feasible;
+mod holds;
+mod observe;
+mod plugin;
+pub mod plugins;
+mod preemption;
+mod profile;
+mod queue;
+mod scheduler;
+mod scores;
+
+pub use attempt::{Attempt, Outcome};
+pub use diagnosis::{Diagnosis, Rejection};
+pub use feasible::{Feasible, Reason};
+pub use plugin::{Change, Plugin, Point, VictimRule, Wake};
+pub use preemption::{NoPreemption, Preemption};
+pub use profile::{NodeScores, Profile, Profiles};
+pub use queue::Backoff;
+pub use scheduler::Pending;
+pub(crate) use scheduler::Scheduler;
+pub use scores::Scores;

@@ -1,0 +1,168 @@
+//! One attempt to place one pod.
+
+use itertools::Itertools;
+use std::sync::Arc;
+
+use super::holds::Hold;
+use super::queue::Obstacle;
+use super::scheduler::{report_unscheduled, time_to_vacate};
+use super::{Change, Diagnosis, NoPreemption, NodeScores, Preemption, Scheduler};
+use crate::cluster::{NodeId, SizedPod, Tenure};
+use crate::deadlines::after;
+use crate::engine::{Action, Binding, Outbox};
+use crate::model::Model;
+use crate::object::{Name, ObjectKey, Unscheduled};
+
+/// What came of trying to place a pod. The writes that follow from it are [`Action`]s.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Attempt {
+    /// The pod.
+    pub pod: Arc<SizedPod>,
+    /// What was decided.
+    pub outcome: Outcome,
+    /// Every feasible node's scores, after [`Engine::keep_scores`](crate::engine::Engine::keep_scores).
+    pub scores: Option<Vec<NodeScores>>,
+}
+
+/// A scheduling decision.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// The pod has a seat on the node of this name.
+    Placed(Name),
+    /// It will have one once these pods are gone.
+    Preempting(Vec<ObjectKey>),
+    /// It waits, for this reason.
+    Unschedulable(String),
+}
+
+enum Verdict {
+    Fits(NodeId),
+    Preempts(Diagnosis, Preemption),
+    Waits(Diagnosis, NoPreemption),
+}
+
+impl Scheduler {
+    pub(crate) fn attempt(&mut self, model: &mut Model, outbox: &mut Outbox) -> Option<Attempt> {
+        let key = self.queue.pop(model.cluster().now())?;
+        let pod = model.cluster().pod(&key)?.clone();
+        let held = model.cluster_mut().unplace(&key).map(|seat| seat.node);
+        let scores = self.keeps_scores.then(|| model.explain(&pod));
+
+        let verdict = match choose(model, &pod, held) {
+            Some(node) => Verdict::Fits(node),
+            None => self.make_room(model, &pod, held),
+        };
+        let (outcome, node) = match verdict {
+            Verdict::Fits(node) => (self.seat(model, outbox, &pod, node), Some(node)),
+            Verdict::Preempts(diagnosis, preemption) => {
+                let node = preemption.node;
+                (self.preempt(model, outbox, &pod, &diagnosis, preemption), Some(node))
+            }
+            Verdict::Waits(diagnosis, why) => {
+                let still_held = held.filter(|_| why == NoPreemption::UNDER_WAY);
+                (self.wait(model, outbox, &pod, &diagnosis, &why, still_held), still_held)
+            }
+        };
+        if held.is_some() && held != node {
+            self.wake(model, Change::PodLeft(&pod));
+        }
+        Some(Attempt { pod, outcome, scores })
+    }
+
+    /// For a pod that fits nowhere as things stand: takes room held for lesser pods, or else looks for victims.
+    fn make_room(&mut self, model: &mut Model, pod: &SizedPod, held: Option<NodeId>) -> Verdict {
+        let lesser = self.holds.below(pod.priority()).cloned().collect_vec();
+        let under_way = held.zip(self.holds.get(pod.key())).is_some_and(|(node, hold)| hold.is_under_way(model.cluster(), node));
+        let is_promise = matches!(self.holds.get(pod.key()), Some(Hold::Promise));
+        let verdict = model.trial(|model| {
+            lesser.iter().for_each(|key| drop(model.cluster_mut().unplace(key)));
+            if let Some(node) = (!lesser.is_empty()).then(|| choose(model, pod, held)).flatten() {
+                return Verdict::Fits(node);
+            }
+            let diagnosis = model.diagnose(pod, &model.cluster().node_set().clone());
+            // A promised node may still be starting up, but a nominated one that is closed to the pod stays closed.
+            if under_way && (is_promise || held.is_some_and(|node| diagnosis.curable().contains(node))) {
+                return Verdict::Waits(diagnosis, NoPreemption::UNDER_WAY);
+            }
+            match model.preemption(pod, &diagnosis) {
+                Ok(preemption) => Verdict::Preempts(diagnosis, preemption),
+                Err(why) => Verdict::Waits(diagnosis, why),
+            }
+        });
+        if let Verdict::Fits(node) | Verdict::Preempts(_, Preemption { node, .. }) = verdict {
+            for key in lesser {
+                if model.cluster().seat(&key).is_some_and(|seat| seat.node == node) {
+                    self.release(model, &key);
+                    self.queue.hurry(&key);
+                }
+            }
+        }
+        verdict
+    }
+
+    fn seat(&mut self, model: &mut Model, outbox: &mut Outbox, pod: &Arc<SizedPod>, node: NodeId) -> Outcome {
+        self.holds.remove(pod.key());
+        model.place(pod, node, Tenure::Assumed);
+        self.start_bind(model, outbox, pod);
+        self.wake(model, Change::PodPlaced(pod));
+        Outcome::Placed(model.cluster().node_name(node).clone())
+    }
+
+    fn preempt(
+        &mut self,
+        model: &mut Model,
+        outbox: &mut Outbox,
+        pod: &Arc<SizedPod>,
+        diagnosis: &Diagnosis,
+        Preemption { node, victims, .. }: Preemption,
+    ) -> Outcome {
+        let until = after(model.cluster().now(), time_to_vacate(victims.iter()));
+        self.hold(model, pod, node, Hold::Nomination(victims.clone()), until);
+        let outcome = Outcome::Preempting(victims.iter().map(|victim| victim.key().clone()).collect());
+        let preemptor = Binding { pod: pod.clone(), node: model.cluster().node_name(node).clone() };
+        self.park(model, outbox, pod, diagnosis, diagnosis.to_string());
+        outbox.push_back(Action::Preempt { preemptor, victims });
+        outcome
+    }
+
+    fn wait(
+        &mut self,
+        model: &mut Model,
+        outbox: &mut Outbox,
+        pod: &Arc<SizedPod>,
+        diagnosis: &Diagnosis,
+        why: &NoPreemption,
+        still_held: Option<NodeId>,
+    ) -> Outcome {
+        let message = match (still_held, self.holds.get(pod.key())) {
+            (Some(node), Some(Hold::Promise)) => {
+                format!("{diagnosis} Room is held for the pod on node {}.", model.cluster().node_name(node))
+            }
+            _ => format!("{diagnosis} {why}").trim_end().to_owned(),
+        };
+        match still_held {
+            Some(node) => model.place(pod, node, Tenure::Held),
+            None => drop(self.holds.remove(pod.key())),
+        }
+        self.park(model, outbox, pod, diagnosis, message.clone());
+        Outcome::Unschedulable(message)
+    }
+
+    fn park(&mut self, model: &Model, outbox: &mut Outbox, pod: &Arc<SizedPod>, diagnosis: &Diagnosis, message: String) {
+        let cluster = model.cluster();
+        let plugins = diagnosis.rejections.iter().map(|rejection| rejection.plugin).dedup().collect();
+        let obstacle = Obstacle { profile: model.profiles().judge(pod).name().clone(), plugins };
+        self.queue.park(pod.key(), obstacle, cluster.now());
+
+        let nominated = cluster.seat(pod.key()).filter(|_| matches!(self.holds.get(pod.key()), Some(Hold::Nomination(_))));
+        let nominated = nominated.map(|seat| cluster.node_name(seat.node).clone());
+        report_unscheduled(outbox, pod, Unscheduled { reason: "Unschedulable".into(), message }, nominated);
+    }
+}
+
+/// The node held for the pod if it fits there, and otherwise the best of all.
+fn choose(model: &mut Model, pod: &SizedPod, held: Option<NodeId>) -> Option<NodeId> {
+    held.filter(|&node| model.fits(pod, node)).or_else(|| model.choose(pod))
+}

@@ -1,0 +1,204 @@
+//! Seeing a decision through: first the pod's volumes, then its binding, until the watch confirms it.
+
+use jiff::Timestamp;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::plugins::VolumeBinding;
+use super::scheduler::failed_scheduling;
+use super::Scheduler;
+use crate::cluster::{Cluster, Seat, SizedPod, VolumeChoice};
+use crate::deadlines::{Deadlines, after};
+use crate::engine::{Action, Binding, Outbox, Scheduled, VolumeWrite, WriteFailure};
+use crate::model::Model;
+use crate::object::{Kind, Name, ObjectKey};
+
+/// The pods with an assumed seat.
+#[derive(Debug, Default)]
+pub(super) struct Binds {
+    binds: FxHashMap<ObjectKey, Bind>,
+    /// Pairs of a claim and a pod that waits for it.
+    waiting: BTreeSet<(ObjectKey, ObjectKey)>,
+    deadlines: Deadlines,
+}
+
+#[derive(Debug)]
+struct Bind {
+    node: Name,
+    /// What must come true before the binding is sent; empty once it has been.
+    volumes: Vec<VolumeWrite>,
+    /// How many replies have left the outcome open.
+    doubts: u32,
+}
+
+impl Binds {
+    pub(super) fn keys(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.binds.keys()
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Timestamp> {
+        self.deadlines.next()
+    }
+
+    /// Forgets a pod, and returns the name of the node that it was going to.
+    pub(super) fn remove(&mut self, key: &ObjectKey) -> Option<Name> {
+        let bind = self.binds.remove(key)?;
+        self.deadlines.cancel(key);
+        for write in &bind.volumes {
+            self.waiting.remove(&(write.claim().clone(), key.clone()));
+        }
+        Some(bind.node)
+    }
+
+    fn insert(&mut self, key: &ObjectKey, node: Name, volumes: Vec<VolumeWrite>) {
+        self.remove(key);
+        self.waiting.extend(volumes.iter().map(|write| (write.claim().clone(), key.clone())));
+        self.binds.insert(key.clone(), Bind { node, volumes, doubts: 0 });
+    }
+
+    fn send(&mut self, outbox: &mut Outbox, pod: &Arc<SizedPod>, node: Name) {
+        self.insert(pod.key(), node.clone(), Vec::new());
+        outbox.push_back(Action::Bind(Binding { pod: pod.clone(), node }));
+    }
+}
+
+impl Scheduler {
+    /// Begins to bind a pod that has just been given an assumed seat.
+    pub(super) fn start_bind(&mut self, model: &Model, outbox: &mut Outbox, pod: &Arc<SizedPod>) {
+        let cluster = model.cluster();
+        let Some(Seat { node, volumes, .. }) = cluster.seat(pod.key()) else { return };
+        let node = cluster.node_name(*node);
+        if volumes.is_empty() {
+            return self.binds.send(outbox, pod, node.clone());
+        }
+        let writes: Vec<_> = volumes.iter().filter_map(|choice| write_for(cluster, choice, node)).collect();
+        let needed = writes.iter().filter(|write| !is_written(cluster, write)).cloned().collect();
+        outbox.push_back(Action::BindVolumes { pod: pod.clone(), writes: needed });
+        self.binds.insert(pod.key(), node.clone(), writes);
+        let timeout = model.profiles().judge(pod).plugin::<VolumeBinding>().cloned().unwrap_or_default().bind_timeout;
+        self.binds.deadlines.set(pod.key(), after(cluster.now(), timeout));
+    }
+
+    /// Moves on the pods whose volumes a change to this storage object may have settled.
+    pub(super) fn check_volumes(&mut self, model: &mut Model, outbox: &mut Outbox, kind: Kind, key: &ObjectKey) {
+        let concerned: Vec<_> = match kind {
+            Kind::Claim => {
+                let from_claim = self.binds.waiting.range((key.clone(), ObjectKey::default())..);
+                from_claim.take_while(|(claim, _)| claim == key).map(|(_, pod)| pod.clone()).collect()
+            }
+            Kind::PersistentVolume => self.binds.waiting.iter().map(|(_, pod)| pod.clone()).collect(),
+            _ => return,
+        };
+        for key in concerned {
+            let Some(bind) = self.binds.binds.get(&key).filter(|bind| !bind.volumes.is_empty()) else { continue };
+            let bound = bind.volumes.iter().map(|write| is_bound(model.cluster(), write, &bind.node));
+            match (bound.collect::<Result<Vec<_>, _>>(), model.cluster().pod(&key)) {
+                (Ok(bound), Some(pod)) if !bound.contains(&false) => self.binds.send(outbox, pod, bind.node.clone()),
+                (Ok(_), _) => {}
+                (Err(problem), _) => self.fail(model, outbox, &key, format!("binding volumes: {problem}")),
+            }
+        }
+    }
+
+    /// Gives up on volumes that are overdue, and sends again the bindings whose outcome is still open.
+    pub(super) fn chase_binds(&mut self, model: &mut Model, outbox: &mut Outbox) {
+        while let Some(key) = self.binds.deadlines.pop_due(model.cluster().now()) {
+            match self.binds.binds.get(&key).zip(model.cluster().pod(&key)) {
+                Some((bind, pod)) if bind.volumes.is_empty() => {
+                    outbox.push_back(Action::Bind(Binding { pod: pod.clone(), node: bind.node.clone() }));
+                }
+                _ => self.fail(model, outbox, &key, "binding volumes: timed out waiting for the claims".into()),
+            }
+        }
+    }
+
+    pub(crate) fn write_failed(
+        &mut self,
+        model: &mut Model,
+        outbox: &mut Outbox,
+        key: &ObjectKey,
+        uid: &Name,
+        failure: WriteFailure,
+    ) {
+        let unbound = model.cluster().pod(key).filter(|pod| pod.meta.uid == *uid && pod.node.is_none());
+        let Some(pod) = unbound.filter(|_| model.cluster().seat(key).is_some()) else { return };
+        match (failure, self.binds.binds.get_mut(key)) {
+            // The pod may be on the node already, so its seat is kept. Sending the same binding again is harmless.
+            (WriteFailure::Unknown(message), Some(bind)) if bind.volumes.is_empty() => {
+                bind.doubts += 1;
+                let wait = self.queue.backoff.after_failures(bind.doubts);
+                self.binds.deadlines.set(key, after(model.cluster().now(), wait));
+                if bind.doubts > 2 {
+                    outbox.push_back(failed_scheduling(pod, message));
+                }
+            }
+            (WriteFailure::Refused(message) | WriteFailure::Unknown(message), _) => self.fail(model, outbox, key, message),
+        }
+    }
+
+    /// Notes that the API server shows a pod on a node, whoever put it there.
+    pub(super) fn confirm_bind(&mut self, model: &Model, outbox: &mut Outbox, pod: &Arc<SizedPod>) {
+        let now = model.cluster().now();
+        if let (Some(ticket), Some(chosen)) = (self.queue.remove(pod.key()), self.binds.remove(pod.key())) {
+            outbox.push_back(Action::Scheduled(Scheduled {
+                pod: pod.clone(),
+                chosen,
+                attempts: ticket.attempts,
+                since_attempt: now.duration_since(ticket.attempted),
+                since_queued: now.duration_since(ticket.queued),
+            }));
+        }
+    }
+}
+
+impl VolumeWrite {
+    fn claim(&self) -> &ObjectKey {
+        let (Self::Reserve { claim, .. } | Self::Provision { claim, .. }) = self;
+        claim
+    }
+}
+
+fn write_for(cluster: &Cluster, choice: &VolumeChoice, node: &Name) -> Option<VolumeWrite> {
+    let (claim, stored) = (choice.claim.clone(), cluster.storage().claims.get(&choice.claim)?);
+    Some(match &choice.volume {
+        Some(volume) => VolumeWrite::Reserve {
+            version: cluster.storage().volumes.named(volume)?.resource_version.clone(),
+            volume: volume.clone(),
+            claim,
+            claim_uid: stored.meta.uid.clone(),
+        },
+        None => VolumeWrite::Provision { claim, version: stored.resource_version.clone(), node: node.clone() },
+    })
+}
+
+/// Whether the objects already say what the write would make them say.
+fn is_written(cluster: &Cluster, write: &VolumeWrite) -> bool {
+    let storage = cluster.storage();
+    match write {
+        VolumeWrite::Reserve { volume, claim, .. } => {
+            storage.volumes.named(volume).and_then(|volume| volume.claimed_by.as_ref()).is_some_and(|by| by.0 == *claim)
+        }
+        VolumeWrite::Provision { claim, node, .. } => {
+            storage.claims.get(claim).is_some_and(|claim| claim.selected_node.as_ref() == Some(node))
+        }
+    }
+}
+
+/// Whether the write's claim has a volume that the node can reach, or why it never will.
+fn is_bound(cluster: &Cluster, write: &VolumeWrite, node: &Name) -> Result<bool, String> {
+    let (storage, key) = (cluster.storage(), write.claim());
+    let claim = storage.claims.get(key).ok_or_else(|| format!("persistentvolumeclaim {key} was deleted"))?;
+    if let Some(volume) = storage.volume_of(claim).filter(|_| claim.bound) {
+        let node = cluster.node_id(node).and_then(|node| cluster.node(node));
+        let reachable = volume.nodes.as_ref().zip(node).is_none_or(|(nodes, node)| nodes.matches(node));
+        return reachable.then_some(true).ok_or(format!("persistentvolume {} does not suit the node", volume.meta.key));
+    }
+    // A write is made on one version, so a later version without it means that it was undone or has failed.
+    let (current, written_on) = match write {
+        VolumeWrite::Reserve { volume, version, .. } => (storage.volumes.named(volume).map(|v| &v.resource_version), version),
+        VolumeWrite::Provision { version, .. } => (Some(&claim.resource_version), version),
+    };
+    let on_its_way = current == Some(written_on) || is_written(cluster, write);
+    on_its_way.then_some(false).ok_or(format!("the volume for persistentvolumeclaim {key} was withdrawn"))
+}

@@ -1,0 +1,86 @@
+//! NodeResourcesBalancedAllocation: prefers nodes whose resources would be equally full.
+
+use smallvec::SmallVec;
+
+use super::utilisation::{self, Demand, Formula, Wants, to_points};
+use crate::cluster::{Cluster, Memo, NodeSet, SizedPod};
+use crate::object::{CPU, MEMORY, Name};
+use crate::scheduling::{Plugin, Point, Scores};
+
+/// Scores a node by how little the shares in use of its resources would differ.
+#[derive(Clone, Debug)]
+pub struct NodeResourcesBalancedAllocation {
+    resources: Vec<Name>,
+    rows: Memo<Wants, Vec<u8>>,
+}
+
+impl NodeResourcesBalancedAllocation {
+    /// Balances these resources.
+    pub fn new(resources: Vec<Name>) -> Self {
+        Self { resources, rows: Memo::default() }
+    }
+}
+
+impl Default for NodeResourcesBalancedAllocation {
+    fn default() -> Self {
+        Self::new(vec![CPU.into(), MEMORY.into()])
+    }
+}
+
+impl Plugin for NodeResourcesBalancedAllocation {
+    fn name(&self) -> &'static str {
+        "NodeResourcesBalancedAllocation"
+    }
+
+    fn points(&self) -> &'static [Point] {
+        &[Point::PreScore, Point::Score]
+    }
+
+    fn score(&mut self, cluster: &Cluster, pod: &SizedPod, _: &NodeSet, scores: &mut Scores) {
+        let wants: Wants = self.resources.iter().map(|resource| pod.requests().get(resource)).collect();
+        if wants.iter().all(|&wanted| wanted == 0) {
+            return;
+        }
+        scores.add_row(self.rows.get(&wants, cluster.all_changes(), |row, changed| {
+            let demands = self.resources.iter().zip(&wants);
+            let demands = demands.filter_map(|(name, &wanted)| Demand::of(cluster, name, wanted, |c| &c.requested));
+            utilisation::repair(row, cluster.width(), changed, &Balance(demands.collect()));
+        }));
+    }
+}
+
+struct Balance<'a>(SmallVec<[Demand<'a>; 4]>);
+
+impl Formula for Balance<'_> {
+    #[inline(always)]
+    fn block<const N: usize>(&self, start: usize) -> [u8; N] {
+        let mut points = [0; N];
+        if let [first, second] = self.0.as_slice() {
+            let (first, second) = (first.lanes::<N>(start), second.lanes::<N>(start));
+            for (lane, points) in points.iter_mut().enumerate() {
+                let ((used_a, of_a), (used_b, of_b)) = (first(lane), second(lane));
+                let deviation = ((used_a / of_a - used_b / of_b) / 2.0).abs();
+                *points = to_points((1.0 - if of_a * of_b > 0.0 { deviation } else { 0.0 }) * 100.0);
+            }
+        } else {
+            for (lane, points) in points.iter_mut().enumerate() {
+                let amounts = self.0.iter().map(|demand| demand.lanes::<N>(start)(lane));
+                let shares: SmallVec<[f64; 4]> = amounts.filter(|&(_, of)| of > 0.0).map(|(used, of)| used / of).collect();
+                *points = to_points((1.0 - deviation(&shares)) * 100.0);
+            }
+        }
+        points
+    }
+}
+
+fn deviation(shares: &[f64]) -> f64 {
+    match shares {
+        [] | [_] => 0.0,
+        [a, b] => ((a - b) / 2.0).abs(),
+        _ => {
+            let count = shares.len() as f64;
+            let mean = shares.iter().sum::<f64>() / count;
+            (shares.iter().map(|share| (share - mean) * (share - mean)).sum::<f64>() / count).sqrt()
+        }
+    }
+}

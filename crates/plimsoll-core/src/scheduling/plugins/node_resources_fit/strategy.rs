@@ -1,0 +1,83 @@
+//! The three ways to score how full a node would be.
+
+use smallvec::SmallVec;
+
+use super::super::utilisation::{Demand, Formula, to_points};
+
+/// Which nodes [`NodeResourcesFit`](super::NodeResourcesFit) prefers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Strategy {
+    /// The emptiest.
+    LeastAllocated,
+    /// The fullest.
+    MostAllocated,
+    /// Those that a curve over utilisation rates highest.
+    RequestedToCapacityRatio(Shape),
+}
+
+/// A score for each whole percentage of utilisation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shape(Box<[u8; 101]>);
+
+impl Shape {
+    /// Straight lines between points of rising utilisation (0 to 100) and score (0 to 10), and flat beyond them.
+    pub fn through(points: &[(u8, u8)]) -> Self {
+        let scaled = |&(utilisation, score): &(u8, u8)| (i32::from(utilisation), 10 * i32::from(score.min(10)));
+        Self(Box::new(std::array::from_fn(|percent| {
+            let percent = percent as i32;
+            let below = points.iter().map(scaled).rfind(|&(utilisation, _)| utilisation < percent);
+            let above = points.iter().map(scaled).find(|&(utilisation, _)| utilisation >= percent);
+            (match (below, above) {
+                (Some((u0, s0)), Some((u1, s1))) => s0 + (s1 - s0) * (percent - u0) / (u1 - u0),
+                (only, other) => only.or(other).map_or(0, |(_, score)| score),
+            }) as u8
+        })))
+    }
+}
+
+/// A strategy, applied to resources with their weights.
+pub(super) struct Fullness<'a> {
+    pub(super) strategy: &'a Strategy,
+    pub(super) demands: SmallVec<[(Demand<'a>, f64); 4]>,
+}
+
+impl Fullness<'_> {
+    /// The weighted mean of each resource's score, where `score` gives one. `bias` is added before rounding down.
+    #[inline(always)]
+    fn mean<const N: usize>(&self, start: usize, bias: f64, score: impl Fn(f64, f64) -> (f64, bool)) -> [u8; N] {
+        let (mut sums, mut weights) = ([0.0; N], [0.0; N]);
+        for (demand, weight) in &self.demands {
+            let amounts = demand.lanes::<N>(start);
+            for lane in 0..N {
+                let (used, allocatable) = amounts(lane);
+                let (score, counts) = score(used, allocatable);
+                let counts = counts & (allocatable > 0.0);
+                sums[lane] += if counts { score * weight } else { 0.0 };
+                weights[lane] += if counts { *weight } else { 0.0 };
+            }
+        }
+        let mut points = [0; N];
+        for lane in 0..N {
+            points[lane] = to_points(if weights[lane] > 0.0 { sums[lane] / weights[lane] + bias } else { 0.0 });
+        }
+        points
+    }
+}
+
+impl Formula for Fullness<'_> {
+    #[inline(always)]
+    fn block<const N: usize>(&self, start: usize) -> [u8; N] {
+        #[inline(always)]
+        fn percent(part: f64, whole: f64) -> f64 {
+            (part * 100.0 / whole).floor()
+        }
+        match self.strategy {
+            Strategy::LeastAllocated => self.mean(start, 0.0, |used, all| (percent(all - used, all), true)),
+            Strategy::MostAllocated => self.mean(start, 0.0, |used, all| (percent(used, all), true)),
+            Strategy::RequestedToCapacityRatio(shape) => self.mean(start, 0.5, |used, all| {
+                let score = shape.0[(percent(used, all) as usize).min(100)];
+                (score.into(), score > 0)
+            }),
+        }
+    }
+}

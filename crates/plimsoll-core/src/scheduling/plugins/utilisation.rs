@@ -1,0 +1,87 @@
+//! Rows of scores that follow from how full each node would be. A cold row is one vectorised pass.
+//!
+//! The arithmetic is in `f64`, where flooring a quotient of integers is exact while `100 × allocatable < 2^53`. Only a
+//! node with over 90 TB of a scored resource can come out a point away from the integer formula.
+
+use multiversion::multiversion;
+use smallvec::SmallVec;
+
+use crate::cluster::{Changed, Cluster, Column};
+use crate::object::{CPU, EPHEMERAL_STORAGE, MEMORY};
+
+/// A pod's request for each scored resource, which is all that its row depends on.
+pub(super) type Wants = SmallVec<[i64; 4]>;
+
+/// Adding this to a whole number below it leaves that number in the low bits. AVX2 has no 64-bit integer
+/// conversions, so `as` would keep the loops from vectorising.
+const TWO_TO_THE_52: f64 = (1_u64 << 52) as f64;
+
+#[inline(always)]
+fn to_float(amount: i64) -> f64 {
+    f64::from_bits(amount as u64 | TWO_TO_THE_52.to_bits()) - TWO_TO_THE_52
+}
+
+/// Rounds down a score of 0 to 100.
+#[inline(always)]
+pub(super) fn to_points(score: f64) -> u8 {
+    (score.floor() + TWO_TO_THE_52).to_bits() as u8
+}
+
+/// One resource on every node, with the pod added.
+pub(super) struct Demand<'a> {
+    allocatable: &'a [i64],
+    requested: &'a [i64],
+    wanted: i64,
+}
+
+impl<'a> Demand<'a> {
+    /// `None` for a device or the like that the pod does not ask for, which scoring leaves out.
+    pub(super) fn of(
+        cluster: &'a Cluster,
+        resource: &str,
+        wanted: i64,
+        requested: impl FnOnce(&'a Column) -> &'a [i64],
+    ) -> Option<Self> {
+        let column = cluster.column(resource);
+        (wanted > 0 || [CPU, MEMORY, EPHEMERAL_STORAGE].contains(&resource))
+            .then(|| Self { allocatable: &column.allocatable, requested: requested(column), wanted: Column::bounded(wanted) })
+    }
+
+    /// For `N` nodes from `start`: the amount in use, which is never above the other, and the amount allocatable.
+    #[inline(always)]
+    pub(super) fn lanes<const N: usize>(&self, start: usize) -> impl Fn(usize) -> (f64, f64) {
+        let (allocatable, requested) = (&self.allocatable[start..start + N], &self.requested[start..start + N]);
+        let wanted = self.wanted;
+        #[inline(always)]
+        move |lane| {
+            let used = requested[lane].wrapping_add(wanted).min(allocatable[lane]);
+            (to_float(used), to_float(allocatable[lane]))
+        }
+    }
+}
+
+/// A score, written once for any number of neighbouring nodes: many for a cold row, one for a repair.
+pub(super) trait Formula {
+    /// Must be `#[inline(always)]`, so that it is compiled with the vector instructions chosen at run time.
+    fn block<const N: usize>(&self, start: usize) -> [u8; N];
+}
+
+/// A vectorised pass over this many nodes costs about as much as repairing one.
+pub(super) const NODES_PER_REPAIR: usize = 8;
+
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn repair<F: Formula>(row: &mut Vec<u8>, width: usize, changed: Changed<'_>, formula: &F) {
+    row.resize(width, 0);
+    match changed {
+        Changed::Nodes(nodes) if nodes.len() * NODES_PER_REPAIR < width => {
+            for node in changed.ids(width) {
+                [row[node.index()]] = formula.block(node.index());
+            }
+        }
+        _ => {
+            for (index, block) in row.as_chunks_mut::<64>().0.iter_mut().enumerate() {
+                *block = formula.block(index * 64);
+            }
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! Whose turn it is, and when a pod that failed gets another.
+
+use jiff::{SignedDuration, Timestamp};
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::deadlines::{Deadlines, after};
+use crate::object::{Name, ObjectKey};
+
+/// A parked pod is tried again after this long whatever has happened, in case a wake-up was missed.
+const LONGEST_PARKED: SignedDuration = SignedDuration::from_mins(5);
+
+/// How long a pod waits after a failure: `initial`, doubling each time up to `max`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Backoff {
+    /// After the first failure.
+    pub initial: SignedDuration,
+    /// At most.
+    pub max: SignedDuration,
+}
+
+impl Backoff {
+    /// No waiting, for asking what happens in the end.
+    pub const NONE: Self = Self { initial: SignedDuration::ZERO, max: SignedDuration::ZERO };
+
+    pub(super) fn after_failures(self, failures: u32) -> SignedDuration {
+        self.initial.saturating_mul(1 << failures.saturating_sub(1).min(30)).min(self.max)
+    }
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self { initial: SignedDuration::from_secs(1), max: SignedDuration::from_secs(10) }
+    }
+}
+
+/// What the pods in one parking place have in common, so that a change is weighed once for all of them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Obstacle {
+    pub(super) profile: Name,
+    pub(super) plugins: Vec<&'static str>,
+}
+
+/// Sorts the next pod first: the highest priority, then the longest in the queue.
+type Rank = (Reverse<i32>, u64);
+
+#[derive(Debug)]
+pub(super) struct Ticket {
+    rank: Rank,
+    state: State,
+    pub(super) attempts: u32,
+    /// Consecutive failures of one sort: rejections or errors.
+    failures: u32,
+    last_was_error: bool,
+    pub(super) queued: Timestamp,
+    /// When the last attempt began or failed.
+    pub(super) attempted: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum State {
+    Gated,
+    Active,
+    BackingOff,
+    Parked(Box<Obstacle>),
+    /// Being attempted or bound.
+    Out,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Queue {
+    pub(super) backoff: Backoff,
+    tickets: FxHashMap<ObjectKey, Ticket>,
+    active: BTreeMap<Rank, ObjectKey>,
+    parked: BTreeMap<Obstacle, BTreeSet<ObjectKey>>,
+    /// When a parked or backing-off pod becomes active.
+    due: Deadlines,
+    /// When a woken pod may cut its back-off short, provided that no other pod wants the time.
+    due_if_idle: Deadlines,
+    arrivals: u64,
+}
+
+/// How many pods are in each state.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Lengths {
+    pub(super) active: usize,
+    pub(super) backing_off: usize,
+    pub(super) parked: usize,
+    pub(super) gated: usize,
+}
+
+impl Queue {
+    pub(super) fn new(backoff: Backoff) -> Self {
+        Self { backoff, ..Self::default() }
+    }
+
+    /// Adds a pod, or lets a gated one in. Any other pod keeps its place.
+    pub(super) fn offer(&mut self, key: &ObjectKey, priority: i32, gated: bool, now: Timestamp) {
+        if self.tickets.get(key).is_some_and(|ticket| ticket.state != State::Gated) {
+            return;
+        }
+        self.arrivals += 1;
+        let ticket = Ticket {
+            rank: (Reverse(priority), self.arrivals),
+            state: State::Gated,
+            attempts: 0,
+            failures: 0,
+            last_was_error: false,
+            queued: now,
+            attempted: now,
+        };
+        self.tickets.insert(key.clone(), ticket);
+        if !gated {
+            self.enter(key, State::Active);
+        }
+    }
+
+    pub(super) fn remove(&mut self, key: &ObjectKey) -> Option<Ticket> {
+        self.enter(key, State::Out);
+        self.tickets.remove(key)
+    }
+
+    pub(super) fn pop(&mut self, now: Timestamp) -> Option<ObjectKey> {
+        self.release_due(now);
+        let key = self.active.values().next().cloned().or_else(|| self.due_if_idle.pop_due(now))?;
+        self.take(&key, now);
+        Some(key)
+    }
+
+    /// Takes a pod out of turn for an attempt.
+    pub(super) fn take(&mut self, key: &ObjectKey, now: Timestamp) {
+        if let Some(ticket) = self.enter(key, State::Out) {
+            ticket.attempts = ticket.attempts.saturating_add(1);
+            ticket.attempted = now;
+        }
+    }
+
+    /// Sets a pod aside until something changes that might help it.
+    pub(super) fn park(&mut self, key: &ObjectKey, obstacle: Obstacle, now: Timestamp) {
+        self.fail(key, State::Parked(Box::new(obstacle)), now);
+        self.due.set(key, after(now, LONGEST_PARKED));
+    }
+
+    /// Makes a pod wait out its back-off after an error, which no change in the cluster would cure.
+    pub(super) fn back_off(&mut self, key: &ObjectKey, now: Timestamp) {
+        let failures = self.fail(key, State::BackingOff, now);
+        self.due.set(key, after(now, self.backoff.after_failures(failures)));
+    }
+
+    /// Moves a parked pod into what is left of its back-off.
+    pub(super) fn wake(&mut self, key: &ObjectKey) {
+        let Some(ticket) = self.tickets.get(key).filter(|ticket| matches!(ticket.state, State::Parked(_))) else {
+            return;
+        };
+        let (failed, backoff) = (ticket.attempted, self.backoff.after_failures(ticket.failures));
+        self.enter(key, State::BackingOff);
+        self.due.set(key, after(failed, backoff));
+        // Not at once, or thousands of hopeless pods would be tried again after every deletion in a busy cluster.
+        self.due_if_idle.set(key, after(failed, self.backoff.initial));
+    }
+
+    /// Makes a waiting pod active, whatever is left of its back-off.
+    pub(super) fn hurry(&mut self, key: &ObjectKey) {
+        if self.tickets.get(key).is_some_and(|ticket| matches!(ticket.state, State::Parked(_) | State::BackingOff)) {
+            self.enter(key, State::Active);
+        }
+    }
+
+    /// Makes every pod active that is not gated.
+    pub(super) fn restart(&mut self) {
+        let ungated = self.tickets.iter().filter(|(_, ticket)| ticket.state != State::Gated);
+        for key in ungated.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.enter(&key, State::Active);
+        }
+    }
+
+    pub(super) fn release_due(&mut self, now: Timestamp) {
+        while let Some(key) = self.due.pop_due(now) {
+            self.enter(&key, State::Active);
+        }
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Timestamp> {
+        self.due.next().into_iter().chain(self.due_if_idle.next()).min()
+    }
+
+    pub(super) fn parked(&self) -> impl Iterator<Item = (&Obstacle, &BTreeSet<ObjectKey>)> {
+        self.parked.iter()
+    }
+
+    pub(super) fn lengths(&self) -> Lengths {
+        self.tickets.values().fold(Lengths::default(), |mut lengths, ticket| {
+            match ticket.state {
+                State::Gated => lengths.gated += 1,
+                State::Active => lengths.active += 1,
+                State::BackingOff => lengths.backing_off += 1,
+                State::Parked(_) => lengths.parked += 1,
+                State::Out => {}
+            }
+            lengths
+        })
+    }
+
+    /// Sends a pod to the back of its priority, and returns how often it has failed this way in a row.
+    fn fail(&mut self, key: &ObjectKey, state: State, now: Timestamp) -> u32 {
+        self.arrivals += 1;
+        let (arrival, is_error) = (self.arrivals, state == State::BackingOff);
+        let Some(ticket) = self.enter(key, state) else { return 0 };
+        ticket.failures = if ticket.last_was_error == is_error { ticket.failures.saturating_add(1) } else { 1 };
+        (ticket.rank.1, ticket.last_was_error, ticket.attempted) = (arrival, is_error, now);
+        ticket.failures
+    }
+
+    /// The only place where a pod changes state, so that the indexes always agree with the tickets.
+    fn enter(&mut self, key: &ObjectKey, state: State) -> Option<&mut Ticket> {
+        let ticket = self.tickets.get_mut(key)?;
+        match &ticket.state {
+            State::Active => drop(self.active.remove(&ticket.rank)),
+            State::Parked(obstacle) => {
+                if self.parked.get_mut(obstacle).is_some_and(|pods| pods.remove(key) && pods.is_empty()) {
+                    self.parked.remove(obstacle);
+                }
+            }
+            State::Gated | State::BackingOff | State::Out => {}
+        }
+        self.due.cancel(key);
+        self.due_if_idle.cancel(key);
+        match &state {
+            State::Active => drop(self.active.insert(ticket.rank, key.clone())),
+            State::Parked(obstacle) => drop(self.parked.entry((**obstacle).clone()).or_default().insert(key.clone())),
+            State::Gated | State::BackingOff | State::Out => {}
+        }
+        ticket.state = state;
+        Some(ticket)
+    }
+}
