@@ -238,9 +238,11 @@ impl Cluster {
         let seat = match &pod.node {
             Some(node) => Some(Seat::new(self.slot(node), Tenure::Bound)),
             // The API server does not know of a seat that was only promised, so its updates must not take one away.
-            None => self.pods.get(pod.key()).filter(|known| known.pod.meta.uid == pod.meta.uid).and_then(|known| {
-                known.seat.clone().filter(|seat| seat.tenure != Tenure::Bound)
-            }),
+            None => self
+                .pods
+                .get(pod.key())
+                .filter(|known| known.pod.meta.uid == pod.meta.uid)
+                .and_then(|known| known.seat.clone().filter(|seat| seat.tenure != Tenure::Bound)),
         };
         let pod = Arc::new(self.pools.share_pod(pod));
         self.set_pod(pod.key().clone(), Some(Entry { pod, seat }));

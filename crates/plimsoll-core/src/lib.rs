@@ -2,15 +2,15 @@
 //!
 //! Nothing here reads a clock, a socket, a file or entropy: time comes in as an argument and effects go out as values.
 
+pub mod cluster;
+mod deadlines;
 pub mod disruption;
+pub mod engine;
 pub mod headroom;
 pub mod load;
+pub mod model;
 pub mod numa;
 pub mod object;
 pub mod quantity;
-pub mod units;
-pub mod cluster;
-mod deadlines;
-pub mod engine;
-pub mod model;
 pub mod scheduling;
+pub mod units;

@@ -34,7 +34,10 @@ pub struct Storage {
 impl Storage {
     pub(crate) fn holds(kind: Kind) -> bool {
         use Kind::*;
-        matches!(kind, Claim | PersistentVolume | StorageClass | CsiNode | StorageCapacity | CsiDriver | VolumeAttachment)
+        matches!(
+            kind,
+            Claim | PersistentVolume | StorageClass | CsiNode | StorageCapacity | CsiDriver | VolumeAttachment
+        )
     }
 
     pub(crate) fn class_of(&self, claim: &Claim) -> Option<&StorageClass> {

@@ -62,7 +62,11 @@ impl Cluster {
         for requirement in selector.requirements() {
             if requirement.operator == Operator::In {
                 let (topology, mut listed) = (self.topology(&requirement.key), NodeSet::default());
-                requirement.values.iter().filter_map(|value| topology.nodes_with(value)).for_each(|some| listed |= some);
+                requirement
+                    .values
+                    .iter()
+                    .filter_map(|value| topology.nodes_with(value))
+                    .for_each(|some| listed |= some);
                 nodes &= &listed;
             } else {
                 nodes &= &self.nodes_labelled(&Selector::from_iter([requirement.clone()]));

@@ -74,7 +74,8 @@ impl Scheduler {
     /// For a pod that fits nowhere as things stand: takes room held for lesser pods, or else looks for victims.
     fn make_room(&mut self, model: &mut Model, pod: &SizedPod, held: Option<NodeId>) -> Verdict {
         let lesser = self.holds.below(pod.priority()).cloned().collect_vec();
-        let under_way = held.zip(self.holds.get(pod.key())).is_some_and(|(node, hold)| hold.is_under_way(model.cluster(), node));
+        let under_way =
+            held.zip(self.holds.get(pod.key())).is_some_and(|(node, hold)| hold.is_under_way(model.cluster(), node));
         let is_promise = matches!(self.holds.get(pod.key()), Some(Hold::Promise));
         let verdict = model.trial(|model| {
             lesser.iter().for_each(|key| drop(model.cluster_mut().unplace(key)));
@@ -150,13 +151,21 @@ impl Scheduler {
         Outcome::Unschedulable(message)
     }
 
-    fn park(&mut self, model: &Model, outbox: &mut Outbox, pod: &Arc<SizedPod>, diagnosis: &Diagnosis, message: String) {
+    fn park(
+        &mut self,
+        model: &Model,
+        outbox: &mut Outbox,
+        pod: &Arc<SizedPod>,
+        diagnosis: &Diagnosis,
+        message: String,
+    ) {
         let cluster = model.cluster();
         let plugins = diagnosis.rejections.iter().map(|rejection| rejection.plugin).dedup().collect();
         let obstacle = Obstacle { profile: model.profiles().judge(pod).name().clone(), plugins };
         self.queue.park(pod.key(), obstacle, cluster.now());
 
-        let nominated = cluster.seat(pod.key()).filter(|_| matches!(self.holds.get(pod.key()), Some(Hold::Nomination(_))));
+        let nominated =
+            cluster.seat(pod.key()).filter(|_| matches!(self.holds.get(pod.key()), Some(Hold::Nomination(_))));
         let nominated = nominated.map(|seat| cluster.node_name(seat.node).clone());
         report_unscheduled(outbox, pod, Unscheduled { reason: "Unschedulable".into(), message }, nominated);
     }

@@ -5,9 +5,9 @@ use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::Scheduler;
 use super::plugins::VolumeBinding;
 use super::scheduler::failed_scheduling;
-use super::Scheduler;
 use crate::cluster::{Cluster, Seat, SizedPod, VolumeChoice};
 use crate::deadlines::{Deadlines, after};
 use crate::engine::{Action, Binding, Outbox, Scheduled, VolumeWrite, WriteFailure};
@@ -133,7 +133,9 @@ impl Scheduler {
                     outbox.push_back(failed_scheduling(pod, message));
                 }
             }
-            (WriteFailure::Refused(message) | WriteFailure::Unknown(message), _) => self.fail(model, outbox, key, message),
+            (WriteFailure::Refused(message) | WriteFailure::Unknown(message), _) => {
+                self.fail(model, outbox, key, message)
+            }
         }
     }
 
@@ -196,7 +198,9 @@ fn is_bound(cluster: &Cluster, write: &VolumeWrite, node: &Name) -> Result<bool,
     }
     // A write is made on one version, so a later version without it means that it was undone or has failed.
     let (current, written_on) = match write {
-        VolumeWrite::Reserve { volume, version, .. } => (storage.volumes.named(volume).map(|v| &v.resource_version), version),
+        VolumeWrite::Reserve { volume, version, .. } => {
+            (storage.volumes.named(volume).map(|v| &v.resource_version), version)
+        }
         VolumeWrite::Provision { version, .. } => (Some(&claim.resource_version), version),
     };
     let on_its_way = current == Some(written_on) || is_written(cluster, write);

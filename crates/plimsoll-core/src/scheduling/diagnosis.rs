@@ -44,7 +44,9 @@ impl fmt::Display for Diagnosis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.rejections.last() {
             _ if self.considered == 0 => f.write_str("no nodes available to schedule pods"),
-            Some(last) if self.outright => write!(f, "0/{} nodes are available: {}.", self.considered, last.reason.text),
+            Some(last) if self.outright => {
+                write!(f, "0/{} nodes are available: {}.", self.considered, last.reason.text)
+            }
             _ => {
                 let mut histogram = Histogram::of(self.considered);
                 histogram.available = self.feasible.len();
@@ -75,7 +77,10 @@ impl Histogram {
     }
 
     pub(super) fn add_all(&mut self, diagnosis: &Diagnosis) {
-        diagnosis.rejections.iter().for_each(|rejection| self.add(rejection.reason.text.clone(), rejection.nodes.len()));
+        diagnosis
+            .rejections
+            .iter()
+            .for_each(|rejection| self.add(rejection.reason.text.clone(), rejection.nodes.len()));
     }
 }
 

@@ -110,7 +110,8 @@ impl Scheduler {
         let before = cluster.node_id(node.name()).and_then(|id| cluster.node(id)).cloned();
         let id = cluster.apply_node(node);
         let Some(node) = cluster.node(id).cloned() else { return };
-        let same_domains = before.as_ref().is_some_and(|was| (&was.meta.labels, &was.taints) == (&node.meta.labels, &node.taints));
+        let same_domains =
+            before.as_ref().is_some_and(|was| (&was.meta.labels, &was.taints) == (&node.meta.labels, &node.taints));
         let same_room = before.is_some_and(|was| {
             (was.unschedulable, &was.allocatable, &was.meta.annotations)
                 == (node.unschedulable, &node.allocatable, &node.meta.annotations)

@@ -58,7 +58,10 @@ impl Scheduler {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
-        [self.queue.next_deadline(), self.holds.deadlines.next(), self.binds.next_deadline()].into_iter().flatten().min()
+        [self.queue.next_deadline(), self.holds.deadlines.next(), self.binds.next_deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Keeps room on a node for a pending pod until it binds or the time has passed.

@@ -63,7 +63,9 @@ impl Scores {
     /// The first of these nodes with the highest total.
     pub(super) fn best(&self, nodes: &NodeSet) -> Option<NodeId> {
         let (start, highest) = best_block(&self.totals, nodes)?;
-        (start..start + BLOCK).map(NodeId::new).find(|&node| nodes.contains(node) && self.totals[node.index()] == highest)
+        (start..start + BLOCK)
+            .map(NodeId::new)
+            .find(|&node| nodes.contains(node) && self.totals[node.index()] == highest)
     }
 }
 

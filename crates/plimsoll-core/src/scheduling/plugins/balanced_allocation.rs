@@ -65,7 +65,8 @@ impl Formula for Balance<'_> {
         } else {
             for (lane, points) in points.iter_mut().enumerate() {
                 let amounts = self.0.iter().map(|demand| demand.lanes::<N>(start)(lane));
-                let shares: SmallVec<[f64; 4]> = amounts.filter(|&(_, of)| of > 0.0).map(|(used, of)| used / of).collect();
+                let shares: SmallVec<[f64; 4]> =
+                    amounts.filter(|&(_, of)| of > 0.0).map(|(used, of)| used / of).collect();
                 *points = to_points((1.0 - deviation(&shares)) * 100.0);
             }
         }

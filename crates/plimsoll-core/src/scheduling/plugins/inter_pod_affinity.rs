@@ -39,7 +39,8 @@ fn reaches(cluster: &Cluster, term: &PodTerm, namespace: &Name) -> bool {
 
 /// The placed pods that a term of the incoming pod matches.
 fn matched_by<'a>(cluster: &'a Cluster, term: &'a PodTerm) -> impl Iterator<Item = &'a (Cohort, NodeCounts)> {
-    let sole_namespace = term.namespaces.first().filter(|_| term.namespaces.len() == 1 && term.namespace_selector.is_none());
+    let sole_namespace =
+        term.namespaces.first().filter(|_| term.namespaces.len() == 1 && term.namespace_selector.is_none());
     let cohorts = cluster.occupancy().matching(sole_namespace, &term.selector);
     cohorts.filter(move |(cohort, _)| reaches(cluster, term, &cohort.namespace))
 }
@@ -100,7 +101,10 @@ impl Plugin for InterPodAffinity {
         for PodAffinity { kind, term } in &pod.spec.affinity {
             if let PodAffinityKind::Preferred(weight) = *kind {
                 has_preferences = true;
-                pulls.entry(&term.topology_key).or_default().extend(matched_by(cluster, term).map(|(_, on)| (weight, on)));
+                pulls
+                    .entry(&term.topology_key)
+                    .or_default()
+                    .extend(matched_by(cluster, term).map(|(_, on)| (weight, on)));
             }
         }
         if self.ignores_existing_preferences && !has_preferences {
@@ -128,7 +132,9 @@ impl Plugin for InterPodAffinity {
             Change::PodPlaced(_) => Wake::Those(|waiting, placed| selects(waiting, Required, placed)),
             // The last companion to leave makes the waiting pod the first of its group again.
             Change::PodLeft(_) => Wake::Those(|waiting, left| {
-                selects(waiting, Forbidden, left) || selects(left, Forbidden, waiting) || selects(waiting, Required, left)
+                selects(waiting, Forbidden, left)
+                    || selects(left, Forbidden, waiting)
+                    || selects(waiting, Required, left)
             }),
             Change::Topology => Wake::Everyone,
             Change::Object(kind) => Wake::when(kind == Kind::Namespace),

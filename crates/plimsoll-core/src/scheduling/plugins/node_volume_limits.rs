@@ -15,7 +15,10 @@ fn attached_for<'a>(storage: &'a Storage, pod: &'a Pod) -> impl Iterator<Item = 
         let claim = storage.claims.get(&key)?;
         match storage.volume_of(claim) {
             Some(volume) => volume.csi.clone(),
-            None => Some(CsiVolume { driver: storage.class_of(claim)?.provisioner.clone()?, handle: key.to_string().into() }),
+            None => Some(CsiVolume {
+                driver: storage.class_of(claim)?.provisioner.clone()?,
+                handle: key.to_string().into(),
+            }),
         }
     });
     claimed.chain(pod.spec.volumes.iter().filter_map(|volume| match &volume.source {

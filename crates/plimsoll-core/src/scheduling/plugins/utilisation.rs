@@ -43,8 +43,11 @@ impl<'a> Demand<'a> {
         requested: impl FnOnce(&'a Column) -> &'a [i64],
     ) -> Option<Self> {
         let column = cluster.column(resource);
-        (wanted > 0 || [CPU, MEMORY, EPHEMERAL_STORAGE].contains(&resource))
-            .then(|| Self { allocatable: &column.allocatable, requested: requested(column), wanted: Column::bounded(wanted) })
+        (wanted > 0 || [CPU, MEMORY, EPHEMERAL_STORAGE].contains(&resource)).then(|| Self {
+            allocatable: &column.allocatable,
+            requested: requested(column),
+            wanted: Column::bounded(wanted),
+        })
     }
 
     /// For `N` nodes from `start`: the amount in use, which is never above the other, and the amount allocatable.

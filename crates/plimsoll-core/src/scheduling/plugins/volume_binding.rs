@@ -65,7 +65,11 @@ impl<'a> Claims<'a> {
         }
         claims.delayed.sort_by_key(|claim| (claim.wants.size, &claim.meta.key));
         claims.delayed.dedup_by_key(|claim| &claim.meta.key);
-        if any_immediate { Err(Reason::incurable("pod has unbound immediate PersistentVolumeClaims")) } else { Ok(claims) }
+        if any_immediate {
+            Err(Reason::incurable("pod has unbound immediate PersistentVolumeClaims"))
+        } else {
+            Ok(claims)
+        }
     }
 }
 

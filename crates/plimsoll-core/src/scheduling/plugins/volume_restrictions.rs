@@ -22,7 +22,10 @@ impl Plugin for VolumeRestrictions {
 
     fn filter(&mut self, cluster: &Cluster, pod: &SizedPod, nodes: &mut Feasible) {
         for disk in Exclusive::disks(pod) {
-            nodes.exclude(&cluster.occupancy().clashing(&disk).collect(), Reason::curable("node(s) had no available disk"));
+            nodes.exclude(
+                &cluster.occupancy().clashing(&disk).collect(),
+                Reason::curable("node(s) had no available disk"),
+            );
         }
         let claims = pod.claims().filter_map(|(key, _)| cluster.storage().claims.get(&key));
         let mut sole = claims.filter(|claim| claim.wants.access_modes.iter().any(|mode| mode == "ReadWriteOncePod"));

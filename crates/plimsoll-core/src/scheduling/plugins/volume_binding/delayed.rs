@@ -46,7 +46,8 @@ impl Supply {
 
     fn provision(&mut self, cluster: &Cluster, claim: &Claim, wanting: &NodeSet) {
         let storage = cluster.storage();
-        let Some((class, driver)) = storage.class_of(claim).and_then(|class| Some((class, class.provisioner.as_ref()?)))
+        let Some((class, driver)) =
+            storage.class_of(claim).and_then(|class| Some((class, class.provisioner.as_ref()?)))
         else {
             self.unserved |= wanting;
             return;
