@@ -122,6 +122,12 @@ impl Api {
         self.pod(pod)?["spec"]["nodeName"].as_str().map(str::to_owned)
     }
 
+    /// Whether a pod, named as for [`Api::pod`], is Running.
+    #[track_caller]
+    pub fn is_running(&self, pod: &str) -> bool {
+        self.pod(pod).is_some_and(|pod| pod["status"]["phase"] == "Running")
+    }
+
     /// A node that must exist.
     #[track_caller]
     pub fn node(&self, name: &str) -> Value {

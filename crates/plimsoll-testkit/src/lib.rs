@@ -17,8 +17,10 @@
 
 mod api;
 mod control_plane;
+mod fake_host;
 mod fake_kubelet;
 mod fault_proxy;
+mod lending;
 mod loopback;
 mod metrics_api;
 mod objects;
@@ -29,8 +31,10 @@ mod wait;
 
 pub use api::{Api, ApiError};
 pub use control_plane::ControlPlane;
+pub use fake_host::{CgroupDriver, FakeCgroup, FakeHost};
 pub use fake_kubelet::FakeKubelet;
 pub use fault_proxy::{Fault, FaultProxy, SeenRequest};
+pub use lending::{LENT_CPU, LENT_MEMORY, borrower};
 pub use loopback::{free_port, http_get};
 pub use metrics_api::MetricsApi;
 pub use objects::{IMAGE, NodeBuilder, PodBuilder, deployment, merged, namespace, node, pod, priority_class};

@@ -110,6 +110,12 @@ impl PodBuilder {
         self.container(json!({"command": ["sh", "-c", script]}))
     }
 
+    /// Mounts a folder of the node at the same path, through which a test can signal to the [script](Self::script).
+    pub fn host_path(self, path: &str) -> Self {
+        self.spec(json!({"volumes": [{"name": "host", "hostPath": {"path": path, "type": "DirectoryOrCreate"}}]}))
+            .container(json!({"volumeMounts": [{"name": "host", "mountPath": path}]}))
+    }
+
     /// Moves it to another namespace.
     pub fn namespace(self, name: &str) -> Self {
         self.with(json!({"metadata": {"namespace": name}}))

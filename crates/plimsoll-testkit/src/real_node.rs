@@ -99,6 +99,14 @@ impl RealNode {
         id.parse().unwrap_or_else(|_| panic!("cannot start {name}: {id}"))
     }
 
+    /// The contents of a file of a pod's cgroup. `pod` is an object read from the API server.
+    pub fn read_cgroup(&self, pod: &Value, file: &str) -> String {
+        let uid = pod["metadata"]["uid"].as_str().expect("a stored pod");
+        self.run(&format!(
+            "cat /sys/fs/cgroup/kubepods/pod{uid}/{file} /sys/fs/cgroup/kubepods/*/pod{uid}/{file} 2>/dev/null"
+        ))
+    }
+
     fn try_run(&self, script: &str) -> std::io::Result<String> {
         const END: &str = "__END__";
         let mut shell = TcpStream::connect((Ipv4Addr::LOCALHOST, self.shell_port))?;

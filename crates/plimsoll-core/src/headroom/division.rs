@@ -20,11 +20,13 @@ pub struct Confinement {
     pub pod: ObjectKey,
     /// Its uid.
     pub uid: Name,
-    /// Its CPU ceiling, at idle weight. `None` if it has an ordinary CPU request and borrows none.
+    /// Its CPU ceiling. `None` if it has an ordinary CPU request and borrows none.
     pub cpu: Option<Millicores>,
+    /// Whether it runs only on CPUs that nobody else wants. An ordinary CPU request keeps the weight that it buys.
+    pub idle: bool,
     /// Its memory ceiling. `None` if it has an ordinary memory request and borrows none.
     pub memory: Option<Bytes>,
-    /// Whether to kill its processes now, because it could not be evicted.
+    /// Whether to kill its processes now, because evicting it did not work.
     pub kill: bool,
 }
 

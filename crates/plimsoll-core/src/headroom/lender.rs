@@ -5,17 +5,13 @@ use rustc_hash::FxHashMap;
 
 use super::advisor::{History, is_system};
 use super::balance::{Balance, Holding, Resource};
-use super::division::{LEAST_CPU, LEAST_MEMORY, ceilings};
+use super::division::{LEAST_MEMORY, ceilings};
 use super::take_back::TakeBack;
 use super::{
-    Confinement, Eviction, EvictionReason, HeadroomManager, InvalidWindow, NodeUsage, Offer, PodUsage, ReclaimOptions,
-    Settings,
+    Confinement, Eviction, HeadroomManager, InvalidWindow, NodeUsage, Offer, PodUsage, ReclaimOptions, Settings,
 };
 use crate::object::{Name, Node, ObjectKey, Pod, PodSize};
 use crate::units::{Bytes, Millicores};
-
-/// A throttled process is slow to exit too, and holds its memory until it has.
-const CPU_TO_EXIT: Millicores = Millicores(1000);
 
 /// What a node should do now.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -113,7 +109,7 @@ impl Lender {
         let spare_memory = (books.memory.room() - books.memory.borrowed()).max(LEAST_MEMORY.0);
         Decision {
             offer,
-            confinements: self.confine(&books, cpu_pressure),
+            confinements: self.confine(now, &books, cpu_pressure),
             evictions: self.take_back.evictions(now, &books.borrowers),
             memory_alarm: usage.memory.filter(|_| !books.borrowers.is_empty()).map(|used| used + Bytes(spare_memory)),
         }
@@ -191,7 +187,7 @@ impl Lender {
         }
     }
 
-    fn confine(&self, books: &Books<'_>, cpu_pressure: bool) -> Vec<Confinement> {
+    fn confine(&self, now: Timestamp, books: &Books<'_>, cpu_pressure: bool) -> Vec<Confinement> {
         // Starved services use less than they want, so under pressure the room is overstated. Back off by halves.
         let cpu_total = if cpu_pressure { books.cpu.room().min(books.cpu.borrowed() / 2) } else { books.cpu.room() };
         let [cpu, memory] = [(&books.cpu, cpu_total), (&books.memory, books.memory.room())].map(|(balance, total)| {
@@ -199,22 +195,18 @@ impl Lender {
             loans.map(|(loan, ceiling)| (loan.pod.key(), (*loan, ceiling))).collect::<FxHashMap<_, _>>()
         });
         let confine = |pod: &&Pod| {
-            let mut cpu = cpu.get(pod.key()).map(|&(_, ceiling)| Millicores(ceiling));
-            let held = memory.get(pod.key()).map(|(loan, _)| Bytes(loan.own + loan.used));
-            let mut memory = memory.get(pod.key()).map(|&(_, ceiling)| Bytes(ceiling));
-            let verdict = self.take_back.verdict(pod);
-            let kill = verdict.is_some_and(|verdict| verdict.refused) && !pod.is_terminating();
-            let hurried =
-                verdict.is_some_and(|verdict| verdict.refused || verdict.reason == EvictionReason::MemoryPressure);
-            if kill {
-                memory = held.map(|held| held.max(LEAST_MEMORY));
-            }
-            if kill && held.is_none_or(|held| held <= LEAST_MEMORY) {
-                cpu = cpu.and(Some(LEAST_CPU));
-            } else if hurried {
-                cpu = cpu.map(|ceiling| ceiling.max(CPU_TO_EXIT));
-            }
-            Confinement { pod: pod.key().clone(), uid: pod.meta.uid.clone(), cpu, memory, kill }
+            let (cpu, memory) = (cpu.get(pod.key()), memory.get(pod.key()));
+            let mut limits = Confinement {
+                pod: pod.key().clone(),
+                uid: pod.meta.uid.clone(),
+                cpu: cpu.map(|&(_, ceiling)| Millicores(ceiling)),
+                idle: cpu.is_some_and(|(loan, _)| loan.own == 0),
+                memory: memory.map(|&(_, ceiling)| Bytes(ceiling)),
+                kill: false,
+            };
+            let held = memory.map_or(0, |(loan, _)| loan.own + loan.used);
+            self.take_back.enforce(now, pod, Bytes(held), &mut limits);
+            limits
         };
         books.borrowers.iter().map(confine).collect()
     }

@@ -7,13 +7,19 @@ use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 
 use super::balance::{Balance, Loan, Resource};
-use super::{NodeUsage, TakeBackSettings};
+use super::division::{LEAST_CPU, LEAST_MEMORY};
+use super::{Confinement, NodeUsage, TakeBackSettings};
 use crate::object::{Name, ObjectKey, Pod};
+use crate::units::{Bytes, Millicores};
 
 /// Stalls are averaged over ten seconds, so they outlast their cause. One victim must have time to show.
 const STALL_COOL_DOWN: SignedDuration = SignedDuration::from_secs(30);
 /// A disruption budget can refuse for ever. After this long a borrower gets another chance.
 const PARDON_AFTER: SignedDuration = SignedDuration::from_mins(10);
+/// An accepted eviction frees nothing if the kubelet does not hear of it.
+const MEMORY_DUE_AFTER: SignedDuration = SignedDuration::from_secs(10);
+/// A throttled process is slow to exit too, and holds its memory until it has.
+const CPU_TO_EXIT: Millicores = Millicores(1000);
 
 /// A borrower that has to go. It is named in every decision until it is terminating.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,12 +46,12 @@ pub enum EvictionReason {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Verdict {
+struct Verdict {
     uid: Name,
     since: Timestamp,
-    pub(super) reason: EvictionReason,
+    reason: EvictionReason,
     /// Whether an attempt to evict it has failed.
-    pub(super) refused: bool,
+    refused: bool,
 }
 
 /// The borrowers that were told to go, and how long each kind of trouble has lasted.
@@ -63,7 +69,7 @@ impl TakeBack {
         Self { settings, ..Self::default() }
     }
 
-    pub(super) fn verdict(&self, pod: &Pod) -> Option<&Verdict> {
+    fn verdict(&self, pod: &Pod) -> Option<&Verdict> {
         self.verdicts.get(pod.key())
     }
 
@@ -90,6 +96,22 @@ impl TakeBack {
             needed.then(|| Eviction { pod: pod.key().clone(), uid: pod.meta.uid.clone(), reason })
         };
         borrowers.iter().filter_map(eviction).collect()
+    }
+
+    /// Changes the limits of a borrower that has to go, and that still holds `held`.
+    pub(super) fn enforce(&self, now: Timestamp, pod: &Pod, held: Bytes, limits: &mut Confinement) {
+        let Some(verdict) = self.verdict(pod) else { return };
+        let (urgent, emptied) = (verdict.reason == EvictionReason::MemoryPressure, held <= LEAST_MEMORY);
+        let overdue = urgent && !emptied && now.duration_since(verdict.since) >= MEMORY_DUE_AFTER;
+        limits.kill = overdue || (verdict.refused && !pod.is_terminating());
+        if limits.kill {
+            limits.memory = limits.memory.and(Some(held.max(LEAST_MEMORY)));
+        }
+        if limits.kill && emptied {
+            limits.cpu = limits.cpu.and(Some(LEAST_CPU));
+        } else if urgent || verdict.refused {
+            limits.cpu = limits.cpu.map(|ceiling| ceiling.max(CPU_TO_EXIT));
+        }
     }
 
     /// Evicts at once as many borrowers as it takes to have the reserve free again.

@@ -236,7 +236,8 @@ fn memory_pressure_evicts_at_once_and_no_more_than_it_must() {
     scene.usage("web").memory = Some(gib(45));
     scene.step();
     scene.assert_evicted(&["low-large"], EvictionReason::MemoryPressure);
-    scene.run(60);
+    assert!(!scene.step().confinements[2].kill);
+    assert!(scene.run(60).confinements[2].kill, "it still holds the memory");
     assert_eq!(scene.evicted.len(), 1, "the victim's memory is as good as free");
 }
 
