@@ -12,6 +12,7 @@ mod memo;
 mod node_set;
 mod nodes;
 mod occupancy;
+mod offers;
 mod pool;
 mod postings;
 mod replicas;
@@ -44,6 +45,7 @@ use crate::object::{Kind, Name, Node, Object, ObjectKey, Pod};
 use ledger::Ledger;
 use nodes::Nodes;
 use occupancy::Occupancy;
+use offers::Offers;
 use pool::Pools;
 use views::Views;
 
@@ -55,6 +57,7 @@ pub struct Cluster {
     pods: FxHashMap<ObjectKey, Entry>,
     ledger: Ledger,
     occupancy: Occupancy,
+    offers: Offers,
     catalog: Catalog,
     storage: Storage,
     node_changes: Journal,
@@ -180,6 +183,7 @@ impl Cluster {
     /// Moves the time forward.
     pub fn advance(&mut self, now: Timestamp) {
         self.now = self.now.max(now);
+        self.expire_offers();
     }
 
     /// Adds an object, or replaces the one with its kind and key.
@@ -201,6 +205,7 @@ impl Cluster {
     /// Adds or replaces a node, and returns its id.
     pub fn apply_node(&mut self, mut node: Node) -> NodeId {
         let id = self.slot(node.name());
+        self.drop_offer_if_expired(&mut node);
         // Most updates are heartbeats, which must not disturb the caches.
         if self.node(id).is_none_or(|known| **known != node) {
             self.nodes.share_image_names(&mut node);
@@ -300,6 +305,7 @@ impl Cluster {
         for (node, turn) in [(&previous, Turn::Leaves), (&node, Turn::Arrives)] {
             if let Some(node) = node {
                 self.ledger.count_node(id, &node.allocatable, turn);
+                self.offers.count(node, turn);
             }
         }
         self.node_changes.record(id);

@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 pub use action::{Action, Binding, Event, Reference, Scheduled, Severity, VolumeWrite};
 pub use input::{Input, WriteFailure};
 
+use crate::headroom::LentResources;
 use crate::model::Model;
 use crate::scheduling::{Attempt, Backoff, Pending, Profiles, Scheduler};
 
@@ -31,6 +32,11 @@ impl Engine {
     /// An engine that knows of no objects yet.
     pub fn new(profiles: Profiles, backoff: Backoff) -> Self {
         Self { model: Model::new(profiles), scheduler: Scheduler::new(backoff), outbox: Outbox::new() }
+    }
+
+    /// Changes the names under which nodes offer their headroom. Do so before passing on any object.
+    pub fn set_lent_resources(&mut self, names: LentResources) {
+        self.model.cluster_mut().set_lent_resources(names);
     }
 
     /// The model. Clone it to ask questions of it.

@@ -60,17 +60,21 @@ pub struct Offer {
 }
 
 impl Offer {
-    /// The offer that a node carries. An expiry that cannot be read counts as long past.
+    /// The offer that a node carries.
     pub fn on(node: &Node, names: &LentResources) -> Self {
-        let annotation = |key| node.meta.annotations.get(key);
-        let amount = |key| annotation(key).and_then(|text| text.parse().ok()).unwrap_or(Quantity::ZERO);
+        let amount = |key| node.meta.annotations.get(key).and_then(|text| text.parse().ok()).unwrap_or(Quantity::ZERO);
         Self {
             cpu: Millicores(node.allocatable.get(&names.cpu)),
             memory: Bytes(node.allocatable.get(&names.memory)),
-            expires: annotation(EXPIRY_ANNOTATION).map(|text| text.parse().unwrap_or(Timestamp::UNIX_EPOCH)),
+            expires: Self::expiry_on(node),
             borrowed_cpu: Millicores(amount(BORROWED_CPU_ANNOTATION).millis().max(0)),
             borrowed_memory: Bytes(amount(BORROWED_MEMORY_ANNOTATION).units().max(0)),
         }
+    }
+
+    /// An expiry that cannot be read counts as long past.
+    pub(crate) fn expiry_on(node: &Node) -> Option<Timestamp> {
+        node.meta.annotations.get(EXPIRY_ANNOTATION).map(|text| text.parse().unwrap_or(Timestamp::UNIX_EPOCH))
     }
 
     /// The node's annotations for this offer; `None` for those that it must not have.

@@ -1,4 +1,5 @@
 mod lending;
+mod scheduling;
 mod vectors;
 
 use std::sync::Arc;
