@@ -1,6 +1,7 @@
 //! The custom resources that Plimsoll reads and writes, and their definitions.
 
 mod elastic_quota;
+pub mod hybrid_scaler;
 mod placement_policy;
 mod pod_group;
 pub(crate) mod schema;
@@ -16,5 +17,6 @@ pub fn all() -> Vec<CustomResourceDefinition> {
         elastic_quota::ElasticQuota::crd(),
         topology::crd(),
         placement_policy::PlacementPolicy::crd(),
+        hybrid_scaler::crd(),
     ]
 }

@@ -2,3 +2,4 @@
 
 pub mod crds;
 pub mod load_watcher;
+pub mod migrate;

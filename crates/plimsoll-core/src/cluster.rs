@@ -336,6 +336,12 @@ impl Cluster {
         self.commit(savepoint);
     }
 
+    /// Rolls back the trials that a panic left open.
+    pub(crate) fn abandon_trials(&mut self) {
+        self.open_trials = 1;
+        self.roll_back(Savepoint(0));
+    }
+
     pub(crate) fn commit(&mut self, _: Savepoint) {
         self.open_trials -= 1;
         if self.open_trials == 0 {

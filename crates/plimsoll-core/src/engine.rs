@@ -2,6 +2,7 @@
 
 mod action;
 mod input;
+mod workloads;
 
 use jiff::Timestamp;
 use std::collections::VecDeque;
@@ -9,9 +10,12 @@ use std::collections::VecDeque;
 pub use action::{Action, Binding, Event, Reference, Scheduled, Severity, VolumeWrite};
 pub use input::{Input, WriteFailure};
 
+use crate::disruption::Budget;
 use crate::headroom::LentResources;
 use crate::model::Model;
+use crate::object::{Kind, Object, ObjectKey};
 use crate::scheduling::{Attempt, Backoff, Pending, Profiles, Scheduler};
+use crate::workloads::Workloads;
 
 /// Plimsoll's decisions, as a state machine. `run`, `plan` and `simulate` all drive this.
 ///
@@ -22,6 +26,8 @@ use crate::scheduling::{Attempt, Backoff, Pending, Profiles, Scheduler};
 pub struct Engine {
     model: Model,
     scheduler: Scheduler,
+    workloads: Workloads,
+    budget: Budget,
     outbox: Outbox,
 }
 
@@ -31,7 +37,13 @@ pub(crate) type Outbox = VecDeque<Action>;
 impl Engine {
     /// An engine that knows of no objects yet.
     pub fn new(profiles: Profiles, backoff: Backoff) -> Self {
-        Self { model: Model::new(profiles), scheduler: Scheduler::new(backoff), outbox: Outbox::new() }
+        Self {
+            model: Model::new(profiles),
+            scheduler: Scheduler::new(backoff),
+            workloads: Workloads::default(),
+            budget: Budget::default(),
+            outbox: Outbox::new(),
+        }
     }
 
     /// Changes the names under which nodes offer their headroom. Do so before passing on any object.
@@ -44,6 +56,11 @@ impl Engine {
         &self.model
     }
 
+    /// The disruption budget that all the controllers draw on.
+    pub fn budget_mut(&mut self) -> &mut Budget {
+        &mut self.budget
+    }
+
     /// Folds one observation into the model.
     pub fn handle(&mut self, now: Timestamp, input: Input) {
         self.model.cluster_mut().advance(now);
@@ -51,10 +68,22 @@ impl Engine {
         match input {
             Input::Apply(object) => {
                 let (kind, key) = (object.kind(), object.meta().key.clone());
-                self.scheduler.observe(model, outbox, kind, &key, Some(object));
+                self.observe(kind, key, Some(object));
             }
-            Input::Remove(kind, key) => self.scheduler.observe(model, outbox, kind, &key, None),
+            Input::Remove(kind, key) => self.observe(kind, key, None),
+            Input::Workloads(input) => self.with_workloads(|workloads, cx| workloads.handle(cx, input)),
             Input::WriteFailed { pod, uid, failure } => self.scheduler.write_failed(model, outbox, &pod, &uid, failure),
+        }
+    }
+
+    fn observe(&mut self, kind: Kind, key: ObjectKey, object: Option<Object>) {
+        if Workloads::owns(kind) {
+            return self.with_workloads(|workloads, cx| workloads.observe(cx, kind, key, object));
+        }
+        let sighting = self.workloads.sighting(self.model.cluster(), kind, &key);
+        self.scheduler.observe(&mut self.model, &mut self.outbox, kind, &key, object);
+        if let Some(sighting) = sighting {
+            self.with_workloads(|workloads, cx| workloads.observe_pod(cx, &key, sighting));
         }
     }
 
@@ -87,6 +116,7 @@ impl Engine {
 
     /// Forgets every decision that the API server has not confirmed, because another process now leads.
     pub fn stand_down(&mut self) {
+        self.with_workloads(Workloads::stand_down);
         self.scheduler.stand_down(&mut self.model);
         self.outbox.clear();
     }

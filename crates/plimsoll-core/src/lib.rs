@@ -14,3 +14,4 @@ pub mod object;
 pub mod quantity;
 pub mod scheduling;
 pub mod units;
+pub mod workloads;

@@ -110,6 +110,11 @@ objects! {
     RuntimeClass(RuntimeClass),
     LimitRange(LimitRange),
 
+    HybridScaler(crate::workloads::HybridScaler),
+    HorizontalPodAutoscaler(crate::workloads::HorizontalPodAutoscaler),
+    VerticalPodAutoscaler(crate::workloads::VerticalPodAutoscaler),
+    ResourceQuota(crate::workloads::ResourceQuota),
+
     Claim(Claim),
     PersistentVolume(PersistentVolume),
     StorageClass(StorageClass),

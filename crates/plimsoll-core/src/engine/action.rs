@@ -38,6 +38,8 @@ pub enum Action {
     Scheduled(Scheduled),
     /// Record an event.
     Event(Event),
+    /// Act for a HybridScaler.
+    Workloads(crate::workloads::WorkloadAction),
 }
 
 /// A pod, and the node chosen for it.

@@ -20,6 +20,8 @@ pub enum Input {
         /// What is known.
         failure: WriteFailure,
     },
+    /// News for the HybridScalers.
+    Workloads(crate::workloads::WorkloadInput),
 }
 
 /// What is known of a write that did not plainly succeed.

@@ -167,6 +167,14 @@ impl Queue {
         }
     }
 
+    /// Keeps a pod whose turn it is waiting until this time, or until it is hurried.
+    pub(super) fn postpone(&mut self, key: &ObjectKey, until: Timestamp) {
+        if self.tickets.get(key).is_some_and(|ticket| ticket.state == State::Active) {
+            self.enter(key, State::BackingOff);
+            self.due.set(key, until);
+        }
+    }
+
     /// Makes every pod active that is not gated.
     pub(super) fn restart(&mut self) {
         let ungated = self.tickets.iter().filter(|(_, ticket)| ticket.state != State::Gated);

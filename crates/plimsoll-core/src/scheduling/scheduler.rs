@@ -77,6 +77,15 @@ impl Scheduler {
         true
     }
 
+    /// Leaves a pod unplaced while it is being changed: until [`Self::resume`], or this time at the latest.
+    pub(crate) fn postpone(&mut self, key: &ObjectKey, until: Timestamp) {
+        self.queue.postpone(key, until);
+    }
+
+    pub(crate) fn resume(&mut self, key: &ObjectKey) {
+        self.queue.hurry(key);
+    }
+
     pub(crate) fn stand_down(&mut self, model: &mut Model) {
         let promised = self.holds.keys().filter(|key| matches!(self.holds.get(key), Some(Hold::Promise)));
         // Nominations stay: they are in the pods' status, so the next leader honours them too.

@@ -1,0 +1,19 @@
+//! Where the workload controller meets the rest of the engine.
+
+use std::sync::Arc;
+
+use super::Engine;
+use crate::cluster::SizedPod;
+use crate::workloads::{Context, Workloads};
+
+impl Engine {
+    /// The pods that have to move to get their size and have nowhere to go, as their replacements would be.
+    pub fn outgrown_pods(&self) -> impl Iterator<Item = &Arc<SizedPod>> {
+        self.workloads.lacking_room()
+    }
+
+    pub(super) fn with_workloads(&mut self, work: impl FnOnce(&mut Workloads, &mut Context)) {
+        let Self { model, scheduler, budget, outbox, workloads, .. } = self;
+        Context { model, scheduler, budget, outbox }.survives(|cx| work(workloads, cx));
+    }
+}

@@ -1,0 +1,47 @@
+//! HybridScalers: one decision for a workload's replicas and the size of its pods, applied without restarts.
+//!
+//! Each [`Usage`] that a driver reports starts a round, in which every scaler goes through these steps:
+//!
+//! | Step | Modules |
+//! |---|---|
+//! | Find the target and add up its pods' usage | `census`, `target`, `usage` |
+//! | Learn what each container needs | `demand`, with `forecast` for CPU and `peaks` for memory |
+//! | Choose replicas and a size | `learner`, or `q_learning` |
+//! | Make that size admissible for each pod | `conform` |
+//! | Resize in place, or else make room | `resizer`, `moves` |
+//! | Write status and checkpoints | `report`, `learning_state` |
+//!
+//! New pods and OOM kills are answered as they are seen, between rounds.
+
+mod census;
+mod clock;
+mod conform;
+mod controller;
+mod demand;
+mod forecast;
+mod learner;
+mod learning_state;
+mod moves;
+mod objects;
+mod peaks;
+mod protocol;
+mod q_learning;
+mod quota;
+mod report;
+mod resizer;
+mod resource;
+mod scaler;
+mod spec;
+mod target;
+mod usage;
+
+pub(crate) use controller::{Context, Workloads};
+pub use objects::{
+    Condition, HorizontalPodAutoscaler, HybridScaler, OtherAutoscaler, Recommendation, Scale, ScalerStatus,
+    VerticalPodAutoscaler,
+};
+pub use protocol::{StatusUpdate, WorkloadAction, WorkloadInput};
+pub use quota::ResourceQuota;
+pub use resource::PerResource;
+pub use spec::{InvalidSpec, Learning, Mode, QParams, ResourcePolicy, ScalerSpec, TargetRef};
+pub use usage::{ContainerHistory, ContainerUsage, PodUsage, Usage};

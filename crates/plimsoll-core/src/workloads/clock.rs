@@ -1,0 +1,23 @@
+//! Time as the learners count it: whole seconds, which are cheap to compare and small to store.
+
+/// A length of time, or a moment as the time since the Unix epoch.
+pub(super) type Seconds = i64;
+
+pub(super) const MINUTE: Seconds = 60;
+pub(super) const HOUR: Seconds = 60 * MINUTE;
+pub(super) const DAY: Seconds = 24 * HOUR;
+
+/// The time since `then`, or none if the clock was set back.
+pub(super) fn since(then: Seconds, now: Seconds) -> Seconds {
+    now.saturating_sub(then).max(0)
+}
+
+/// What is left of a weight after `elapsed`.
+pub(super) fn decay(elapsed: Seconds, half_life: Seconds) -> f64 {
+    (-(elapsed as f64) / half_life as f64).exp2()
+}
+
+/// Moves a running average towards `sample`, by the same amount an hour however often it is sampled.
+pub(super) fn smooth(average: &mut f64, sample: f64, elapsed: Seconds, half_life: Seconds) {
+    *average = sample + (*average - sample) * decay(elapsed, half_life);
+}

@@ -1,0 +1,266 @@
+//! What has been learned about one container, and the size that follows from it.
+//!
+//! Measurements feed the forecast and the peaks. What is only inferred, from throttling, an OOM kill or the loss of a
+//! replica, is a [`Guess`]: it raises the size for a while and leaves no mark on the history.
+
+use serde::{Deserialize, Serialize};
+
+use super::clock::{DAY, HOUR, MINUTE, Seconds, since, smooth};
+use super::conform::Want;
+use super::forecast::Forecast;
+use super::peaks::Peaks;
+use super::resource::{PerResource, Resource};
+use super::usage::{ContainerHistory, ContainerReading, Reading};
+use crate::object::Container;
+
+const MIB: f64 = (1 << 20) as f64;
+const LEAST_REQUEST: PerResource<f64> = PerResource { cpu: 10.0, memory: 32.0 * MIB };
+/// A memory request, as a multiple of the expected peak.
+const MEMORY_MARGIN: f64 = 1.15;
+/// A limit, as a multiple of expected CPU use or of the lasting memory peak.
+const LIMIT_MARGIN: f64 = 1.25;
+/// How long a container must be watched before its usage is believed in full.
+const PROBATION: PerResource<Seconds> = PerResource { cpu: 10 * MINUTE, memory: 6 * HOUR };
+/// The same for lowering a memory limit, where a mistake kills.
+const LIMIT_PROBATION: Seconds = DAY;
+/// A size falls once the share of it that is not needed, summed over time, comes to this many seconds. So a large
+/// surplus goes at once, and a small one only when it has lasted long enough to be worth a write.
+const PATIENCE: PerResource<f64> = PerResource { cpu: 45.0, memory: 240.0 };
+/// How long the limit that an OOM kill led to stays the least one.
+const KILL_REMEMBERED: Seconds = 30 * DAY;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Demand {
+    pub(super) want: Want,
+    /// For how long usage has been seen, and when last.
+    watched: Seconds,
+    sampled: Seconds,
+    forecast: Option<Box<Forecast>>,
+    /// The busiest replica's CPU as a multiple of the mean.
+    skew: f64,
+    /// What the busiest replica uses while others are unmeasured, when the total says too little about it.
+    busiest_known: f64,
+    peaks: Peaks,
+    /// CPU over all replicas; memory in each.
+    guess: PerResource<Guess>,
+    limit_after_kill: Guess,
+    /// OOM kills up to this time have been answered.
+    kills_answered: Seconds,
+    request_surplus: PerResource<f64>,
+    limit_surplus: PerResource<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Guess {
+    amount: f64,
+    until: Seconds,
+}
+
+impl Guess {
+    fn at(self, now: Seconds) -> f64 {
+        if now < self.until { self.amount } else { 0.0 }
+    }
+
+    fn raise(&mut self, now: Seconds, amount: f64, lasting: Seconds) {
+        if amount >= self.at(now) {
+            *self = Self { amount, until: now + lasting };
+        }
+    }
+}
+
+/// The circumstances of one decision.
+#[derive(Clone, Copy)]
+pub(super) struct Moment {
+    pub(super) now: Seconds,
+    /// Since the last decision.
+    pub(super) elapsed: Seconds,
+    pub(super) may_shrink: bool,
+}
+
+impl Demand {
+    /// Starts from the size that the container has.
+    pub(super) fn new(container: &Container) -> Self {
+        let want = Want {
+            container: container.name.clone(),
+            request: PerResource::of(&container.resources.requests),
+            least_limit: PerResource::of(&container.resources.requests),
+            authored_limit: PerResource::of(&container.resources.limits),
+        };
+        Self {
+            want,
+            watched: 0,
+            sampled: 0,
+            forecast: None,
+            skew: 1.0,
+            busiest_known: 0.0,
+            peaks: Peaks::default(),
+            guess: PerResource::default(),
+            limit_after_kill: Guess::default(),
+            kills_answered: 0,
+            request_surplus: PerResource::default(),
+            limit_surplus: PerResource::default(),
+        }
+    }
+
+    /// Takes in a sample. `horizon` is the time between decisions, or `None` if no forecast is needed.
+    pub(super) fn observe(&mut self, now: Seconds, used: &ContainerReading, of: &Reading, horizon: Option<Seconds>) {
+        let elapsed = if self.sampled == 0 { 0 } else { since(self.sampled, now).min(HOUR) };
+        if of.unmeasured == 0 && used.cpu > LEAST_REQUEST.cpu {
+            smooth(&mut self.skew, used.busiest_cpu * f64::from(of.measured) / used.cpu, elapsed, 10 * MINUTE);
+        }
+        self.busiest_known = if of.is_complete() { 0.0 } else { used.busiest_cpu };
+        if used.throttled {
+            self.guess.cpu.raise(now, 1.5 * used.cpu, 3 * MINUTE);
+        }
+        // Pods that were not measured may use anything from nothing to their whole request. Of all the totals that
+        // this allows, the least surprising is taken, so that a rollout reads as neither a lull nor a surge.
+        let at_most = used.cpu + f64::from(of.unmeasured) * used.busiest_cpu.max(self.want.request.cpu);
+        let expected = self.forecast.as_ref().map_or(used.cpu, |forecast| forecast.expected());
+        self.record(now, expected.min(at_most).max(used.cpu), used.most_memory, horizon);
+    }
+
+    /// Starts again from `history`, if that goes further back than what has been seen.
+    pub(super) fn replay(&mut self, history: &ContainerHistory, horizon: Option<Seconds>) {
+        let (Some((first, ..)), Some((last, ..))) = (history.samples.first(), history.samples.last()) else { return };
+        if since(first.as_second(), last.as_second()) > self.watched {
+            let (sampled, seen_peak) = (self.sampled, self.peaks.lasting());
+            (self.watched, self.sampled, self.forecast, self.peaks) = (0, 0, None, Peaks::default());
+            for (at, cpu, memory) in &history.samples {
+                self.record(at.as_second(), cpu.0.max(0) as f64, memory.0 as f64, horizon);
+            }
+            self.peaks.observe(sampled.max(self.sampled), seen_peak);
+        }
+    }
+
+    fn record(&mut self, now: Seconds, cpu: f64, memory: f64, horizon: Option<Seconds>) {
+        if self.sampled != 0 {
+            self.watched = self.watched.saturating_add(since(self.sampled, now).min(HOUR));
+        }
+        self.sampled = now;
+        self.peaks.observe(now, memory);
+        match (&mut self.forecast, horizon) {
+            (Some(forecast), Some(horizon)) => forecast.observe(now, cpu, horizon),
+            (forecast, _) => *forecast = horizon.map(|_| Box::new(Forecast::starting(now, cpu))),
+        }
+    }
+
+    pub(super) fn is_forecast(&self) -> bool {
+        self.forecast.is_some()
+    }
+
+    pub(super) fn forget_forecast(&mut self) {
+        self.forecast = None;
+    }
+
+    /// When usage was last seen, or zero.
+    pub(super) fn sampled(&self) -> Seconds {
+        self.sampled
+    }
+
+    /// Raises memory at once, unless the kill `at` that time is known, and returns the new request. Without a `limit`,
+    /// it was the node that ran out.
+    pub(super) fn killed(&mut self, now: Seconds, at: Seconds, request: f64, limit: Option<f64>) -> Option<f64> {
+        if at <= self.kills_answered {
+            return None;
+        }
+        // Other replicas that die before they are resized say nothing of the new size.
+        self.kills_answered = now.max(at);
+        let failed = limit.unwrap_or(request.max(self.peaks.expected(now)));
+        let raised = Resource::Memory.on_grid((1.5 * failed).max(failed + 128.0 * MIB));
+        self.guess.memory.raise(now, raised, HOUR);
+        self.want.request.memory = self.want.request.memory.max(raised);
+        if limit.is_some() {
+            // It did use this much, however briefly.
+            self.peaks.observe(now, failed);
+            self.limit_after_kill.raise(now, raised, KILL_REMEMBERED);
+            self.want.least_limit.memory = self.want.least_limit.memory.max(raised);
+        }
+        Some(raised)
+    }
+
+    /// Allows for `memory` in each replica until measurements can tell.
+    pub(super) fn expect_memory(&mut self, now: Seconds, memory: f64) {
+        self.guess.memory.raise(now, memory, 10 * MINUTE);
+    }
+
+    /// The CPU that all replicas together should request.
+    pub(super) fn cpu(&self, now: Seconds, target: Option<f64>) -> f64 {
+        let forecast = self.forecast.as_ref();
+        let needed = forecast.map_or(0.0, |it| target.map_or_else(|| it.bound(), |target| it.expected() / target));
+        needed.max(self.guess.cpu.at(now))
+    }
+
+    /// What the CPU limits of all replicas together should at least come to.
+    pub(super) fn cpu_limit(&self, now: Seconds) -> f64 {
+        let expected = self.forecast.as_ref().map_or(0.0, |forecast| forecast.expected());
+        (LIMIT_MARGIN * expected).max(self.guess.cpu.at(now))
+    }
+
+    /// The memory that one replica will peak at.
+    pub(super) fn memory_peak(&self, now: Seconds) -> f64 {
+        self.peaks.expected(now)
+    }
+
+    /// Sizes the container for its share of the forecast, with `replicas` to carry it.
+    pub(super) fn follow_forecast(&mut self, moment: Moment, replicas: u32, target: PerResource<Option<f64>>) {
+        let now = moment.now;
+        let memory = self.memory_peak(now) * target.memory.map_or(MEMORY_MARGIN, f64::recip);
+        let needed = PerResource { cpu: self.cpu(now, target.cpu) * self.busiest_share(replicas), memory };
+        for resource in Resource::ALL {
+            let needed = self.made_safe(now, resource, needed[resource], replicas);
+            follow(&mut self.want.request[resource], &mut self.request_surplus[resource], needed, resource, moment);
+        }
+        self.follow_limits(moment, replicas);
+    }
+
+    /// Raises a request to what is safe whatever a policy thinks, and rounds it.
+    pub(super) fn made_safe(&self, now: Seconds, resource: Resource, request: f64, replicas: u32) -> f64 {
+        let floor = match resource {
+            Resource::Cpu => self.busiest_known.max(self.guess.cpu.at(now) / f64::from(replicas.max(1))),
+            Resource::Memory => self.guess.memory.at(now).max(self.memory_peak(now)),
+        };
+        let needed = request.max(floor).max(LEAST_REQUEST[resource]);
+        self.on_probation(resource, needed, self.want.request[resource], PROBATION[resource])
+    }
+
+    pub(super) fn follow_limits(&mut self, moment: Moment, replicas: u32) {
+        let now = moment.now;
+        let measured = (LIMIT_MARGIN * self.peaks.lasting()).max(LEAST_REQUEST.memory);
+        let needed = PerResource {
+            cpu: self.cpu_limit(now) * self.busiest_share(replicas),
+            memory: measured.max(self.limit_after_kill.at(now)),
+        };
+        for resource in Resource::ALL {
+            let probation = if resource == Resource::Cpu { PROBATION.cpu } else { LIMIT_PROBATION };
+            let needed = self.on_probation(resource, needed[resource], self.want.least_limit[resource], probation);
+            follow(&mut self.want.least_limit[resource], &mut self.limit_surplus[resource], needed, resource, moment);
+        }
+    }
+
+    /// The less of `probation` a container has been watched for, the more of its `present` size it keeps.
+    fn on_probation(&self, resource: Resource, needed: f64, present: f64, probation: Seconds) -> f64 {
+        if needed > present {
+            return resource.on_grid(needed);
+        }
+        let doubt = (probation as f64 / self.watched.max(1) as f64).max(1.0);
+        resource.on_grid(needed * doubt).min(present)
+    }
+
+    fn busiest_share(&self, replicas: u32) -> f64 {
+        (self.skew / f64::from(replicas.max(1))).min(1.0)
+    }
+}
+
+/// Rises at once, and falls when the surplus has outlasted [`PATIENCE`].
+fn follow(amount: &mut f64, surplus: &mut f64, needed: f64, resource: Resource, moment: Moment) {
+    if needed < *amount {
+        if !moment.may_shrink {
+            return;
+        }
+        *surplus += (1.0 - needed / *amount) * moment.elapsed as f64;
+        if *surplus < PATIENCE[resource] {
+            return;
+        }
+    }
+    (*amount, *surplus) = (needed, 0.0);
+}

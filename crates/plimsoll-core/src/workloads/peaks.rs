@@ -1,0 +1,76 @@
+//! The most memory that a container has used. Memory cannot be throttled, so it is sized by peaks and not forecast.
+
+use serde::{Deserialize, Serialize};
+
+use super::clock::{DAY, HOUR, Seconds, decay, since};
+
+const RECENT_HALF_LIFE: Seconds = 6 * HOUR;
+const LASTING_HALF_LIFE: Seconds = 7 * DAY;
+/// What is left of an hour's peak after a day on which it did not recur.
+const DAILY_FADE: f32 = 0.8;
+
+/// Fading peaks of one container's working set, in bytes. They fade only while usage is being seen.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Peaks {
+    sampled: Seconds,
+    recent: f64,
+    lasting: f64,
+    /// By hour of the day. The hour under way joins them when it ends.
+    hourly: [f32; 24],
+    this_hour: f32,
+}
+
+impl Peaks {
+    pub(super) fn observe(&mut self, now: Seconds, bytes: f64) {
+        let elapsed = since(self.sampled, now).min(HOUR);
+        if hour_of_day(now) != hour_of_day(self.sampled) {
+            let ended = &mut self.hourly[hour_of_day(self.sampled)];
+            *ended = std::mem::take(&mut self.this_hour).max(*ended * DAILY_FADE);
+        }
+        self.this_hour = self.this_hour.max(bytes as f32);
+        self.recent = bytes.max(self.recent * decay(elapsed, RECENT_HALF_LIFE));
+        self.lasting = bytes.max(self.lasting * decay(elapsed, LASTING_HALF_LIFE));
+        self.sampled = now;
+    }
+
+    /// The peak to expect soon: that of the last hours, or of this hour and the next on earlier days.
+    pub(super) fn expected(&self, now: Seconds) -> f64 {
+        let usual = self.hourly[hour_of_day(now)].max(self.hourly[hour_of_day(now + HOUR)]);
+        self.recent.max(usual.into())
+    }
+
+    /// The peak of the last weeks, which a limit has to clear.
+    pub(super) fn lasting(&self) -> f64 {
+        self.lasting
+    }
+}
+
+fn hour_of_day(time: Seconds) -> usize {
+    (time.rem_euclid(DAY) / HOUR) as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_daily_peak_is_expected_an_hour_ahead_and_let_go_afterwards() {
+        let mut peaks = Peaks::default();
+        let mut expected = Vec::new();
+        for now in (0..2 * DAY).step_by(HOUR as usize) {
+            peaks.observe(now, if hour_of_day(now) == 12 { 2000.0 } else { 500.0 });
+            expected.push(peaks.expected(now));
+        }
+        assert_eq!([expected[24 + 10], expected[24 + 11], expected[24 + 12]], [500.0, 2000.0, 2000.0]);
+        assert!((expected[24 + 18] - 1000.0).abs() < 1.0, "half of it is left after six hours");
+        assert!(peaks.lasting() > 1900.0);
+    }
+
+    #[test]
+    fn peaks_do_not_fade_while_metrics_are_missing() {
+        let mut peaks = Peaks::default();
+        peaks.observe(0, 2000.0);
+        peaks.observe(10 * DAY + 5 * HOUR, 100.0);
+        assert!(peaks.expected(10 * DAY + 5 * HOUR) > 1700.0);
+    }
+}

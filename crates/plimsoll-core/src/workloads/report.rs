@@ -1,0 +1,240 @@
+//! What a scaler tells its user, and how seldom: status on a real change, checkpoints about every ten minutes.
+
+use jiff::Timestamp;
+
+use super::clock::{MINUTE, Seconds};
+use super::conform::Cap;
+use super::learner::Learner;
+use super::learning_state;
+use super::objects::{Condition, HybridScaler, ScalerStatus};
+use super::protocol::{StatusUpdate, WorkloadAction};
+use super::resource::Resource;
+use super::spec::{InvalidSpec, TargetRef};
+use crate::disruption::Refusal;
+use crate::engine::{Action, Event, Outbox, Reference, Severity};
+use crate::object::{Meta, Name};
+
+const CHECKPOINT_EVERY: Seconds = 10 * MINUTE;
+/// Either way, so that scalers created together do not write together for ever.
+const CHECKPOINT_JITTER: Seconds = 2 * MINUTE;
+
+/// The `Ready` condition: whether the scaler is deciding.
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+pub(super) enum Readiness {
+    #[display("replicas and size follow demand")]
+    Scaling,
+    #[display("replicas follow demand, and pods keep their size{_0}")]
+    ScalingReplicas(&'static str),
+    #[display("size follows demand, and the replica count is left alone")]
+    ScalingSize,
+    #[display("decisions appear in status.recommendation and are not carried out")]
+    Recommending,
+    #[display("{_0}")]
+    InvalidSpec(InvalidSpec),
+    #[display("cannot read {_0}: {_1}")]
+    TargetNotFound(TargetRef, String),
+    #[display("{_0} also controls the target; delete it, or set spec.mode to Recommend")]
+    Conflict(String),
+    #[display("the target was scaled to zero, and stays there")]
+    ScaledToZero,
+    #[display("the pods cannot be scaled as they are; give each container a CPU request, and the pod none of its own")]
+    NoRequests,
+    #[display("nothing shrinks without usage: {_0}")]
+    MetricsMissing(String),
+}
+
+impl Readiness {
+    fn reason(&self) -> (bool, &'static str) {
+        match self {
+            Self::Scaling => (true, "Scaling"),
+            Self::ScalingReplicas(_) => (true, "ScalingReplicas"),
+            Self::ScalingSize => (true, "ScalingSize"),
+            Self::Recommending => (true, "Recommending"),
+            Self::InvalidSpec(_) => (false, "InvalidSpec"),
+            Self::TargetNotFound(..) => (false, "TargetNotFound"),
+            Self::Conflict(_) => (false, "Conflict"),
+            Self::ScaledToZero => (false, "ScaledToZero"),
+            Self::NoRequests => (false, "NoRequests"),
+            Self::MetricsMissing(_) => (false, "MetricsMissing"),
+        }
+    }
+}
+
+/// The `Limited` condition: what keeps the workload from what it needs.
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+pub(super) enum Limit {
+    #[display("the API server refused a change: {_0}")]
+    Refused(String),
+    #[display("more {} is needed than spec.resourcePolicy.maxAllowed.{} of {}", _0.name(), _0.name(), _0.quantity(*_1))]
+    MaxAllowed(Resource, i64),
+    #[display("more {} is needed than the maximum of {} in the namespace's LimitRange", _0.name(), _0.quantity(*_1))]
+    LimitRange(Resource, i64),
+    #[display("more replicas are needed than spec.maxReplicas of {_0}")]
+    MaxReplicas(u32),
+    #[display("more {} is needed than any node that the pods may run on has", _0.name())]
+    NodeSize(Resource),
+    #[display("a pod needs more than the ResourceQuota {_0} has left")]
+    Quota(Name),
+    #[display("a pod needs more room than its node has, and no other node has it either")]
+    NoRoom,
+    #[display("a pod has to move to get its size, but may not be evicted")]
+    Unmovable,
+    #[display("a pod has to move to get its size, but {_0}")]
+    DisruptionBudget(Refusal),
+    #[display("some pods have no usage, so nothing shrinks")]
+    PartialMetrics,
+}
+
+impl Limit {
+    pub(super) fn of(resource: Resource, cap: Cap) -> Self {
+        match cap {
+            Cap::MaxAllowed(amount) => Self::MaxAllowed(resource, amount),
+            Cap::LimitRange(amount) => Self::LimitRange(resource, amount),
+            Cap::Room => Self::NodeSize(resource),
+        }
+    }
+
+    fn reason(&self) -> &'static str {
+        match self {
+            Self::Refused(_) => "Refused",
+            Self::MaxAllowed(..) => "MaxAllowed",
+            Self::LimitRange(..) => "LimitRange",
+            Self::MaxReplicas(_) => "MaxReplicas",
+            Self::NodeSize(_) => "NodeSize",
+            Self::Quota(_) => "ResourceQuota",
+            Self::NoRoom => "NoRoom",
+            Self::Unmovable => "Unmovable",
+            Self::DisruptionBudget(_) => "DisruptionBudget",
+            Self::PartialMetrics => "PartialMetrics",
+        }
+    }
+}
+
+/// Who places the pods of a scaler that resizes them.
+#[derive(Clone, Debug, derive_more::Display)]
+pub(super) enum Placer {
+    #[display("new pods get their size before they get a node")]
+    Plimsoll,
+    #[display("{_0} places the pods, so a new one may start at the template's size and is resized on first sight")]
+    Other(Name),
+}
+
+impl Placer {
+    fn reason(&self) -> (bool, &'static str) {
+        match self {
+            Self::Plimsoll => (true, "PlacedByPlimsoll"),
+            Self::Other(_) => (false, "OtherScheduler"),
+        }
+    }
+}
+
+/// What the conditions say.
+#[derive(Clone, Debug)]
+pub(super) struct Verdict {
+    pub(super) ready: Readiness,
+    pub(super) limit: Option<Limit>,
+    pub(super) placer: Option<Placer>,
+}
+
+impl From<Readiness> for Verdict {
+    fn from(ready: Readiness) -> Self {
+        Self { ready, limit: None, placer: None }
+    }
+}
+
+impl Verdict {
+    /// Each condition's type, truth, reason and message.
+    fn conditions(&self) -> impl Iterator<Item = (&'static str, (bool, &'static str), String)> {
+        let ready = ("Ready", self.ready.reason(), self.ready.to_string());
+        let limited = match &self.limit {
+            Some(limit) => ("Limited", (true, limit.reason()), limit.to_string()),
+            None => ("Limited", (false, "No"), "no bound holds the workload back".into()),
+        };
+        let sized = self.placer.as_ref().map(|placer| ("SizedBeforePlacement", placer.reason(), placer.to_string()));
+        [ready, limited].into_iter().chain(sized)
+    }
+}
+
+pub(super) fn event(scaler: &Meta, severity: Severity, reason: &'static str, note: String) -> Action {
+    let regarding = Reference::new(HybridScaler::API_VERSION, "HybridScaler", scaler);
+    Action::Event(Event { severity, ..Event::normal(regarding, reason, "Scaling", note) })
+}
+
+/// What is stored in one scaler's status.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Reporter {
+    pub(super) written: ScalerStatus,
+    /// Whether the last write failed.
+    unsure: bool,
+    /// Zero is at once.
+    checkpoint_due: Seconds,
+    /// The stored state is a later release's.
+    leaves_state_alone: bool,
+}
+
+impl Reporter {
+    pub(super) fn new(written: ScalerStatus) -> Self {
+        Self { written, ..Self::default() }
+    }
+
+    pub(super) fn checkpoint_soon(&mut self) {
+        self.checkpoint_due = 0;
+    }
+
+    pub(super) fn checkpoint_later(&mut self, now: Seconds, random: u64) {
+        let jitter = (random % (2 * CHECKPOINT_JITTER as u64)) as Seconds - CHECKPOINT_JITTER;
+        self.checkpoint_due = now + CHECKPOINT_EVERY + jitter;
+    }
+
+    pub(super) fn never_checkpoint(&mut self) {
+        self.leaves_state_alone = true;
+    }
+
+    pub(super) fn write_failed(&mut self, update: StatusUpdate) {
+        self.unsure = true;
+        if self.written == update.status {
+            self.written = update.previous;
+        }
+        if update.learning_state.is_some() {
+            self.checkpoint_soon();
+        }
+    }
+
+    /// A checkpoint of `learner`, if one is due.
+    pub(super) fn checkpoint(&mut self, now: Seconds, learner: &Learner, random: u64) -> Option<Vec<u8>> {
+        if self.leaves_state_alone || now < self.checkpoint_due {
+            return None;
+        }
+        self.checkpoint_later(now, random);
+        learning_state::encode(learner)
+    }
+
+    /// Asks for a write if there is a checkpoint or a real change, and for an event if a condition turned bad.
+    pub(super) fn publish(
+        &mut self,
+        now: Timestamp,
+        scaler: &Meta,
+        (mut status, verdict): (ScalerStatus, &Verdict),
+        learning_state: Option<Vec<u8>>,
+        outbox: &mut Outbox,
+    ) {
+        for (kind, (holds, reason), message) in verdict.conditions() {
+            let before = self.written.condition(kind);
+            let is_bad = kind == if holds { "Limited" } else { "Ready" };
+            if is_bad && !self.unsure && before.is_none_or(|before| before.reason != reason) {
+                outbox.push_back(event(scaler, Severity::Warning, reason, message.clone()));
+            }
+            let since = before.filter(|before| before.holds == holds).map_or(now, |before| before.since);
+            status.conditions.push(Condition { kind: kind.into(), holds, reason: reason.into(), message, since });
+        }
+        let usage = std::mem::replace(&mut status.usage, self.written.usage);
+        if status != self.written || learning_state.is_some() || self.unsure {
+            status.usage = usage.or(status.usage);
+            let previous = std::mem::replace(&mut self.written, status.clone());
+            let (uid, scaler) = (scaler.uid.clone(), scaler.key.clone());
+            let update = StatusUpdate { scaler, uid, status, previous, learning_state };
+            outbox.push_back(WorkloadAction::UpdateStatus(Box::new(update)).into());
+            self.unsure = false;
+        }
+    }
+}

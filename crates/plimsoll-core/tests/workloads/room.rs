@@ -1,0 +1,109 @@
+//! What happens when a size does not fit where the pod is.
+
+use plimsoll_core::object::{DisruptionBudget, Resize};
+use plimsoll_core::workloads::{ResourceQuota, ScalerSpec};
+use std::sync::Arc;
+
+use crate::world::*;
+
+/// `web` has one of the four CPUs of `n0` and needs three, a neighbour has the rest, and `n1` is empty.
+fn crowded(scaler: ScalerSpec, neighbours: &[(&str, &str)], other_node: i64) -> World {
+    let mut world = World::on_nodes(&[4], web(1, "cpu=1 memory=128Mi", ""), scaler);
+    neighbours.iter().for_each(|(name, requests)| world.add_neighbour(name, requests, Some("n0")));
+    world.add_node(other_node);
+    world.demand = vec![(1700, 100)];
+    world
+}
+
+#[test]
+fn a_replica_is_added_before_anything_is_evicted() {
+    let mut world = crowded(spec(1, 3), &[("large", "cpu=3")], 4);
+    world.run(35);
+    assert_eq!((world.web.replicas, world.evicted().len()), (2, 0));
+    assert!(world.total_cpu() >= 1700);
+}
+
+#[test]
+fn a_pod_moves_when_that_is_the_least_harm() {
+    let mut world = crowded(spec(1, 1), &[("large", "cpu=3")], 4);
+    world.run(HOUR);
+    assert_eq!((world.evicted(), world.pod().node.as_deref()), (vec!["web-0001"], Some("n1")));
+    assert!(world.size().0 >= 1700);
+}
+
+#[test]
+fn a_small_neighbour_makes_room_when_the_pod_fits_nowhere_else() {
+    let mut world = crowded(spec(1, 1), &[("large", "cpu=2"), ("small", "cpu=1")], 1);
+    world.run(HOUR);
+    assert_eq!((world.evicted(), world.pod().node.as_deref()), (vec!["small"], Some("n0")));
+    assert!(world.size().0 >= 1700);
+}
+
+#[test]
+fn a_pod_that_suffers_is_helped_at_once() {
+    let mut world = World::on_nodes(&[4], web(1, "cpu=1 memory=128Mi", "cpu=1 memory=128Mi"), spec(1, 1));
+    world.add_neighbour("large", "cpu=3", Some("n0"));
+    world.add_node(4);
+    world.demand = vec![(1700, 100)];
+    world.run(2);
+    assert_eq!(world.evicted(), ["web-0001"]);
+}
+
+#[test]
+fn evictions_wait_for_the_disruption_budget() {
+    let mut world = crowded(spec(1, 1), &[("large", "cpu=3")], 4);
+    world.engine.budget_mut().set_paused(true);
+    world.run(HOUR);
+    assert_eq!((world.evicted().len(), world.reason("Limited")), (0, "DisruptionBudget"));
+    world.engine.budget_mut().set_paused(false);
+    world.run(1);
+    assert_eq!(world.evicted(), ["web-0001"]);
+}
+
+#[test]
+fn evictions_respect_pod_disruption_budgets() {
+    let mut world = crowded(spec(1, 1), &[("large", "cpu=3")], 4);
+    world.apply(DisruptionBudget { meta: meta("everything"), ..DisruptionBudget::default() });
+    world.run(HOUR);
+    assert_eq!((world.evicted().len(), world.reason("Limited")), (0, "Unmovable"));
+}
+
+#[test]
+fn no_pod_outgrows_the_largest_node() {
+    let mut world = World::on_nodes(&[2, 2, 2, 2], web(1, "cpu=1 memory=128Mi", ""), spec(1, 4));
+    world.demand = vec![(4000, 100)];
+    world.run(2 * HOUR);
+    assert!(world.total_cpu() >= 4000 && world.web_pods().all(|pod| pod.node.is_some()));
+}
+
+#[test]
+fn replicas_share_what_a_quota_has_left() {
+    let mut world = World::new(web(2, "cpu=1 memory=128Mi", ""), spec(2, 2));
+    let (hard, used) = (list("requests.cpu=3"), list("requests.cpu=2"));
+    world.apply(ResourceQuota { meta: meta("team"), hard, used, scopes: Vec::new() });
+    world.demand = vec![(8000, 100)];
+    world.run(HOUR);
+    assert_eq!((world.total_cpu(), world.evicted().len()), (3000, 0));
+    assert_eq!(world.message("Limited"), "a pod needs more than the ResourceQuota team has left");
+}
+
+#[test]
+fn a_resize_that_needs_a_restart_is_an_eviction_and_the_rest_is_done_in_place() {
+    let mut workload = web(1, "cpu=1 memory=128Mi", "");
+    Arc::make_mut(&mut workload.template.spec).containers[0].restarts_to_resize = vec!["memory".into()];
+    let mut world = World::new(workload, spec(1, 1));
+    world.demand = vec![(2000, 400)];
+    world.run(10);
+    assert!(world.size().0 >= 2000 && world.size().1 == 128 && world.evicted().is_empty(), "{:?}", world.size());
+    world.run(HOUR);
+    assert_eq!((world.size().1, world.evicted()), (460, vec!["web-0001"]));
+}
+
+#[test]
+fn a_pod_that_the_kubelet_will_never_resize_is_replaced_once() {
+    let mut world = World::new(web(1, "cpu=1 memory=128Mi", ""), spec(1, 1));
+    (world.demand, world.kubelet_answer) = (vec![(2000, 100)], Some(Resize::Infeasible));
+    world.run(3 * HOUR);
+    assert_eq!(world.evicted(), ["web-0001"]);
+    assert!(world.size().0 >= 2000 && world.pod().status.resize.is_none());
+}
