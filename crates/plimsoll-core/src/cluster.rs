@@ -6,6 +6,7 @@
 mod admission;
 mod catalog;
 mod census;
+mod gangs;
 mod journal;
 mod ledger;
 mod memo;
@@ -15,12 +16,15 @@ mod occupancy;
 mod offers;
 mod pool;
 mod postings;
+mod quotas;
 mod replicas;
 mod seat;
+mod splits;
 mod storage;
 mod store;
 mod topology;
 mod views;
+mod zones;
 
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
@@ -29,25 +33,30 @@ use std::sync::Arc;
 pub use admission::NotAdmitted;
 pub use catalog::Catalog;
 pub(crate) use census::NodeCounts;
+pub(crate) use gangs::{Gangs, Tally};
 pub use journal::{Changed, Journal};
 pub use ledger::Column;
 pub use memo::Memo;
 pub(crate) use node_set::Members;
 pub use node_set::{NodeId, NodeSet};
 pub(crate) use occupancy::{Cohort, Exclusive};
+pub(crate) use quotas::{Excess, Quotas};
 pub use replicas::TooManyReplicas;
 pub use seat::{Seat, SizedPod, Tenure, VolumeChoice};
 pub use storage::Storage;
 pub use store::Store;
 pub(crate) use topology::Topology;
 
+use crate::load::{LoadReport, Loads};
 use crate::object::{Kind, Name, Node, Object, ObjectKey, Pod};
 use ledger::Ledger;
 use nodes::Nodes;
 use occupancy::Occupancy;
 use offers::Offers;
 use pool::Pools;
+use splits::Splits;
 use views::Views;
+use zones::Zones;
 
 /// The state of a cluster. Cloning it copies indexes and shares objects.
 #[derive(Clone, Debug, Default)]
@@ -60,6 +69,11 @@ pub struct Cluster {
     offers: Offers,
     catalog: Catalog,
     storage: Storage,
+    gangs: Gangs,
+    quotas: Quotas,
+    splits: Splits,
+    zones: Zones,
+    loads: Loads,
     node_changes: Journal,
     all_changes: Journal,
     views: Views,
@@ -172,18 +186,38 @@ impl Cluster {
         &self.occupancy
     }
 
+    pub(crate) fn gangs(&self) -> &Gangs {
+        &self.gangs
+    }
+
+    pub(crate) fn quotas(&self) -> &Quotas {
+        &self.quotas
+    }
+
+    pub(crate) fn loads(&self) -> &Loads {
+        &self.loads
+    }
+
     /// The nodes that have pulled an image, and its size.
     pub(crate) fn image(&self, name: &str) -> Option<&nodes::PulledImage> {
         self.nodes.image(name)
     }
 }
 
-/// Changing. Inside a trial, all of this but the time is rolled back.
+/// Changing. Inside a trial, all of this but the time and the load is rolled back.
 impl Cluster {
     /// Moves the time forward.
     pub fn advance(&mut self, now: Timestamp) {
         self.now = self.now.max(now);
         self.expire_offers();
+        self.loads.expire(self.now);
+    }
+
+    /// Takes in a report on the nodes and pods that are in the cluster now.
+    pub fn record_load(&mut self, report: LoadReport) {
+        let mut loads = std::mem::take(&mut self.loads);
+        loads.record(report, self);
+        self.loads = loads;
     }
 
     /// Adds an object, or replaces the one with its kind and key.
@@ -261,6 +295,7 @@ impl Cluster {
 
     fn set_pod(&mut self, key: ObjectKey, entry: Option<Entry>) {
         let previous = self.swap_pod(&key, entry);
+        self.follow_binding(&key, previous.as_ref().map(|entry| &**entry.pod));
         self.record(Undo::Pod(key, previous));
     }
 
@@ -288,7 +323,11 @@ impl Cluster {
             None => self.pods.remove(key),
         };
         for (entry, turn) in [(&previous, Turn::Leaves), (&entry, Turn::Arrives)] {
-            if let Some(Entry { pod, seat: Some(seat) }) = entry {
+            let Some(Entry { pod, seat }) = entry else { continue };
+            self.gangs.count(pod, seat.as_ref(), turn);
+            self.splits.count(pod, seat.as_ref().and_then(|seat| self.nodes.get(seat.node)), turn);
+            if let Some(seat) = seat {
+                self.quotas.count(pod, turn);
                 self.nodes.count_pod(seat.node, pod, turn);
                 self.ledger.count_pod(seat.node, pod.size(), turn);
                 self.occupancy.count(pod, seat, turn);
@@ -308,13 +347,21 @@ impl Cluster {
                 self.offers.count(node, turn);
             }
         }
+        self.recount_splits(id, previous.as_ref());
         self.node_changes.record(id);
         self.all_changes.record(id);
         previous
     }
 
     fn swap_other(&mut self, kind: Kind, key: &ObjectKey, object: Option<Object>) -> Option<Object> {
-        if Storage::holds(kind) { self.storage.swap(kind, key, object) } else { self.catalog.swap(kind, key, object) }
+        match kind {
+            Kind::PodGroup | Kind::LegacyPodGroup | Kind::FinishedMember => self.gangs.swap(kind, key, object),
+            Kind::ElasticQuota | Kind::LegacyElasticQuota => self.quotas.swap(kind, key, object),
+            Kind::NodeTopology => self.swap_topology(key, object),
+            Kind::PlacementPolicy => self.swap_policy(key, object),
+            _ if Storage::holds(kind) => self.storage.swap(kind, key, object),
+            _ => self.catalog.swap(kind, key, object),
+        }
     }
 }
 

@@ -7,14 +7,14 @@ mod workloads;
 use jiff::Timestamp;
 use std::collections::VecDeque;
 
-pub use action::{Action, Binding, Event, Reference, Scheduled, Severity, VolumeWrite};
+pub use action::{Action, Binding, Event, Reference, Scheduled, Severity, Upkeep, VolumeWrite};
 pub use input::{Input, WriteFailure};
 
 use crate::disruption::Budget;
 use crate::headroom::LentResources;
 use crate::model::Model;
 use crate::object::{Kind, Object, ObjectKey};
-use crate::scheduling::{Attempt, Backoff, Pending, Profiles, Scheduler};
+use crate::scheduling::{Attempt, Backoff, Change, Pending, Profiles, Scheduler};
 use crate::workloads::Workloads;
 
 /// Plimsoll's decisions, as a state machine. `run`, `plan` and `simulate` all drive this.
@@ -72,6 +72,10 @@ impl Engine {
             }
             Input::Remove(kind, key) => self.observe(kind, key, None),
             Input::Workloads(input) => self.with_workloads(|workloads, cx| workloads.handle(cx, input)),
+            Input::Load(report) => {
+                model.cluster_mut().record_load(report);
+                self.scheduler.wake(model, Change::Load);
+            }
             Input::WriteFailed { pod, uid, failure } => self.scheduler.write_failed(model, outbox, &pod, &uid, failure),
         }
     }

@@ -1,7 +1,11 @@
 //! Measured load: what sources report about nodes and pods, and what the scheduler remembers of it.
 
+mod history;
+
 use jiff::{SignedDuration, Timestamp};
 use std::fmt;
+
+pub(crate) use history::{History, Loads};
 
 use crate::object::{Name, ObjectKey};
 use crate::units::{Bytes, Millicores};
@@ -12,7 +16,7 @@ pub const WINDOW: SignedDuration = SignedDuration::from_mins(15);
 pub const MAX_AGE: SignedDuration = SignedDuration::from_mins(5);
 
 /// Where a plugin's load figures come from.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum LoadSource {
     /// The `metrics.k8s.io` API.
     #[default]
@@ -38,7 +42,7 @@ impl fmt::Display for LoadSource {
 }
 
 /// How to reach a source outside the API server.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Provider {
     /// The base URL.
     pub address: String,

@@ -1,5 +1,9 @@
 //! NUMA alignment: predicting whether a kubelet's topology manager will admit a pod, and how well it will fit.
 
+mod alignment;
 mod fingerprint;
+mod scoring;
 
+pub(crate) use alignment::{Demand, Misfit};
 pub use fingerprint::fingerprint;
+pub use scoring::ZoneStrategy;

@@ -8,6 +8,7 @@ mod affinity;
 mod budget;
 mod elastic_quota;
 mod labels;
+mod lineage;
 mod meta;
 mod node;
 mod placement_policy;
@@ -26,13 +27,15 @@ pub use affinity::{
 pub use budget::DisruptionBudget;
 pub use elastic_quota::ElasticQuota;
 pub use labels::{Labels, Operator, Requirement, Selector};
+pub(crate) use lineage::Lineage;
 pub use meta::{Meta, Name, ObjectKey, Owner};
 pub use node::{HOSTNAME_LABEL, Image, Node, Taint, TaintEffect, Toleration, ZONE_LABEL};
-pub use placement_policy::{PlacementPolicy, TargetSize};
+pub use placement_policy::{DELETION_COST_ANNOTATION, PlacementPolicy, TargetSize};
 pub use pod::{
     Container, ContainerKind, ContainerStatus, HostPort, Phase, Pod, PodSpec, PodStatus, QosClass, Resize, Unscheduled,
 };
-pub use pod_group::{POD_GROUP_LABELS, PodGroup, PodGroupPhase, PodGroupStatus};
+pub(crate) use pod_group::{API_VERSION, LEGACY_API_VERSION};
+pub use pod_group::{FinishedMember, Legacy, POD_GROUP_LABELS, PodGroup, PodGroupPhase, PodGroupStatus};
 pub use resources::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Requirements, ResourceList, Resources, is_extended};
 pub use size::PodSize;
 pub use storage::{
@@ -122,4 +125,12 @@ objects! {
     CsiDriver(CsiDriver),
     CsiNode(CsiNode),
     VolumeAttachment(VolumeAttachment),
+
+    PodGroup(PodGroup),
+    LegacyPodGroup(Legacy<PodGroup>),
+    FinishedMember(FinishedMember),
+    ElasticQuota(ElasticQuota),
+    LegacyElasticQuota(Legacy<ElasticQuota>),
+    NodeTopology(NodeTopology),
+    PlacementPolicy(PlacementPolicy),
 }

@@ -3,8 +3,10 @@
 mod attempt;
 mod binds;
 mod classes;
+mod default_profile;
 mod diagnosis;
 mod feasible;
+mod gangs;
 mod holds;
 mod observe;
 mod plugin;
@@ -14,10 +16,13 @@ mod profile;
 mod queue;
 mod scheduler;
 mod scores;
+mod statuses;
+mod steering;
 
 pub use attempt::{Attempt, Outcome};
 pub use diagnosis::{Diagnosis, Rejection};
 pub use feasible::{Feasible, Reason};
+pub use gangs::{Berth, Gang, Shortfall};
 pub use plugin::{Change, Plugin, Point, VictimRule, Wake};
 pub use preemption::{NoPreemption, Preemption};
 pub use profile::{NodeScores, Profile, Profiles};

@@ -33,6 +33,11 @@ impl Column {
         self.allocatable[node.index()].wrapping_sub(self.requested[node.index()])
     }
 
+    /// Whether any node has the resource, or any pod with a seat requests it.
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.users > 0
+    }
+
     /// A request, cut down to just beyond what any node has.
     pub(crate) fn bounded(request: i64) -> i64 {
         request.min(MOST + 1)

@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use std::sync::Arc;
 
 use crate::cluster::SizedPod;
-use crate::object::{Meta, Name, ObjectKey, Pod, Unscheduled};
+use crate::object::{Labels, Meta, Name, ObjectKey, Pod, PodGroupStatus, ResourceList, Unscheduled};
 
 /// One effect.
 #[derive(Clone, Debug)]
@@ -36,6 +36,8 @@ pub enum Action {
     },
     /// Note that a pod for which a binding was sent now has a node.
     Scheduled(Scheduled),
+    /// See [`Upkeep`].
+    Upkeep(Upkeep),
     /// Record an event.
     Event(Event),
     /// Act for a HybridScaler.
@@ -49,6 +51,27 @@ pub struct Binding {
     pub pod: Arc<SizedPod>,
     /// The node's name.
     pub node: Name,
+    /// For the Binding, from which the API server copies them to the pod.
+    pub annotations: Labels,
+}
+
+impl Binding {
+    pub(crate) fn new(pod: &Arc<SizedPod>, node: &Name) -> Self {
+        Self { pod: pod.clone(), node: node.clone(), annotations: Labels::default() }
+    }
+}
+
+/// A write that keeps gangs, quotas and placement policies in order. If it fails, it is asked for again later.
+#[derive(Clone, Debug)]
+pub enum Upkeep {
+    /// Replace a PodGroup's status.
+    GroupStatus(Reference, PodGroupStatus),
+    /// Replace an ElasticQuota's `status.used`.
+    QuotaUsed(Reference, ResourceList),
+    /// Set a pod's [`DELETION_COST_ANNOTATION`](crate::object::DELETION_COST_ANNOTATION).
+    DeletionCost(Arc<SizedPod>, i32),
+    /// Evict a member of a gang that has to start again, through the Eviction API.
+    Requeue(Arc<SizedPod>),
 }
 
 /// One step towards giving a claim a volume. Each is made on the version that was read, or not at all.

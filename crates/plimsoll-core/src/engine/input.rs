@@ -1,5 +1,6 @@
 //! What a driver tells the engine.
 
+use crate::load::LoadReport;
 use crate::object::{Kind, Name, Object, ObjectKey};
 
 /// One observation.
@@ -11,6 +12,8 @@ pub enum Input {
     Apply(Object),
     /// An object is gone.
     Remove(Kind, ObjectKey),
+    /// A load source has reported.
+    Load(LoadReport),
     /// A binding, a volume write or a preemption did not succeed. Success needs no report: the watch shows it.
     WriteFailed {
         /// The pod that was being placed.

@@ -2,6 +2,9 @@
 
 use super::{Meta, Selector};
 
+/// A ReplicaSet that scales in takes the pods with the lowest value first.
+pub const DELETION_COST_ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
+
 /// Splits the pods that it selects between the nodes that it selects and the rest.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PlacementPolicy {

@@ -3,13 +3,18 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Meta, Name, Pod, Resources};
+use super::{Meta, Name, Phase, Pod, Resources};
 
 /// The labels by which a pod names its PodGroup, newest first.
 pub const POD_GROUP_LABELS: [&str; 3] =
     ["scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io", "pod-group.scheduling.sigs.k8s.io/name"];
 /// The quorum, as pods carried it before there were PodGroups.
 const MIN_AVAILABLE_LABEL: &str = "pod-group.scheduling.sigs.k8s.io/min-available";
+
+/// The API version of PodGroups and ElasticQuotas.
+pub(crate) const API_VERSION: &str = "scheduling.x-k8s.io/v1alpha1";
+/// That of the [`Legacy`] ones.
+pub(crate) const LEGACY_API_VERSION: &str = "scheduling.sigs.k8s.io/v1alpha1";
 
 /// The terms of a gang.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -64,6 +69,29 @@ pub enum PodGroupPhase {
     /// A phase that only older controllers wrote.
     #[serde(other)]
     Unknown,
+}
+
+/// An object of `scheduling.sigs.k8s.io`, the API group that scheduler-plugins used up to v0.24.
+#[derive(Clone, Debug, Default, PartialEq, derive_more::Deref)]
+pub struct Legacy<T>(pub T);
+
+/// What is kept of a gang's pod once it has succeeded or failed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FinishedMember {
+    /// The pod's key.
+    pub meta: Meta,
+    /// The name of its gang.
+    pub gang: Name,
+    /// How it ended.
+    pub succeeded: bool,
+}
+
+impl FinishedMember {
+    /// `None` unless the pod has finished and is in a gang.
+    pub fn of(pod: &Pod) -> Option<Self> {
+        let gang = pod.gang().filter(|_| pod.is_finished())?.clone();
+        Some(Self { meta: Meta::named(pod.key().clone()), gang, succeeded: pod.status.phase == Phase::Succeeded })
+    }
 }
 
 impl Pod {

@@ -1,6 +1,6 @@
 //! NodeResourceTopologies: what is free in each NUMA zone of a node.
 
-use super::{Meta, Name};
+use super::{Meta, Name, ObjectKey};
 
 /// A node's NUMA zones, as an exporter on the node last saw them.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,6 +17,8 @@ pub struct NodeTopology {
     pub zones: Vec<Zone>,
     /// The [`fingerprint`](crate::numa::fingerprint) of the pods that the figures account for.
     pub fingerprint: Option<Name>,
+    /// Whether it describes a node that does not exist yet, so that no exporter will report the pods placed there.
+    pub foreseen: bool,
 }
 
 impl Default for NodeTopology {
@@ -28,7 +30,20 @@ impl Default for NodeTopology {
             max_zones: 8,
             zones: Vec::new(),
             fingerprint: None,
+            foreseen: false,
         }
+    }
+}
+
+impl NodeTopology {
+    /// The topology of a new and empty node of the same type.
+    pub fn foreseen_for(&self, node: &Name) -> Self {
+        let mut zones = self.zones.clone();
+        zones
+            .iter_mut()
+            .flat_map(|zone| &mut zone.resources)
+            .for_each(|resource| resource.available = resource.allocatable);
+        Self { meta: Meta::named(ObjectKey::global(node.clone())), zones, fingerprint: None, foreseen: true, ..*self }
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::holds::Hold;
 use super::queue::Obstacle;
 use super::scheduler::{report_unscheduled, time_to_vacate};
-use super::{Change, Diagnosis, NoPreemption, NodeScores, Preemption, Scheduler};
+use super::{Change, Diagnosis, NoPreemption, NodeScores, Preemption, Scheduler, steering};
 use crate::cluster::{NodeId, SizedPod, Tenure};
 use crate::deadlines::after;
 use crate::engine::{Action, Binding, Outbox};
@@ -45,8 +45,16 @@ enum Verdict {
 
 impl Scheduler {
     pub(crate) fn attempt(&mut self, model: &mut Model, outbox: &mut Outbox) -> Option<Attempt> {
+        if let Some(attempt) = self.decided.pop_front() {
+            return Some(attempt);
+        }
         let key = self.queue.pop(model.cluster().now())?;
         let pod = model.cluster().pod(&key)?.clone();
+        steering::report_conflict(model, outbox, &pod);
+        if let Some(gang) = model.gang(&pod) {
+            self.attempt_gang(model, outbox, &pod, &gang);
+            return self.decided.pop_front();
+        }
         let held = model.cluster_mut().unplace(&key).map(|seat| seat.node);
         let scores = self.keeps_scores.then(|| model.explain(&pod));
 
@@ -103,8 +111,15 @@ impl Scheduler {
         verdict
     }
 
-    fn seat(&mut self, model: &mut Model, outbox: &mut Outbox, pod: &Arc<SizedPod>, node: NodeId) -> Outcome {
+    pub(super) fn seat(
+        &mut self,
+        model: &mut Model,
+        outbox: &mut Outbox,
+        pod: &Arc<SizedPod>,
+        node: NodeId,
+    ) -> Outcome {
         self.holds.remove(pod.key());
+        self.waiting.seated += 1;
         model.place(pod, node, Tenure::Assumed);
         self.start_bind(model, outbox, pod);
         self.wake(model, Change::PodPlaced(pod));
@@ -122,7 +137,7 @@ impl Scheduler {
         let until = after(model.cluster().now(), time_to_vacate(victims.iter()));
         self.hold(model, pod, node, Hold::Nomination(victims.clone()), until);
         let outcome = Outcome::Preempting(victims.iter().map(|victim| victim.key().clone()).collect());
-        let preemptor = Binding { pod: pod.clone(), node: model.cluster().node_name(node).clone() };
+        let preemptor = Binding::new(pod, model.cluster().node_name(node));
         self.park(model, outbox, pod, diagnosis, diagnosis.to_string());
         outbox.push_back(Action::Preempt { preemptor, victims });
         outcome
@@ -159,19 +174,32 @@ impl Scheduler {
         diagnosis: &Diagnosis,
         message: String,
     ) {
-        let cluster = model.cluster();
         let plugins = diagnosis.rejections.iter().map(|rejection| rejection.plugin).dedup().collect();
+        self.park_behind(model, outbox, pod, plugins, message);
+    }
+
+    /// Sets a pod aside until one of these plugins wakes it.
+    pub(super) fn park_behind(
+        &mut self,
+        model: &Model,
+        outbox: &mut Outbox,
+        pod: &Arc<SizedPod>,
+        plugins: Vec<&'static str>,
+        message: String,
+    ) {
+        let cluster = model.cluster();
         let obstacle = Obstacle { profile: model.profiles().judge(pod).name().clone(), plugins };
         self.queue.park(pod.key(), obstacle, cluster.now());
 
-        let nominated =
-            cluster.seat(pod.key()).filter(|_| matches!(self.holds.get(pod.key()), Some(Hold::Nomination(_))));
+        let nominated = cluster
+            .seat(pod.key())
+            .filter(|_| matches!(self.holds.get(pod.key()), Some(Hold::Nomination(_) | Hold::Gang)));
         let nominated = nominated.map(|seat| cluster.node_name(seat.node).clone());
         report_unscheduled(outbox, pod, Unscheduled { reason: "Unschedulable".into(), message }, nominated);
     }
 }
 
 /// The node held for the pod if it fits there, and otherwise the best of all.
-fn choose(model: &mut Model, pod: &SizedPod, held: Option<NodeId>) -> Option<NodeId> {
+pub(super) fn choose(model: &mut Model, pod: &SizedPod, held: Option<NodeId>) -> Option<NodeId> {
     held.filter(|&node| model.fits(pod, node)).or_else(|| model.choose(pod))
 }

@@ -5,9 +5,9 @@ use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Scheduler;
 use super::plugins::VolumeBinding;
 use super::scheduler::failed_scheduling;
+use super::{Scheduler, steering};
 use crate::cluster::{Cluster, Seat, SizedPod, VolumeChoice};
 use crate::deadlines::{Deadlines, after};
 use crate::engine::{Action, Binding, Outbox, Scheduled, VolumeWrite, WriteFailure};
@@ -57,9 +57,9 @@ impl Binds {
         self.binds.insert(key.clone(), Bind { node, volumes, doubts: 0 });
     }
 
-    fn send(&mut self, outbox: &mut Outbox, pod: &Arc<SizedPod>, node: Name) {
+    fn send(&mut self, model: &Model, outbox: &mut Outbox, pod: &Arc<SizedPod>, node: Name) {
         self.insert(pod.key(), node.clone(), Vec::new());
-        outbox.push_back(Action::Bind(Binding { pod: pod.clone(), node }));
+        outbox.push_back(bind_action(model, pod, &node));
     }
 }
 
@@ -70,7 +70,7 @@ impl Scheduler {
         let Some(Seat { node, volumes, .. }) = cluster.seat(pod.key()) else { return };
         let node = cluster.node_name(*node);
         if volumes.is_empty() {
-            return self.binds.send(outbox, pod, node.clone());
+            return self.binds.send(model, outbox, pod, node.clone());
         }
         let writes: Vec<_> = volumes.iter().filter_map(|choice| write_for(cluster, choice, node)).collect();
         let needed = writes.iter().filter(|write| !is_written(cluster, write)).cloned().collect();
@@ -94,7 +94,9 @@ impl Scheduler {
             let Some(bind) = self.binds.binds.get(&key).filter(|bind| !bind.volumes.is_empty()) else { continue };
             let bound = bind.volumes.iter().map(|write| is_bound(model.cluster(), write, &bind.node));
             match (bound.collect::<Result<Vec<_>, _>>(), model.cluster().pod(&key)) {
-                (Ok(bound), Some(pod)) if !bound.contains(&false) => self.binds.send(outbox, pod, bind.node.clone()),
+                (Ok(bound), Some(pod)) if !bound.contains(&false) => {
+                    self.binds.send(model, outbox, pod, bind.node.clone())
+                }
                 (Ok(_), _) => {}
                 (Err(problem), _) => self.fail(model, outbox, &key, format!("binding volumes: {problem}")),
             }
@@ -106,7 +108,7 @@ impl Scheduler {
         while let Some(key) = self.binds.deadlines.pop_due(model.cluster().now()) {
             match self.binds.binds.get(&key).zip(model.cluster().pod(&key)) {
                 Some((bind, pod)) if bind.volumes.is_empty() => {
-                    outbox.push_back(Action::Bind(Binding { pod: pod.clone(), node: bind.node.clone() }));
+                    outbox.push_back(bind_action(model, pod, &bind.node));
                 }
                 _ => self.fail(model, outbox, &key, "binding volumes: timed out waiting for the claims".into()),
             }
@@ -159,6 +161,10 @@ impl VolumeWrite {
         let (Self::Reserve { claim, .. } | Self::Provision { claim, .. }) = self;
         claim
     }
+}
+
+fn bind_action(model: &Model, pod: &Arc<SizedPod>, node: &Name) -> Action {
+    Action::Bind(Binding { annotations: steering::annotations(model, pod), ..Binding::new(pod, node) })
 }
 
 fn write_for(cluster: &Cluster, choice: &VolumeChoice, node: &Name) -> Option<VolumeWrite> {

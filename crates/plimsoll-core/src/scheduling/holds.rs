@@ -15,6 +15,10 @@ pub(super) enum Hold {
     Nomination(Vec<Arc<SizedPod>>),
     /// Another controller is making the room, and the pod is to wait for it.
     Promise,
+    /// The pod's gang waits for other pods to leave, and keeps track of them itself.
+    Gang,
+    /// The pod is a stand-in for a member that this gang has lost. It exists only as long as the hold.
+    Vacancy(ObjectKey),
 }
 
 impl Hold {
@@ -22,6 +26,7 @@ impl Hold {
     pub(super) fn is_under_way(&self, cluster: &Cluster, node: NodeId) -> bool {
         match self {
             Self::Promise => true,
+            Self::Gang | Self::Vacancy(_) => false,
             Self::Nomination(victims) if victims.is_empty() => {
                 cluster.pods_on(node).iter().any(|pod| pod.status.preempted && pod.is_terminating())
             }

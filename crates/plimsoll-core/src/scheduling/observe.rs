@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use super::holds::Hold;
 use super::scheduler::time_to_vacate;
+use super::statuses::has_same_terms;
 use super::{Change, Scheduler};
 use crate::cluster::{Seat, SizedPod, Storage, Tenure};
 use crate::deadlines::after;
 use crate::engine::Outbox;
 use crate::model::Model;
-use crate::object::{Kind, Name, Node, Object, ObjectKey, Pod};
+use crate::object::{FinishedMember, Kind, Name, Node, Object, ObjectKey, Pod};
 
 impl Scheduler {
     /// Takes in the new state of one object; `None` if it is gone.
@@ -21,9 +22,19 @@ impl Scheduler {
         key: &ObjectKey,
         object: Option<Object>,
     ) {
+        self.statuses.note(model.cluster(), kind, key, object.as_ref());
         match (kind, object) {
             (_, Some(Object::Pod(pod))) if !pod.is_finished() => self.observe_pod(model, outbox, pod),
-            (Kind::Pod, _) => self.forget_pod(model, key),
+            (_, Some(Object::Pod(pod))) => {
+                self.forget_pod(model, key);
+                self.observe_finished(model, key, FinishedMember::of(&pod));
+            }
+            (Kind::Pod, _) if model.cluster().pod(key).is_some() => self.forget_pod(model, key),
+            (Kind::Pod | Kind::FinishedMember, member) => {
+                self.observe_finished(model, key, member.and_then(|member| member.try_into().ok()));
+            }
+            // Status is written often, and helps no pod.
+            (_, Some(object)) if has_same_terms(model.cluster(), &object) => model.cluster_mut().apply(object),
             (_, Some(Object::Node(node))) => self.observe_node(model, node),
             (Kind::Node, _) => self.forget_node(model, outbox, key),
             (_, object) => {
@@ -32,6 +43,9 @@ impl Scheduler {
                     None => model.cluster_mut().remove(kind, key),
                 }
                 self.wake(model, Change::Object(kind));
+                if matches!(kind, Kind::PodGroup | Kind::LegacyPodGroup) {
+                    self.follow_gang(model, key);
+                }
                 if Storage::holds(kind) {
                     self.check_volumes(model, outbox, kind, key);
                 }
@@ -75,6 +89,9 @@ impl Scheduler {
 
     fn observe_pending(&mut self, model: &mut Model, pod: &Arc<SizedPod>, before: Option<&SizedPod>) {
         self.queue.offer(pod.key(), pod.priority(), !pod.spec.gates.is_empty(), model.cluster().now());
+        if before.is_none_or(|before| !before.spec.gates.is_empty()) {
+            self.rank_member(model, pod);
+        }
         if before.is_some_and(|before| before.spec != pod.spec || before.meta.labels != pod.meta.labels) {
             self.wake_pod(pod.key());
         }
@@ -98,9 +115,10 @@ impl Scheduler {
     fn forget_pod(&mut self, model: &mut Model, key: &ObjectKey) {
         self.release(model, key);
         self.queue.remove(key);
-        let seated = model.cluster().pod(key).filter(|pod| pod.node.is_some()).cloned();
+        let Some(pod) = model.cluster().pod(key).cloned() else { return };
         model.cluster_mut().remove(Kind::Pod, key);
-        if let Some(pod) = seated {
+        self.follow_departure(model, &pod);
+        if pod.node.is_some() {
             self.wake(model, Change::PodLeft(&pod));
         }
     }

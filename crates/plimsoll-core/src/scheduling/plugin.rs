@@ -5,6 +5,7 @@ use std::{any::Any, fmt::Debug};
 
 use super::{Feasible, Reason, Scores};
 use crate::cluster::{Cluster, NodeSet, SizedPod};
+use crate::load::LoadSource;
 use crate::object::{Kind, Node, Pod};
 
 /// A rule about where pods go. It implements the methods for the [`Point`]s that it lists.
@@ -47,6 +48,16 @@ pub trait Plugin: Any + Debug + DynClone + Send {
     fn rules_out(&self, _pod: &Pod, _node: &Node) -> bool {
         false
     }
+
+    /// Whether the filter's answer depends on which nodes the others leave, so that it must run after them.
+    fn filters_last(&self) -> bool {
+        false
+    }
+
+    /// The source whose reports the driver has to pass on for this plugin.
+    fn load_source(&self) -> Option<&LoadSource> {
+        None
+    }
 }
 
 dyn_clone::clone_trait_object!(Plugin);
@@ -86,6 +97,8 @@ pub enum Change<'a> {
     Topology,
     /// An object of another kind was added, changed or removed.
     Object(Kind),
+    /// A load source has reported.
+    Load,
 }
 
 /// Which waiting pods a [`Change`] may help.

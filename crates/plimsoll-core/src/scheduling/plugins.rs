@@ -2,17 +2,27 @@
 
 mod balanced_allocation;
 mod built_in;
+mod capacity_scheduling;
+mod coscheduling;
 mod default_preemption;
+mod device_packing;
 mod image_locality;
 mod inter_pod_affinity;
+mod load_ceiling;
+mod load_variation_risk_balancing;
+mod measured;
 mod node_affinity;
 mod node_name;
 mod node_ports;
+mod node_resource_topology_match;
+mod node_resources_allocatable;
 mod node_resources_fit;
 mod node_unschedulable;
 mod node_volume_limits;
+mod placement_policy;
 mod pod_topology_spread;
 mod taint_toleration;
+mod target_load_packing;
 mod tiers;
 mod utilisation;
 mod volume_binding;
@@ -20,11 +30,20 @@ mod volume_restrictions;
 mod volume_zone;
 
 pub use balanced_allocation::NodeResourcesBalancedAllocation;
+pub use capacity_scheduling::CapacityScheduling;
+pub use coscheduling::Coscheduling;
 pub use default_preemption::DefaultPreemption;
+pub use device_packing::DevicePacking;
 pub use inter_pod_affinity::InterPodAffinity;
+pub use load_ceiling::LoadCeiling;
+pub use load_variation_risk_balancing::LoadVariationRiskBalancing;
 pub use node_affinity::NodeAffinity;
+pub use node_resource_topology_match::{ForeignPods, NodeResourceTopologyMatch, Reservations};
+pub use node_resources_allocatable::NodeResourcesAllocatable;
 pub use node_resources_fit::{NodeResourcesFit, Shape, Strategy};
+pub use placement_policy::PlacementPolicies;
 pub use pod_topology_spread::PodTopologySpread;
+pub use target_load_packing::TargetLoadPacking;
 pub use volume_binding::VolumeBinding;
 pub(crate) use volume_binding::volume_choices;
 

@@ -53,12 +53,22 @@ const NO_VICTIMS: &str = "No preemption victims found for incoming pod";
 impl Model {
     /// The best way to make room for a pod that fits nowhere. The cluster is left as it was.
     pub fn preemption(&mut self, pod: &SizedPod, diagnosis: &Diagnosis) -> Result<Preemption, NoPreemption> {
+        self.preemption_among(pod, diagnosis, usize::MAX)
+    }
+
+    /// As [`Self::preemption`], comparing at most `most` workable nodes.
+    pub(super) fn preemption_among(
+        &mut self,
+        pod: &SizedPod,
+        diagnosis: &Diagnosis,
+        most: usize,
+    ) -> Result<Preemption, NoPreemption> {
         let mut cause = Cause::Disabled;
         for rule in self.profiles().judge(pod).victim_rules(self.cluster(), pod) {
             if pod.spec.never_preempts {
                 return Err(NoPreemption(Cause::Never));
             }
-            match self.best_candidate(pod, diagnosis, rule.as_ref()) {
+            match self.best_candidate(pod, diagnosis, rule.as_ref(), most) {
                 Ok(preemption) => return Ok(preemption),
                 Err(histogram) if diagnosis.considered > 0 => cause = Cause::NoCandidate(histogram),
                 Err(_) => {}
@@ -67,11 +77,12 @@ impl Model {
         Err(NoPreemption(cause))
     }
 
-    fn best_candidate(
+    pub(super) fn best_candidate(
         &mut self,
         pod: &SizedPod,
         diagnosis: &Diagnosis,
         rule: &dyn VictimRule,
+        most: usize,
     ) -> Result<Preemption, Histogram> {
         let curable = diagnosis.curable();
         let mut failures = Histogram::of(diagnosis.considered);
@@ -82,7 +93,7 @@ impl Model {
         }
         // Each pod starts its search somewhere else, so that the same few nodes do not bear every preemption.
         let mut nodes = curable.iter().collect_vec();
-        let (wanted, start) = (rule.candidates(nodes.len()), FxBuildHasher.hash_one(pod.key()) as usize);
+        let (wanted, start) = (rule.candidates(nodes.len()).min(most), FxBuildHasher.hash_one(pod.key()) as usize);
         nodes.rotate_left(start.checked_rem(curable.len()).unwrap_or(0));
 
         let (mut candidates, mut any_within_budget) = (Vec::new(), false);
@@ -106,7 +117,7 @@ impl Model {
         rule: &dyn VictimRule,
         failures: &mut Histogram,
     ) -> Option<Preemption> {
-        let lifted = lift(self.cluster_mut(), node, rule);
+        let lifted = lift(self.cluster_mut(), node, pod, rule);
         if lifted.is_empty() {
             failures.add(NO_VICTIMS, 1);
             return None;
@@ -157,8 +168,20 @@ fn started(pod: &SizedPod) -> Timestamp {
 }
 
 /// Unplaces the pods that the rule allows, and returns them most important first.
-fn lift(cluster: &mut Cluster, node: NodeId, rule: &dyn VictimRule) -> Vec<(Arc<SizedPod>, Seat)> {
-    let pods = cluster.pods_on(node).iter().cloned().sorted_by(|a, b| importance(b).cmp(&importance(a)));
+fn lift(
+    cluster: &mut Cluster,
+    node: NodeId,
+    preemptor: &SizedPod,
+    rule: &dyn VictimRule,
+) -> Vec<(Arc<SizedPod>, Seat)> {
+    let gang = preemptor.gang().map(|gang| (&preemptor.key().namespace, gang));
+    let is_fellow = |pod: &SizedPod| gang.is_some() && gang == pod.gang().map(|gang| (&pod.key().namespace, gang));
+    let pods = cluster
+        .pods_on(node)
+        .iter()
+        .filter(|pod| !is_fellow(pod))
+        .cloned()
+        .sorted_by(|a, b| importance(b).cmp(&importance(a)));
     let mut lifted = pods
         .filter_map(|pod| {
             let runs = || cluster.seat(pod.key()).is_some_and(|seat| seat.tenure != Tenure::Held);

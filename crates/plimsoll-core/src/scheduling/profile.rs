@@ -1,8 +1,11 @@
 //! A profile: the plugins that judge one scheduler name's pods, in their order.
 
+use itertools::Itertools;
+
 use super::plugins::{self, VolumeBinding};
 use super::{Diagnosis, Feasible, Plugin, Point, Reason, Rejection, Scores, VictimRule};
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod};
+use crate::load::LoadSource;
 use crate::object::{Name, Node, Pod};
 
 /// Stands in for a plugin's name when Plimsoll itself refuses a pod.
@@ -65,6 +68,7 @@ impl Profile {
             Some(known) => *known = step,
             None => self.steps.push(step),
         }
+        self.steps.sort_by_key(|step| step.point == Point::Filter && self.plugins[step.plugin].filters_last());
     }
 
     /// Disables a plugin at one point.
@@ -196,6 +200,13 @@ impl Profiles {
     /// The profiles that are served.
     pub fn iter(&self) -> impl Iterator<Item = &Profile> {
         self.served.iter()
+    }
+
+    /// The distinct load sources that the served profiles read.
+    pub fn load_sources(&self) -> Vec<LoadSource> {
+        let plugins =
+            self.served.iter().flat_map(|profile| profile.steps.iter().map(|step| &profile.plugins[step.plugin]));
+        plugins.filter_map(|plugin| plugin.load_source()).unique().cloned().collect()
     }
 
     /// Whether Plimsoll places this pod. Only such a pod can be promised room.

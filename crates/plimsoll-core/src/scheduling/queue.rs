@@ -43,7 +43,10 @@ pub(super) struct Obstacle {
 }
 
 /// Sorts the next pod first: the highest priority, then the longest in the queue.
-type Rank = (Reverse<i32>, u64);
+type Rank = (Reverse<i32>, Timestamp, u64);
+
+/// Puts a pod ahead of all others of its priority, and spares it the back-off when it is woken.
+pub(super) const URGENT: Timestamp = Timestamp::MIN;
 
 #[derive(Debug)]
 pub(super) struct Ticket {
@@ -102,7 +105,7 @@ impl Queue {
         }
         self.arrivals += 1;
         let ticket = Ticket {
-            rank: (Reverse(priority), self.arrivals),
+            rank: (Reverse(priority), now, self.arrivals),
             state: State::Gated,
             attempts: 0,
             failures: 0,
@@ -136,6 +139,19 @@ impl Queue {
         }
     }
 
+    /// Returns a pod that was taken but not attempted.
+    pub(super) fn put_back(&mut self, key: &ObjectKey) {
+        self.enter(key, State::Active);
+    }
+
+    /// Orders a pod as if it had been queued at this time.
+    pub(super) fn rank(&mut self, key: &ObjectKey, since: Timestamp) {
+        let Some(ticket) = self.tickets.get_mut(key) else { return };
+        let active = self.active.remove(&ticket.rank);
+        ticket.rank.1 = since;
+        self.active.extend(active.map(|key| (ticket.rank, key)));
+    }
+
     /// Sets a pod aside until something changes that might help it.
     pub(super) fn park(&mut self, key: &ObjectKey, obstacle: Obstacle, now: Timestamp) {
         self.fail(key, State::Parked(Box::new(obstacle)), now);
@@ -153,6 +169,9 @@ impl Queue {
         let Some(ticket) = self.tickets.get(key).filter(|ticket| matches!(ticket.state, State::Parked(_))) else {
             return;
         };
+        if ticket.rank.1 == URGENT {
+            return self.hurry(key);
+        }
         let (failed, backoff) = (ticket.attempted, self.backoff.after_failures(ticket.failures));
         self.enter(key, State::BackingOff);
         self.due.set(key, after(failed, backoff));
@@ -216,7 +235,7 @@ impl Queue {
         let (arrival, is_error) = (self.arrivals, state == State::BackingOff);
         let Some(ticket) = self.enter(key, state) else { return 0 };
         ticket.failures = if ticket.last_was_error == is_error { ticket.failures.saturating_add(1) } else { 1 };
-        (ticket.rank.1, ticket.last_was_error, ticket.attempted) = (arrival, is_error, now);
+        (ticket.rank, ticket.last_was_error, ticket.attempted) = ((ticket.rank.0, now, arrival), is_error, now);
         ticket.failures
     }
 

@@ -1,26 +1,32 @@
 //! The scheduler's state, and the steps that its parts share.
 
 use jiff::{SignedDuration, Timestamp};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::binds::Binds;
+use super::gangs::Waiting;
 use super::holds::{Hold, Holds};
 use super::queue::Queue;
-use super::{Backoff, Change, Wake};
+use super::statuses::Statuses;
+use super::{Attempt, Backoff, Change, Wake};
 use crate::cluster::{NodeId, SizedPod, Tenure};
 use crate::engine::{Action, Event, Outbox, Reference};
 use crate::model::Model;
-use crate::object::{Name, ObjectKey, Pod, Unscheduled};
+use crate::object::{Kind, Name, ObjectKey, Pod, Unscheduled};
 
 /// Follows each pending pod from its arrival until the API server shows it on a node.
 ///
 /// `observe` takes in changes, `attempt` makes decisions, and `binds` sees each decision through.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Scheduler {
     pub(super) queue: Queue,
     pub(super) holds: Holds,
     pub(super) binds: Binds,
+    pub(super) waiting: Waiting,
+    /// One decision on a gang is an attempt for each of its members. These have yet to be handed out.
+    pub(super) decided: VecDeque<Attempt>,
+    pub(super) statuses: Statuses,
     pub(crate) keeps_scores: bool,
 }
 
@@ -44,24 +50,32 @@ pub struct Pending {
 
 impl Scheduler {
     pub(crate) fn new(backoff: Backoff) -> Self {
-        Self { queue: Queue::new(backoff), holds: Holds::default(), binds: Binds::default(), keeps_scores: false }
+        Self { queue: Queue::new(backoff), ..Self::default() }
     }
 
     pub(crate) fn tick(&mut self, model: &mut Model, outbox: &mut Outbox) {
         let now = model.cluster().now();
+        self.review_gangs(model);
         while let Some(key) = self.holds.deadlines.pop_due(now) {
             self.release(model, &key);
             self.queue.hurry(&key);
         }
         self.chase_binds(model, outbox);
         self.queue.release_due(now);
+        self.statuses.tick(model, outbox);
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
-        [self.queue.next_deadline(), self.holds.deadlines.next(), self.binds.next_deadline()]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.queue.next_deadline(),
+            self.holds.deadlines.next(),
+            self.binds.next_deadline(),
+            self.waiting.deadlines.next(),
+            self.statuses.due,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     /// Keeps room on a node for a pending pod until it binds or the time has passed.
@@ -93,6 +107,7 @@ impl Scheduler {
             self.release(model, &key);
         }
         self.queue.restart();
+        self.decided.clear();
     }
 
     pub(crate) fn pending(&self) -> Pending {
@@ -120,12 +135,15 @@ impl Scheduler {
 
     /// Takes back the seat of a pod that is not bound, and lets others try for it.
     pub(crate) fn release(&mut self, model: &mut Model, key: &ObjectKey) {
-        self.holds.remove(key);
+        let hold = self.holds.remove(key);
         self.binds.remove(key);
         let cluster = model.cluster_mut();
         if let Some(pod) = cluster.pod(key).filter(|pod| pod.node.is_none()).cloned()
             && cluster.unplace(key).is_some()
         {
+            if matches!(hold, Some(Hold::Vacancy(_))) {
+                cluster.remove(Kind::Pod, key);
+            }
             self.wake(model, Change::PodLeft(&pod));
         }
     }

@@ -137,6 +137,7 @@ impl Plugin for InterPodAffinity {
                     || selects(waiting, Required, left)
             }),
             Change::Topology => Wake::Everyone,
+            Change::Load => Wake::Nobody,
             Change::Object(kind) => Wake::when(kind == Kind::Namespace),
         }
     }

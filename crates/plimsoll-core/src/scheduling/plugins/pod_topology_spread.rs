@@ -200,6 +200,7 @@ impl Plugin for PodTopologySpread {
                     && (waiting.spec.spread.is_empty() || waiting.spec.spread.iter().any(counts))
             }),
             Change::Topology => Wake::Everyone,
+            Change::Load => Wake::Nobody,
             Change::Object(kind) => Wake::when(kind == Kind::Service),
         }
     }

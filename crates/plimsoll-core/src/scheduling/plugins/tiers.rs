@@ -28,6 +28,13 @@ impl Tiers {
         self.0.retain(|_, tier| !tier.is_empty());
     }
 
+    /// The lowest and the highest raw score above zero among `nodes`.
+    pub(super) fn range(&self, nodes: &NodeSet) -> Option<(i64, i64)> {
+        let mut present = self.0.iter().filter(|(_, tier)| tier.intersects(nodes)).map(|(&raw, _)| raw);
+        let lowest = present.next()?;
+        Some((lowest, present.next_back().unwrap_or(lowest)))
+    }
+
     /// Adds `sign` times each node's raw score, as a percentage of the highest among `nodes`.
     pub(super) fn award(&self, nodes: &NodeSet, scores: &mut Scores, sign: i32) {
         let mut present = self.0.iter().rev().filter(|(_, tier)| tier.intersects(nodes)).peekable();

@@ -50,6 +50,11 @@ impl<'a> Demand<'a> {
         })
     }
 
+    /// A resource by its real requests, whether the pod asks for it or not.
+    pub(super) fn requested(column: &'a Column, wanted: i64) -> Self {
+        Self { allocatable: &column.allocatable, requested: &column.requested, wanted: Column::bounded(wanted) }
+    }
+
     /// For `N` nodes from `start`: the amount in use, which is never above the other, and the amount allocatable.
     #[inline(always)]
     pub(super) fn lanes<const N: usize>(&self, start: usize) -> impl Fn(usize) -> (f64, f64) {

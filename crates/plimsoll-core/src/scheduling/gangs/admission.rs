@@ -1,0 +1,271 @@
+//! A gang's turn in the queue: it starts, preempts, reserves room or waits, always as a whole.
+
+use itertools::Itertools;
+use jiff::{SignedDuration, Timestamp};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::Arc;
+
+use super::{Berth, Claim, Gang, Shortfall};
+use crate::cluster::{Cluster, SizedPod};
+use crate::deadlines::{Deadlines, after};
+use crate::engine::{Action, Binding, Outbox};
+use crate::model::Model;
+use crate::object::{ObjectKey, Pod, WorkloadKind};
+use crate::scheduling::holds::Hold;
+use crate::scheduling::plugins::Coscheduling;
+use crate::scheduling::{Attempt, Backoff, Outcome, Scheduler, VictimRule};
+
+/// kube-scheduler lets no pod wait longer than this with room in hand.
+const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(15);
+
+/// The gangs that have been tried and have not started.
+#[derive(Debug, Default)]
+pub(in crate::scheduling) struct Waiting {
+    pub(super) gangs: FxHashMap<ObjectKey, Wait>,
+    /// When each gang's held room lapses, its back-off ends or its repair is overdue.
+    pub(in crate::scheduling) deadlines: Deadlines,
+    /// How many pods have been given a seat, by which a gang can tell that it has been overtaken.
+    pub(in crate::scheduling) seated: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Wait {
+    /// When the gang first failed, or last lost its held room.
+    since: Timestamp,
+    seated_since: u64,
+    backs_off_until: Timestamp,
+    /// When the gang is requeued whole, if some of it is bound.
+    repair_by: Option<Timestamp>,
+    /// The pods that stand where room is held for the gang.
+    blockers: Vec<Arc<SizedPod>>,
+    /// Whether those are being deleted, rather than left to end.
+    preempting: bool,
+    /// Until when the room is held, and by how much that is extended if a blocker leaves meanwhile.
+    held: Option<(Timestamp, SignedDuration)>,
+}
+
+impl Wait {
+    /// Whether room is held behind pods that have yet to leave.
+    fn is_holding(&self, cluster: &Cluster) -> bool {
+        self.held.is_some() && self.blockers.iter().any(|pod| still_runs(cluster, pod))
+    }
+
+    /// Whether preempting again would delete pods for nothing.
+    fn awaits_victims(&self, cluster: &Cluster) -> bool {
+        let is_leaving = |victim: &Arc<SizedPod>| cluster.pod(victim.key()).is_some_and(|pod| pod.is_terminating());
+        self.preempting && (self.is_holding(cluster) || self.blockers.iter().any(is_leaving))
+    }
+}
+
+/// The profile's settings, with the PodGroup's own wait.
+pub(super) fn terms(model: &Model, gang: &ObjectKey, member: &Pod) -> Option<Coscheduling> {
+    let terms = *model.profiles().judge(member).plugin::<Coscheduling>()?;
+    let own = model.cluster().gangs().group(gang).and_then(|group| group.schedule_timeout);
+    Some(Coscheduling { wait: own.unwrap_or(terms.wait).min(LONGEST_WAIT), ..terms })
+}
+
+fn still_runs(cluster: &Cluster, pod: &Pod) -> bool {
+    cluster.pod(pod.key()).is_some_and(|known| known.meta.uid == pod.meta.uid && cluster.seat(pod.key()).is_some())
+}
+
+/// Allows the pods that will end by themselves: all but those that a controller keeps running.
+struct WillEnd;
+
+impl VictimRule for WillEnd {
+    fn allows(&self, _: &Cluster, pod: &SizedPod) -> bool {
+        let is_mirror = pod.meta.controller.as_ref().is_some_and(|owner| owner.kind == "Node");
+        pod.is_terminating() || (!is_mirror && pod.meta.workload().is_none_or(|(kind, _)| kind == WorkloadKind::Job))
+    }
+}
+
+impl Scheduler {
+    /// Decides for the gang of the pod whose turn it is, and queues an [`Attempt`] for each member concerned.
+    pub(in crate::scheduling) fn attempt_gang(
+        &mut self,
+        model: &mut Model,
+        outbox: &mut Outbox,
+        pod: &Arc<SizedPod>,
+        gang: &Gang,
+    ) {
+        let (now, terms) = (model.cluster().now(), terms(model, &gang.key, pod).unwrap_or_default());
+        let fresh = || Wait { since: now, seated_since: self.waiting.seated, ..Wait::default() };
+        let mut wait = self.waiting.gangs.remove(&gang.key).unwrap_or_else(fresh);
+        if wait.backs_off_until > now && wait.held.is_none() {
+            let message = format!("pod group {} is backing off after it found no room.", gang.key);
+            self.turn_away(model, outbox, pod, vec![Coscheduling::NAME], &message);
+            self.waiting.deadlines.set(&gang.key, wait.backs_off_until);
+            self.waiting.gangs.insert(gang.key.clone(), wait);
+            return;
+        }
+        gang.waiting
+            .iter()
+            .filter(|other| other.key() != pod.key())
+            .for_each(|other| self.queue.take(other.key(), now));
+
+        let is_under_way = self.is_room_on_its_way(model.cluster(), gang) || wait.awaits_victims(model.cluster());
+        match self.find_berths(model, gang, if is_under_way { Claim::FreeRoom } else { Claim::Preemption }) {
+            Ok(berths) if berths.iter().all(|berth| berth.victims.is_empty()) => {
+                return self.start(model, outbox, gang, berths);
+            }
+            Ok(berths) => {
+                self.hold_berths(model, gang, &berths, &mut wait, terms);
+                wait.preempting = true;
+                self.preempt_for(model, outbox, gang, berths);
+            }
+            Err(shortfall) => {
+                if !is_under_way && !wait.is_holding(model.cluster()) {
+                    self.release_gang(model, gang);
+                    wait.held = None;
+                    self.requeue_if_overdue(model, outbox, gang, &mut wait.repair_by, terms.wait);
+                    self.reserve_if_starved(model, gang, &mut wait, terms);
+                }
+                if self.queue.backoff != Backoff::NONE {
+                    wait.backs_off_until = after(now, terms.backoff);
+                }
+                self.turn_gang_away(model, outbox, gang, &shortfall);
+            }
+        }
+        if let Some(next) = wait.held.map(|(until, _)| until).or(wait.repair_by.filter(|&deadline| deadline > now)) {
+            self.waiting.deadlines.set(&gang.key, next);
+        }
+        self.waiting.gangs.insert(gang.key.clone(), wait);
+        self.rank_gang(model, &gang.key);
+    }
+
+    /// Extends the holds of gangs whose blockers are leaving, and gives each gang that is due another turn.
+    pub(in crate::scheduling) fn review_gangs(&mut self, model: &Model) {
+        let (cluster, now) = (model.cluster(), model.cluster().now());
+        while let Some(gang) = self.waiting.deadlines.pop_due(now) {
+            let Some(wait) = self.waiting.gangs.get_mut(&gang) else { continue };
+            if let Some((_, extension)) = wait.held.take_if(|(until, _)| *until <= now) {
+                let before = wait.blockers.len();
+                wait.blockers.retain(|pod| still_runs(cluster, pod));
+                if wait.blockers.len() < before {
+                    let until = after(now, extension);
+                    wait.held = Some((until, extension));
+                    let held =
+                        cluster.gangs().pods(&gang).filter(|key| matches!(self.holds.get(key), Some(Hold::Gang)));
+                    held.collect_vec().iter().for_each(|key| self.holds.deadlines.set(key, until));
+                } else {
+                    (wait.since, wait.seated_since) = (now, self.waiting.seated);
+                }
+            }
+            cluster.gangs().pods(&gang).for_each(|key| self.queue.hurry(&key));
+        }
+    }
+
+    /// Whether a node is being started for a member, or an earlier leader's victims are still leaving.
+    fn is_room_on_its_way(&self, cluster: &Cluster, gang: &Gang) -> bool {
+        gang.waiting.iter().any(|pod| {
+            let held = self.holds.get(pod.key()).zip(cluster.seat(pod.key()));
+            held.is_some_and(|(hold, seat)| hold.is_under_way(cluster, seat.node))
+        })
+    }
+
+    /// Looks in the free room first, then in what is held for lesser pods and what `claim` allows.
+    fn find_berths(&mut self, model: &mut Model, gang: &Gang, claim: Claim<'_>) -> Result<Vec<Berth>, Shortfall> {
+        let priority = gang.waiting.iter().map(|pod| pod.priority()).min().unwrap_or(0);
+        let (vacancies, lesser) = (self.vacancies(&gang.key), self.holds.below(priority).cloned().collect_vec());
+        let berths = model.trial(|model| {
+            vacancies.iter().for_each(|key| drop(model.cluster_mut().unplace(key)));
+            model.berths(gang).or_else(|shortfall| {
+                if lesser.is_empty() && matches!(claim, Claim::FreeRoom) {
+                    return Err(shortfall);
+                }
+                lesser.iter().for_each(|key| drop(model.cluster_mut().unplace(key)));
+                model.berths_claiming(gang, claim).map_err(|_| shortfall)
+            })
+        })?;
+        let nodes: FxHashSet<_> = berths.iter().map(|berth| berth.node).collect();
+        let in_the_way =
+            lesser.into_iter().filter(|key| model.cluster().seat(key).is_some_and(|seat| nodes.contains(&seat.node)));
+        for key in in_the_way.chain(vacancies).collect_vec() {
+            self.release(model, &key);
+            self.queue.hurry(&key);
+        }
+        Ok(berths)
+    }
+
+    fn start(&mut self, model: &mut Model, outbox: &mut Outbox, gang: &Gang, berths: Vec<Berth>) {
+        self.waiting.deadlines.cancel(&gang.key);
+        self.release_gang(model, gang);
+        // Members beyond the quorum go one by one.
+        let berthed: FxHashSet<_> = berths.iter().map(|berth| berth.pod.key()).collect();
+        gang.waiting.iter().filter(|pod| !berthed.contains(pod.key())).for_each(|pod| self.queue.put_back(pod.key()));
+        for Berth { pod, node, .. } in berths {
+            let scores = self.keeps_scores.then(|| model.explain(&pod));
+            let outcome = self.seat(model, outbox, &pod, node);
+            self.decided.push_back(Attempt { pod, outcome, scores });
+        }
+    }
+
+    fn release_gang(&mut self, model: &mut Model, gang: &Gang) {
+        let held = gang.waiting.iter().filter(|pod| self.holds.get(pod.key()).is_some()).collect_vec();
+        held.into_iter().for_each(|pod| self.release(model, pod.key()));
+    }
+
+    fn hold_berths(&mut self, model: &mut Model, gang: &Gang, berths: &[Berth], wait: &mut Wait, terms: Coscheduling) {
+        self.release_gang(model, gang);
+        let until = after(model.cluster().now(), terms.wait);
+        berths.iter().for_each(|berth| self.hold(model, &berth.pod, berth.node, Hold::Gang, until));
+        wait.blockers = berths.iter().flat_map(|berth| berth.victims.iter().cloned()).collect();
+        wait.held = Some((until, terms.wait));
+    }
+
+    fn preempt_for(&mut self, model: &Model, outbox: &mut Outbox, gang: &Gang, berths: Vec<Berth>) {
+        let message = format!("pod group {} waits for the pods that it preempted to end.", gang.key);
+        let mut victims: FxHashMap<_, _> = berths.iter().map(|berth| (berth.pod.key(), &berth.victims)).collect();
+        for pod in &gang.waiting {
+            // Whichever filter the victims break, NodeResourcesFit wakes the gang when one of them leaves.
+            self.park_behind(model, outbox, pod, vec!["NodeResourcesFit", Coscheduling::NAME], message.clone());
+            let outcome = match victims.remove(pod.key()) {
+                Some(victims) => Outcome::Preempting(victims.iter().map(|victim| victim.key().clone()).collect()),
+                None => Outcome::Unschedulable(message.clone()),
+            };
+            self.decided.push_back(Attempt { pod: pod.clone(), outcome, scores: None });
+        }
+        for Berth { pod, node, victims } in berths.into_iter().filter(|berth| !berth.victims.is_empty()) {
+            let preemptor = Binding::new(&pod, model.cluster().node_name(node));
+            outbox.push_back(Action::Preempt { preemptor, victims });
+        }
+    }
+
+    /// Once small jobs have overtaken a gang for long enough, holds the room that they will leave as they end.
+    fn reserve_if_starved(&mut self, model: &mut Model, gang: &Gang, wait: &mut Wait, terms: Coscheduling) {
+        let now = model.cluster().now();
+        let is_overtaken = self.waiting.seated > wait.seated_since && now >= after(wait.since, terms.reserve_after);
+        // A gang under repair is ahead of every other pod already.
+        if !is_overtaken || wait.repair_by.is_some() {
+            return;
+        }
+        match model.berths_claiming(gang, Claim::Rule(&WillEnd)) {
+            Ok(berths) => {
+                self.hold_berths(model, gang, &berths, wait, terms);
+                wait.preempting = false;
+            }
+            // The search is costly, so a gang that would not fit even then waits a full period before the next.
+            Err(_) => wait.since = now,
+        }
+    }
+
+    fn turn_gang_away(&mut self, model: &Model, outbox: &mut Outbox, gang: &Gang, shortfall: &Shortfall) {
+        let (plugins, message) = (shortfall.plugins(), shortfall.to_string());
+        gang.waiting.iter().for_each(|pod| self.turn_away(model, outbox, pod, plugins.clone(), &message));
+    }
+
+    fn turn_away(
+        &mut self,
+        model: &Model,
+        outbox: &mut Outbox,
+        pod: &Arc<SizedPod>,
+        plugins: Vec<&'static str>,
+        why: &str,
+    ) {
+        let message = match model.cluster().seat(pod.key()) {
+            Some(seat) => format!("{why} Room is held for the pod on node {}.", model.cluster().node_name(seat.node)),
+            None => why.to_owned(),
+        };
+        self.park_behind(model, outbox, pod, plugins, message.clone());
+        self.decided.push_back(Attempt { pod: pod.clone(), outcome: Outcome::Unschedulable(message), scores: None });
+    }
+}

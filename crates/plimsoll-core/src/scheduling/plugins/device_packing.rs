@@ -1,0 +1,91 @@
+//! DevicePacking: packs accelerators without stranding them.
+//!
+//! Packing by CPU and memory alone fills a GPU node's CPUs while its cards are still free, and then no pod can use them.
+
+use smallvec::SmallVec;
+
+use super::utilisation::{self, Demand, Formula, Wants, to_points};
+use crate::cluster::{Cluster, Memo, NodeSet, SizedPod};
+use crate::object::{CPU, MEMORY};
+use crate::scheduling::{Plugin, Point, Scores};
+
+/// The resources that count as accelerators.
+pub(super) const DEVICES: [&str; 6] = [
+    "nvidia.com/gpu",
+    "amd.com/gpu",
+    "gpu.intel.com/i915",
+    "google.com/tpu",
+    "aws.amazon.com/neuron",
+    "habana.ai/gaudi",
+];
+
+/// Of 100 points, those for leaving whole nodes free for large jobs. The rest are for stranding nothing.
+const FOR_FULLNESS: f64 = 25.0;
+
+/// Prefers nodes on which the pod leaves no accelerator without the CPU and memory to drive it.
+#[derive(Clone, Debug, Default)]
+pub struct DevicePacking {
+    rows: Memo<Wants, Vec<u8>>,
+}
+
+struct Stranding<'a> {
+    cpu: Demand<'a>,
+    memory: Demand<'a>,
+    devices: SmallVec<[Demand<'a>; 2]>,
+    wants_devices: bool,
+}
+
+impl Formula for Stranding<'_> {
+    #[inline(always)]
+    fn block<const N: usize>(&self, start: usize) -> [u8; N] {
+        #[inline(always)]
+        fn share((used, all): (f64, f64)) -> f64 {
+            if all > 0.0 { used / all } else { 1.0 }
+        }
+        let mut devices = [(0.0, 0.0); N];
+        for demand in &self.devices {
+            let amounts = demand.lanes::<N>(start);
+            for (lane, (used, all)) in devices.iter_mut().enumerate() {
+                (*used, *all) = (*used + amounts(lane).0, *all + amounts(lane).1);
+            }
+        }
+        let (cpu, memory) = (self.cpu.lanes::<N>(start), self.memory.lanes::<N>(start));
+        let mut points = [0; N];
+        for lane in 0..N {
+            let taken = share(devices[lane]);
+            let stranded = (share(cpu(lane)).max(share(memory(lane))) - taken).max(0.0);
+            // A pod that needs no device should go where none is free.
+            let fullness = if self.wants_devices { taken } else { taken.floor() };
+            points[lane] = to_points(FOR_FULLNESS * fullness + (100.0 - FOR_FULLNESS) * (1.0 - stranded));
+        }
+        points
+    }
+}
+
+impl Plugin for DevicePacking {
+    fn name(&self) -> &'static str {
+        "DevicePacking"
+    }
+
+    fn points(&self) -> &'static [Point] {
+        &[Point::Score]
+    }
+
+    fn score(&mut self, cluster: &Cluster, pod: &SizedPod, _: &NodeSet, scores: &mut Scores) {
+        let present = || DEVICES.into_iter().filter(|device| cluster.column(device).is_in_use());
+        if present().next().is_none() {
+            return;
+        }
+        let wants: Wants = [CPU, MEMORY].iter().chain(&DEVICES).map(|resource| pod.requests().get(resource)).collect();
+        scores.add_row(self.rows.get(&wants, cluster.all_changes(), |row, changed| {
+            let demand = |resource| Demand::requested(cluster.column(resource), pod.requests().get(resource));
+            let formula = Stranding {
+                cpu: demand(CPU),
+                memory: demand(MEMORY),
+                devices: present().map(demand).collect(),
+                wants_devices: present().any(|device| pod.requests().get(device) > 0),
+            };
+            utilisation::repair(row, cluster.width(), changed, &formula);
+        }));
+    }
+}
