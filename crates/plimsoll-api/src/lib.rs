@@ -1,5 +1,12 @@
 //! Kubernetes objects and configuration as Plimsoll reads and writes them.
 
+pub mod config;
 pub mod crds;
+mod decode;
+pub mod kinds;
 pub mod load_watcher;
 pub mod migrate;
+pub mod manifests;
+mod wire;
+
+pub use decode::{InvalidField, decode};

@@ -24,7 +24,7 @@ pub use admission::{LimitRange, Limits, PriorityClass, RuntimeClass};
 pub use affinity::{
     NodeConstraints, NodeSelector, NodeTerm, PodAffinity, PodAffinityKind, PodTerm, PreferredNodes, SpreadConstraint,
 };
-pub use budget::DisruptionBudget;
+pub use budget::{BudgetRule, DisruptionBudget, Share};
 pub use elastic_quota::ElasticQuota;
 pub use labels::{Labels, Operator, Requirement, Selector};
 pub(crate) use lineage::Lineage;

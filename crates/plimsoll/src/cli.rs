@@ -1,8 +1,12 @@
 //! The command line: one module a command, each with its `Args` and a `run`.
 
 mod completions;
+mod config;
 mod crds;
 mod export_trace;
+mod plan;
+mod run;
+pub(crate) mod table;
 
 use clap::{Parser, Subcommand};
 use std::io::{self, IsTerminal, Write};
@@ -26,6 +30,8 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Plan(plan::Args),
+    Run(run::Args),
     Crds(crds::Args),
     ExportTrace(export_trace::Args),
     Completions(completions::Args),
@@ -55,6 +61,8 @@ fn execute(command: Command) -> Result<(), Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().or_fail("starting up")?;
     let outcome = runtime.block_on(async {
         match command {
+            Command::Plan(args) => plan::run(&args).await,
+            Command::Run(args) => run::run(&args).await,
             Command::Crds(args) => crds::run(&args),
             Command::ExportTrace(args) => export_trace::run(&args).await,
             Command::Completions(args) => completions::run(&args),

@@ -22,6 +22,11 @@ pub(crate) struct ConnectionArgs {
 }
 
 impl ConnectionArgs {
+    /// The same flags, with a configuration file's kubeconfig if they name none.
+    pub(crate) fn or_kubeconfig(&self, configured: Option<&PathBuf>) -> Self {
+        Self { kubeconfig: self.kubeconfig.as_ref().or(configured).cloned(), context: self.context.clone() }
+    }
+
     /// Builds a client. It does not talk to the server yet.
     pub(crate) async fn client(&self) -> Result<kube::Client, Failure> {
         kube::Client::try_from(self.config().await?).or_bad_input("using the kubeconfig")

@@ -3,6 +3,8 @@
 mod cli;
 mod connection;
 mod failure;
+mod live;
+mod plan;
 #[allow(dead_code)]
 mod prometheus;
 

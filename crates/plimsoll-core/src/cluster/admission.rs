@@ -1,9 +1,9 @@
-//! What the API server does to a pod when it is created, for pods that it has not seen.
+//! What the control plane fills in when an object is created, for objects that it has not seen.
 
 use std::sync::Arc;
 
 use super::{Catalog, Cluster};
-use crate::object::{Claim, Name, Pod, PodSpec, TaintEffect, Toleration};
+use crate::object::{Claim, DisruptionBudget, Name, Pod, PodSpec, TaintEffect, Toleration};
 
 const BUILT_IN_PRIORITIES: [(&str, i32); 2] =
     [("system-node-critical", 2_000_001_000), ("system-cluster-critical", 2_000_000_000)];
@@ -42,6 +42,21 @@ impl Cluster {
         let defaults = self.storage.classes.iter().filter(|class| class.default);
         let newest = defaults.max_by_key(|class| (class.meta.created, std::cmp::Reverse(&class.meta.key)));
         claim.wants.class = claim.wants.class.take().or(newest.map(|class| class.meta.key.name.clone()));
+    }
+}
+
+impl Cluster {
+    /// The budgets that have no status, with the one that their controller would give them.
+    pub fn evaluate_budgets(&self) -> Vec<DisruptionBudget> {
+        let evaluate = |budget: &DisruptionBudget| {
+            let rule = budget.unevaluated?;
+            let covered = self.pods().map(|(pod, _)| pod).filter(|pod| budget.charges(pod) && !pod.is_terminating());
+            let (expected, healthy) =
+                covered.fold((0, 0), |(all, up), pod| (all + 1, up + usize::from(pod.node.is_some())));
+            let disruptions_allowed = rule.disruptions_allowed(healthy, expected) as i32;
+            Some(DisruptionBudget { disruptions_allowed, unevaluated: None, ..budget.clone() })
+        };
+        self.catalog.budgets.iter().filter_map(evaluate).collect()
     }
 }
 

@@ -42,7 +42,7 @@ impl Catalog {
     }
 
     /// A namespace's labels, if its object is known.
-    pub(crate) fn namespace_labels(&self, namespace: &str) -> Option<&Labels> {
+    pub fn namespace_labels(&self, namespace: &str) -> Option<&Labels> {
         self.namespaces.named(namespace).map(|namespace| &namespace.meta.labels)
     }
 

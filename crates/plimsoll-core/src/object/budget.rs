@@ -13,6 +13,40 @@ pub struct DisruptionBudget {
     pub disruptions_allowed: i32,
     /// Pods whose eviction is already counted.
     pub disrupted_pods: Vec<Name>,
+    /// The budget's spec, kept only while it has no status, as in a manifest.
+    pub unevaluated: Option<BudgetRule>,
+}
+
+/// What a PodDisruptionBudget demands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BudgetRule {
+    /// This many of its pods stay.
+    MinAvailable(Share),
+    /// This many may go.
+    MaxUnavailable(Share),
+}
+
+/// Some of a budget's pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Share {
+    /// A number.
+    Pods(u32),
+    /// A percentage, rounded up.
+    Percent(u8),
+}
+
+impl BudgetRule {
+    /// How many of `healthy` pods may be evicted, when there should be `expected`.
+    pub(crate) fn disruptions_allowed(self, healthy: usize, expected: usize) -> usize {
+        let pods = |share| match share {
+            Share::Pods(pods) => pods as usize,
+            Share::Percent(percent) => (expected * usize::from(percent)).div_ceil(100),
+        };
+        healthy.saturating_sub(match self {
+            Self::MinAvailable(least) => pods(least),
+            Self::MaxUnavailable(most) => expected.saturating_sub(pods(most)),
+        })
+    }
 }
 
 impl DisruptionBudget {

@@ -144,3 +144,11 @@ pub struct Namespace {
     /// Name and labels.
     pub meta: Meta,
 }
+
+impl Namespace {
+    /// A namespace, with the label that the API server gives each one.
+    pub fn new(mut meta: Meta) -> Self {
+        meta.labels = meta.labels.with("kubernetes.io/metadata.name", meta.key.name.clone());
+        Self { meta }
+    }
+}

@@ -9,7 +9,7 @@ use super::scheduler::{report_unscheduled, time_to_vacate};
 use super::{Change, Diagnosis, NoPreemption, NodeScores, Preemption, Scheduler, steering};
 use crate::cluster::{NodeId, SizedPod, Tenure};
 use crate::deadlines::after;
-use crate::engine::{Action, Binding, Outbox};
+use crate::engine::{Action, Binding, Event, Outbox, Reference};
 use crate::model::Model;
 use crate::object::{Name, ObjectKey, Unscheduled};
 
@@ -139,6 +139,7 @@ impl Scheduler {
         let outcome = Outcome::Preempting(victims.iter().map(|victim| victim.key().clone()).collect());
         let preemptor = Binding::new(pod, model.cluster().node_name(node));
         self.park(model, outbox, pod, diagnosis, diagnosis.to_string());
+        outbox.extend(victims.iter().map(|victim| preempted(victim, &preemptor)));
         outbox.push_back(Action::Preempt { preemptor, victims });
         outcome
     }
@@ -202,4 +203,10 @@ impl Scheduler {
 /// The node held for the pod if it fits there, and otherwise the best of all.
 pub(super) fn choose(model: &mut Model, pod: &SizedPod, held: Option<NodeId>) -> Option<NodeId> {
     held.filter(|&node| model.fits(pod, node)).or_else(|| model.choose(pod))
+}
+
+fn preempted(victim: &SizedPod, Binding { pod, node, .. }: &Binding) -> Action {
+    let note = format!("Preempted by pod {} on node {node}", pod.meta.uid);
+    let event = Event::normal(Reference::pod(victim), "Preempted", "Preempting", note).by_scheduler_of(pod);
+    Action::Event(Event { related: Some(Box::new(Reference::pod(pod))), ..event })
 }

@@ -1,0 +1,110 @@
+//! The table of the kinds that Plimsoll reads, from files or from an API server.
+
+use plimsoll_core::object::{Kind, Meta, Node, Object, ObjectKey, WorkloadKind};
+use serde::de::DeserializeOwned;
+
+use crate::decode::{InvalidField, decode};
+use crate::wire::selector::LabelMap;
+use crate::wire::storage::{self, Specified};
+use crate::wire::workload::{self, Workload};
+use crate::wire::{node, pod, policy};
+
+/// One kind of object in one API group.
+#[derive(Debug)]
+pub struct Resource {
+    /// What it is in the core.
+    pub kind: Kind,
+    /// Its `kind` field.
+    pub name: &'static str,
+    /// Its name in URLs and RBAC rules.
+    pub plural: &'static str,
+    /// The `apiVersion`s that can be read, preferred first.
+    pub api_versions: &'static [&'static str],
+    /// Whether its objects have a namespace.
+    pub namespaced: bool,
+    /// Whether placing existing pods depends on it. The scheduler alone watches nothing else.
+    pub scheduling: bool,
+    decode: Decoder,
+}
+
+type Decoder = fn(&str) -> Result<Object, InvalidField>;
+
+fn via<W: DeserializeOwned + Into<Object>>(json: &str) -> Result<Object, InvalidField> {
+    decode::<W>(json).map(Into::into)
+}
+
+macro_rules! workload {
+    ($kind:ident, $plural:literal $(, $selector:ty)?) => {{
+        const KIND: WorkloadKind = WorkloadKind::$kind;
+        let decode = |json: &str| decode::<Workload<$($selector)?>>(json).map(|wire| wire.into_object(KIND));
+        Resource::new(Kind::Workload(KIND), KIND.name(), $plural, const { &[KIND.api_version()] }, decode)
+    }};
+}
+
+const CORE: &[&str] = &["v1"];
+const STORAGE: &[&str] = &["storage.k8s.io/v1"];
+
+/// Every kind that is read.
+#[rustfmt::skip]
+pub static RESOURCES: &[Resource] = &[
+    Resource::new(Kind::Node, "Node", "nodes", CORE, via::<node::Node>).global(),
+    Resource::new(Kind::Pod, "Pod", "pods", CORE, via::<pod::Pod>),
+    Resource::new(Kind::Namespace, "Namespace", "namespaces", CORE, via::<workload::Namespace>).global(),
+    Resource::new(Kind::Service, "Service", "services", CORE, via::<workload::Service>),
+    Resource::new(Kind::DisruptionBudget, "PodDisruptionBudget", "poddisruptionbudgets", &["policy/v1", "policy/v1beta1"], via::<policy::PodDisruptionBudget>),
+
+    workload!(ReplicaSet, "replicasets"),
+    workload!(ReplicationController, "replicationcontrollers", LabelMap),
+    workload!(StatefulSet, "statefulsets"),
+    workload!(Deployment, "deployments").beyond_scheduling(),
+    workload!(DaemonSet, "daemonsets").beyond_scheduling(),
+    workload!(Job, "jobs").beyond_scheduling(),
+
+    Resource::new(Kind::PriorityClass, "PriorityClass", "priorityclasses", &["scheduling.k8s.io/v1"], via::<policy::PriorityClass>).global().beyond_scheduling(),
+    Resource::new(Kind::RuntimeClass, "RuntimeClass", "runtimeclasses", &["node.k8s.io/v1"], via::<policy::RuntimeClass>).global().beyond_scheduling(),
+    Resource::new(Kind::LimitRange, "LimitRange", "limitranges", CORE, via::<policy::LimitRange>).beyond_scheduling(),
+
+    Resource::new(Kind::Claim, "PersistentVolumeClaim", "persistentvolumeclaims", CORE, via::<storage::PersistentVolumeClaim>),
+    Resource::new(Kind::PersistentVolume, "PersistentVolume", "persistentvolumes", CORE, via::<storage::PersistentVolume>).global(),
+    Resource::new(Kind::StorageClass, "StorageClass", "storageclasses", STORAGE, via::<storage::StorageClass>).global(),
+    Resource::new(Kind::StorageCapacity, "CSIStorageCapacity", "csistoragecapacities", STORAGE, via::<storage::CsiStorageCapacity>),
+    Resource::new(Kind::CsiDriver, "CSIDriver", "csidrivers", STORAGE, via::<Specified<storage::CsiDriver>>).global(),
+    Resource::new(Kind::CsiNode, "CSINode", "csinodes", STORAGE, via::<Specified<storage::CsiNode>>).global(),
+    Resource::new(Kind::VolumeAttachment, "VolumeAttachment", "volumeattachments", STORAGE, via::<Specified<storage::VolumeAttachment>>).global(),
+];
+
+impl Resource {
+    const fn new(
+        kind: Kind,
+        name: &'static str,
+        plural: &'static str,
+        api_versions: &'static [&'static str],
+        decode: Decoder,
+    ) -> Self {
+        Self { kind, name, plural, api_versions, namespaced: true, scheduling: true, decode }
+    }
+
+    const fn global(self) -> Self {
+        Self { namespaced: false, ..self }
+    }
+
+    const fn beyond_scheduling(self) -> Self {
+        Self { scheduling: false, ..self }
+    }
+
+    /// Reads one object of this kind from JSON.
+    pub fn decode(&self, json: &str) -> Result<Object, InvalidField> {
+        (self.decode)(json)
+    }
+
+    /// A safe stand-in for an object that failed to decode, where leaving it out would not be safe.
+    ///
+    /// A pod keeps its room on its node, and is never placed. A node exists, but takes no pods.
+    pub fn salvage(&self, key: &ObjectKey, json: &str, error: InvalidField) -> Option<Object> {
+        match self.kind {
+            Kind::Pod => pod::salvage(json, error).map(Into::into),
+            Kind::Node => Some(Node { meta: Meta::named(key.clone()), unschedulable: true, ..Node::default() }.into()),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Reading what `-f` names: manifests, Helm output and `kubectl get` dumps, as YAML or JSON.
+
+mod document;
+mod text;
+
+use plimsoll_core::object::Object;
+use std::path::{Path, PathBuf};
+
+pub use document::Document;
+pub(crate) use text::{documents, read_text};
+
+use crate::decode::InvalidField;
+
+/// A file that cannot be used. Prints as file, object, field and problem.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{file}: {}{problem}", object.as_ref().map(|object| format!("{object}: ")).unwrap_or_default())]
+pub struct InvalidFile {
+    file: String,
+    object: Option<String>,
+    problem: InvalidField,
+}
+
+impl InvalidFile {
+    pub(crate) fn new(file: &Path, problem: impl ToString) -> Self {
+        Self { file: label(file), object: None, problem: InvalidField::new("", problem) }
+    }
+}
+
+fn label(file: &Path) -> String {
+    if file == Path::new("-") { "standard input".into() } else { file.display().to_string() }
+}
+
+/// Reads files, folders and `-`, passing each object that the core knows to `sink`, in order.
+///
+/// Objects that need a namespace and have none get `namespace`. Documents of other kinds are returned.
+pub fn read(paths: &[PathBuf], namespace: &str, mut sink: impl FnMut(Object)) -> Result<Vec<Document>, InvalidFile> {
+    let (mut others, mut unnamed) = (Vec::new(), 0);
+    for path in paths {
+        for file in files(path)? {
+            each_document(&file, &read_text(&file)?, &mut |document| {
+                match document.object(namespace, &mut unnamed)? {
+                    Some(object) => sink(object),
+                    None => others.push(document),
+                }
+                Ok(())
+            })?;
+        }
+    }
+    Ok(others)
+}
+
+/// Visits each object in a file's text, taking Lists apart.
+pub(crate) fn each_document(
+    file: &Path,
+    text: &str,
+    visit: &mut dyn FnMut(Document) -> Result<(), InvalidFile>,
+) -> Result<(), InvalidFile> {
+    let documents = documents(text).map_err(|problem| InvalidFile::new(file, problem))?;
+    let file = label(file).into();
+    documents
+        .iter()
+        .enumerate()
+        .try_for_each(|(index, json)| Document::flatten(&file, &format!("document {}", index + 1), json, None, visit))
+}
+
+/// The path itself, or the YAML and JSON files anywhere below it, by name.
+fn files(path: &Path) -> Result<Vec<PathBuf>, InvalidFile> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let is_hidden =
+        |entry: &walkdir::DirEntry| entry.depth() > 0 && entry.file_name().as_encoded_bytes().starts_with(b".");
+    let mut found = Vec::new();
+    for entry in walkdir::WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(|entry| !is_hidden(entry)) {
+        let file = entry.map_err(|error| InvalidFile::new(path, error))?.into_path();
+        let extension = file.extension().unwrap_or_default();
+        if ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known)) && file.is_file() {
+            found.push(file);
+        }
+    }
+    if found.is_empty() {
+        Err(InvalidFile::new(path, "the folder has no .yaml, .yml or .json files"))
+    } else {
+        Ok(found)
+    }
+}

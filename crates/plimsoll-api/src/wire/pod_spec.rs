@@ -1,0 +1,186 @@
+//! A pod's spec, with the defaults that the API server gives it.
+
+use plimsoll_core::object::{
+    self, CPU, ContainerKind, EPHEMERAL_STORAGE, HostPort, Labels, MEMORY, Name, NodeConstraints, PodAffinityKind,
+    Requirements, ResourceList,
+};
+use plimsoll_core::quantity::Quantity;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use std::sync::Arc;
+
+use super::affinity::{Affinity, Holder, Toleration, TopologySpreadConstraint};
+use super::given;
+use super::selector::LabelMap;
+use super::volume::Volume;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PodSpec {
+    pub(super) node_name: Name,
+    scheduler_name: Name,
+    priority: Option<i32>,
+    priority_class_name: Name,
+    runtime_class_name: Name,
+    preemption_policy: PreemptionPolicy,
+    init_containers: Vec<Container>,
+    containers: Vec<Container>,
+    resources: Resources,
+    overhead: ResourceList,
+    host_network: bool,
+    node_selector: LabelMap,
+    tolerations: Vec<Toleration>,
+    affinity: Affinity,
+    topology_spread_constraints: Vec<TopologySpreadConstraint>,
+    volumes: Vec<Volume>,
+    scheduling_gates: Vec<Gate>,
+    resource_claims: Vec<IgnoredAny>,
+    termination_grace_period_seconds: Option<i64>,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
+pub(super) enum PreemptionPolicy {
+    #[default]
+    PreemptLowerPriority,
+    Never,
+}
+
+#[derive(Deserialize)]
+struct Gate {
+    name: Name,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    name: Name,
+    image: Name,
+    resources: Resources,
+    ports: Vec<Port>,
+    restart_policy: Name,
+    resize_policy: Vec<ResizePolicy>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Port {
+    container_port: u16,
+    host_port: u16,
+    protocol: Name,
+    #[serde(rename = "hostIP")]
+    host_ip: Name,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ResizePolicy {
+    resource_name: Name,
+    restart_policy: Name,
+}
+
+/// Strict, because a misspelt `requests` would make a pod of any size fit.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Resources {
+    requests: PodResourceList,
+    limits: PodResourceList,
+    #[serde(rename = "claims")]
+    _claims: IgnoredAny,
+}
+
+/// Resources that a pod may ask for, rounded up to thousandths as the API server stores them.
+#[derive(Default, Deserialize)]
+#[serde(try_from = "ResourceList")]
+struct PodResourceList(ResourceList);
+
+impl TryFrom<ResourceList> for PodResourceList {
+    type Error = String;
+
+    fn try_from(mut list: ResourceList) -> Result<Self, String> {
+        let is_known = |name: &str| {
+            [CPU, MEMORY, EPHEMERAL_STORAGE].contains(&name) || name.starts_with("hugepages-") || name.contains('/')
+        };
+        if let Some((name, _)) = list.iter().find(|(name, _)| !is_known(name)) {
+            return Err(format!(
+                "{name:?} is not a resource: use cpu, memory, ephemeral-storage, hugepages-* or domain/name"
+            ));
+        }
+        let rounded = |amount| Quantity::from_millis(Quantity::millis(amount)).max(amount);
+        if list.iter().any(|(_, amount)| rounded(amount) != amount) {
+            list = list.iter().map(|(name, amount)| (name, rounded(amount))).collect();
+        }
+        Ok(Self(list))
+    }
+}
+
+impl PodSpec {
+    /// The spec of a pod with these labels in this namespace.
+    pub(super) fn into_spec(self, namespace: &Name, labels: &Labels) -> object::PodSpec {
+        let stored = Labels::default();
+        let holder = Holder { namespace, unmerged_labels: if self.priority.is_some() { &stored } else { labels } };
+        let attracting = self.affinity.pod_affinity.into_terms(PodAffinityKind::Required, 1, holder);
+        let repelling = self.affinity.pod_anti_affinity.into_terms(PodAffinityKind::Forbidden, -1, holder);
+        let (required, preferred_nodes) = self.affinity.node_affinity.into_parts();
+        let tolerations = self.tolerations.into_iter().map(Into::into).collect();
+        let init = self.init_containers.into_iter().map(|container| {
+            let kind = if container.restart_policy == "Always" { ContainerKind::Sidecar } else { ContainerKind::Init };
+            container.into_container(kind, self.host_network)
+        });
+        let apps = self.containers.into_iter().map(|app| app.into_container(ContainerKind::App, self.host_network));
+        let mut spec = object::PodSpec {
+            scheduler_name: given(self.scheduler_name).unwrap_or(Name::new_static("default-scheduler")),
+            priority: self.priority,
+            priority_class: given(self.priority_class_name),
+            runtime_class: given(self.runtime_class_name),
+            never_preempts: self.preemption_policy == PreemptionPolicy::Never,
+            containers: init.chain(apps).collect(),
+            resources: Requirements { requests: self.resources.requests.0, limits: self.resources.limits.0 },
+            overhead: self.overhead,
+            nodes: Arc::new(NodeConstraints { selector: self.node_selector.into(), required, tolerations }),
+            preferred_nodes,
+            affinity: attracting.chain(repelling).collect(),
+            spread: self.topology_spread_constraints.into_iter().map(|spread| spread.into_constraint(labels)).collect(),
+            volumes: self.volumes.iter().filter_map(Volume::to_volume).collect(),
+            gates: self.scheduling_gates.into_iter().map(|gate| gate.name).collect(),
+            grace_seconds: self.termination_grace_period_seconds,
+            unsupported: (!self.resource_claims.is_empty()).then_some(Name::new_static("DRA resource claims")),
+        };
+        spec.containers.shrink_to_fit();
+        default_pod_level_requests(&mut spec);
+        spec
+    }
+}
+
+/// Given pod-level limits, a missing pod-level request is the containers' total, or else the limit.
+fn default_pod_level_requests(spec: &mut object::PodSpec) {
+    if !spec.resources.limits.is_empty() {
+        let total = spec.container_requests();
+        spec.resources.requests.fill_from(&total.iter().filter(|(name, _)| *name == CPU || *name == MEMORY).collect());
+        spec.resources.requests.fill_from(&spec.resources.limits);
+    }
+}
+
+impl Container {
+    fn into_container(self, kind: ContainerKind, host_network: bool) -> object::Container {
+        let mut resources = Requirements { requests: self.resources.requests.0, limits: self.resources.limits.0 };
+        resources.requests.fill_from(&resources.limits);
+        let host_ports = self.ports.iter().filter_map(|port| {
+            let number = if port.host_port == 0 && host_network { port.container_port } else { port.host_port };
+            (number > 0).then(|| HostPort {
+                port: number,
+                protocol: given(port.protocol.clone()).unwrap_or(Name::new_static("TCP")),
+                ip: given(port.host_ip.clone()).filter(|ip| ip != "0.0.0.0"),
+            })
+        });
+        let restarting = self.resize_policy.iter().filter(|policy| policy.restart_policy == "RestartContainer");
+        let is_tagged = self.image.rfind(':') > self.image.rfind('/');
+        object::Container {
+            name: self.name,
+            kind,
+            image: if is_tagged { self.image } else { format!("{}:latest", self.image).into() },
+            resources,
+            host_ports: host_ports.collect(),
+            restarts_to_resize: restarting.map(|policy| policy.resource_name.clone()).collect(),
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The controllers of pods, Services and Namespaces.
+
+use plimsoll_core::object::{self, Meta, Name, Object, PodTemplate, Selector, WorkloadKind, WorkloadStatus};
+use serde::Deserialize;
+use std::sync::Arc;
+
+use super::Condition;
+use super::meta::Metadata;
+use super::pod_spec::PodSpec;
+use super::selector::{LabelMap, LabelSelector};
+use super::storage::PersistentVolumeClaim;
+
+/// Any of the workload kinds, which differ little. `S` is how it writes its selector.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Workload<S = LabelSelector> {
+    metadata: Metadata,
+    spec: Spec<S>,
+    status: Status,
+}
+
+#[derive(Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec<S> {
+    replicas: u32,
+    selector: Option<S>,
+    template: Template,
+    ordinals: Ordinals,
+    volume_claim_templates: Vec<PersistentVolumeClaim>,
+    parallelism: u32,
+    completions: Option<u32>,
+    suspend: bool,
+}
+
+impl<S> Default for Spec<S> {
+    fn default() -> Self {
+        let (template, ordinals, volume_claim_templates) = Default::default();
+        Self {
+            replicas: 1,
+            selector: None,
+            template,
+            ordinals,
+            volume_claim_templates,
+            parallelism: 1,
+            completions: None,
+            suspend: false,
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Template {
+    metadata: Metadata,
+    spec: PodSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Ordinals {
+    start: u32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    observed_generation: i64,
+    replicas: u32,
+    ready_replicas: u32,
+    updated_replicas: u32,
+    update_revision: Name,
+    succeeded: u32,
+    conditions: Vec<Condition>,
+}
+
+impl<S: Into<Selector>> Workload<S> {
+    pub(crate) fn into_object(self, kind: WorkloadKind) -> Object {
+        let replicas = match kind {
+            WorkloadKind::DaemonSet => 0,
+            WorkloadKind::Job => self.job_pods(),
+            _ => self.spec.replicas,
+        };
+        let (Self { spec, status, .. }, meta) =
+            (Self { metadata: Metadata::default(), ..self }, Meta::from(self.metadata));
+        let Template { metadata: Metadata { mut labels, annotations, .. }, spec: pod_spec } = spec.template;
+        if kind == WorkloadKind::Job && spec.selector.is_none() {
+            for key in ["batch.kubernetes.io/job-name", "job-name"] {
+                labels = labels.with(key, meta.key.name.clone());
+            }
+        }
+        Object::Workload(object::Workload {
+            kind,
+            replicas,
+            selector: spec.selector.map_or_else(|| Selector::of_labels(&labels), Into::into),
+            template: PodTemplate {
+                spec: Arc::new(pod_spec.into_spec(&meta.key.namespace, &labels)),
+                labels,
+                annotations,
+            },
+            first_ordinal: spec.ordinals.start,
+            claim_templates: spec.volume_claim_templates.into_iter().map(Into::into).collect(),
+            status: WorkloadStatus {
+                observed_generation: status.observed_generation,
+                replicas: status.replicas,
+                ready_replicas: status.ready_replicas,
+                updated_replicas: status.updated_replicas,
+                update_revision: status.update_revision,
+            },
+            meta,
+        })
+    }
+
+    /// How many pods a Job wants running.
+    fn job_pods(&self) -> u32 {
+        let (spec, status) = (&self.spec, &self.status);
+        let ends = ["Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"];
+        let is_over = status.conditions.iter().any(|condition| condition.holds() && ends.contains(&&*condition.r#type));
+        match spec.completions {
+            _ if is_over || spec.suspend => 0,
+            Some(completions) => completions.saturating_sub(status.succeeded).min(spec.parallelism),
+            // A work queue starts no more pods once one has found it empty.
+            None if status.succeeded > 0 => 0,
+            None => spec.parallelism,
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Service {
+    metadata: Metadata,
+    spec: ServiceSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ServiceSpec {
+    selector: LabelMap,
+}
+
+impl From<Service> for Object {
+    fn from(wire: Service) -> Self {
+        object::Service { meta: wire.metadata.into(), selector: wire.spec.selector.into() }.into()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Namespace {
+    metadata: Metadata,
+}
+
+impl From<Namespace> for Object {
+    fn from(wire: Namespace) -> Self {
+        object::Namespace::new(wire.metadata.into()).into()
+    }
+}

@@ -1,0 +1,87 @@
+//! `plimsoll run`.
+
+use itertools::Itertools;
+use plimsoll_api::config::Config;
+use plimsoll_api::kinds::RESOURCES;
+use plimsoll_core::engine::Engine;
+use plimsoll_core::object::ObjectKey;
+use plimsoll_core::scheduling::Profiles;
+use prometheus_client::registry::Registry;
+
+use super::config::ConfigArgs;
+use crate::connection::ConnectionArgs;
+use crate::failure::Failure;
+use crate::live::{self, ApiServer, Candidate, Driver, Health, ListenArgs};
+
+const STOCK_LEASE: &str = "kube-scheduler";
+
+/// Run the controllers against a cluster
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  plimsoll run                            Schedule the pods with `schedulerName: plimsoll`
+  plimsoll run --config scheduler.yaml    Serve the profiles of a KubeSchedulerConfiguration")]
+pub(super) struct Args {
+    /// The controllers to run [default: all that are configured]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    controllers: Vec<Controller>,
+
+    #[command(flatten)]
+    config: ConfigArgs,
+
+    #[command(flatten)]
+    listen: ListenArgs,
+
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+enum Controller {
+    /// Place pods
+    Scheduler,
+}
+
+impl Args {
+    fn runs(&self, controller: Controller) -> bool {
+        self.controllers.is_empty() || self.controllers.contains(&controller)
+    }
+
+    /// Processes that do different jobs hold different Leases, and only a default scheduler holds kube-scheduler's.
+    fn lease(&self, config: &Config) -> Result<ObjectKey, Failure> {
+        let election = &config.leader_election;
+        let is_default_scheduler = config.profiles.iter().any(|profile| profile.name() == "default-scheduler");
+        let name = match election.name.as_deref() {
+            name if !self.runs(Controller::Scheduler) => {
+                let jobs =
+                    self.controllers.iter().sorted().dedup().map(|job| format!("{job:?}").to_lowercase()).join("-");
+                format!("{}-{jobs}", name.filter(|&name| name != STOCK_LEASE).unwrap_or("plimsoll"))
+            }
+            Some(STOCK_LEASE) if !is_default_scheduler && election.namespace == "kube-system" => {
+                return Err(Failure::bad_input(
+                    "leaderElection.resourceName: holding kube-scheduler's lease would stop it, and no profile \
+                     serves default-scheduler in its place; choose another name",
+                ));
+            }
+            name => name.unwrap_or(if is_default_scheduler { STOCK_LEASE } else { "plimsoll" }).to_owned(),
+        };
+        Ok(ObjectKey::new(election.namespace.as_str(), name))
+    }
+}
+
+pub(super) async fn run(args: &Args) -> Result<(), Failure> {
+    let stop = live::termination()?;
+    let config = args.config.read()?;
+    let lease = config.leader_election.enabled.then(|| args.lease(&config)).transpose()?;
+    let api = ApiServer::connect(&args.connection.or_kubeconfig(config.kubeconfig.as_ref())).await?;
+
+    tracing::info!("serving the scheduler names {}", config.profiles.iter().map(|profile| profile.name()).join(", "));
+    let engine = Engine::new(Profiles::new(config.profiles), config.backoff);
+    let candidate = lease.map(|lease| Candidate::new(api.clone(), lease, config.leader_election));
+    let (health, mut registry) = (Health::default(), Registry::default());
+    let mut driver = Driver::new(engine, api, candidate, config.rate_limit, health.clone(), &mut registry);
+    RESOURCES.iter().filter(|resource| resource.scheduling).for_each(|resource| driver.watch(resource));
+
+    args.listen.serve(health, registry).await?;
+    driver.run(stop).await;
+    Ok(())
+}

@@ -1,0 +1,19 @@
+//! The live driver: watches feed the engine, and a writer carries out what it decides.
+
+mod api_server;
+mod clock;
+mod driver;
+mod health;
+mod lease;
+mod metrics;
+mod role;
+mod server;
+mod watch;
+mod writer;
+
+pub(crate) use api_server::ApiServer;
+pub(crate) use driver::Driver;
+pub(crate) use health::Health;
+pub(crate) use lease::Candidate;
+pub(crate) use server::{ListenArgs, termination};
+pub(crate) use watch::list;

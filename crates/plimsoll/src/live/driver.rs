@@ -1,0 +1,197 @@
+//! The loop of `plimsoll run`: take in what was observed, decide, write.
+
+use plimsoll_api::config::RateLimit;
+use plimsoll_api::kinds::Resource;
+use plimsoll_core::engine::{Action, Engine, Input};
+use prometheus_client::registry::Registry;
+use std::pin::pin;
+use std::time::Duration;
+use tokio::sync::mpsc;
+use tokio::task::yield_now;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::clock::Clock;
+use super::metrics::Metrics;
+use super::role::{Role, Standing};
+use super::watch::Watch;
+use super::writer::Writer;
+use super::{ApiServer, Candidate, Health};
+
+/// Pods are decided in runs of this many, which keeps the model in the CPU's caches. It is also about the most that an
+/// urgent pod can find decided ahead of it.
+const RUN: usize = 128;
+/// The longest that a run of slow decisions keeps watches, the lease and probes waiting.
+const LONGEST_RUN: Duration = Duration::from_millis(20);
+const SURVEY_PERIOD: Duration = Duration::from_millis(500);
+/// How long writes that are under way may take to finish at shutdown.
+const LAST_WRITES: Duration = Duration::from_secs(2);
+
+/// What the tasks around the driver tell it.
+#[allow(clippy::large_enum_variant, reason = "nearly every message is an input")]
+pub(crate) enum Message {
+    Input(Input),
+    /// A watch has sent its first whole list.
+    Listed,
+}
+
+/// Owns the engine. Everything that decides or writes happens here, on one thread.
+pub(crate) struct Driver {
+    engine: Engine,
+    api: ApiServer,
+    health: Health,
+    clock: Clock,
+    role: Role,
+    writer: Writer,
+    metrics: Metrics,
+    inbox: mpsc::Receiver<Message>,
+    sender: mpsc::Sender<Message>,
+    /// How many watches have yet to send their first list.
+    unlisted: usize,
+}
+
+impl Driver {
+    pub(crate) fn new(
+        engine: Engine,
+        api: ApiServer,
+        candidate: Option<Candidate>,
+        rate_limit: Option<RateLimit>,
+        health: Health,
+        registry: &mut Registry,
+    ) -> Self {
+        let (sender, inbox) = mpsc::channel(256);
+        Self {
+            metrics: Metrics::new(registry, candidate.as_ref().map(Candidate::name)),
+            role: Role::new(api.clone(), candidate, &health),
+            writer: Writer::new(api.clone(), rate_limit, registry),
+            clock: Clock::start(),
+            unlisted: 0,
+            engine,
+            api,
+            health,
+            inbox,
+            sender,
+        }
+    }
+
+    /// Starts following a kind. Nothing is decided until every kind has been listed.
+    pub(crate) fn watch(&mut self, resource: &'static Resource) {
+        self.unlisted += 1;
+        tokio::spawn(Watch::new(self.api.clone(), resource, self.health.clone(), self.sender.clone()).run());
+    }
+
+    /// Runs until `stop` ends, then hands the lease over.
+    pub(crate) async fn run(mut self, stop: impl Future<Output = ()>) {
+        let (mut stop, mut messages) = (pin!(stop), Vec::new());
+        let (mut alarm, mut next_survey) = (pin!(sleep_until(Instant::now())), Instant::now());
+        loop {
+            let leading = self.is_leading();
+            let mut next_turn = leading.then(|| self.act()).flatten();
+            if next_survey <= Instant::now() {
+                self.metrics.survey(&self.engine, leading);
+                next_survey = Instant::now() + SURVEY_PERIOD;
+            }
+            if next_turn.take_if(|turn| *turn <= Instant::now()).is_some() {
+                yield_now().await;
+                next_turn = Some(Instant::now());
+            }
+            let wake = next_turn.map_or(next_survey, |turn| turn.min(next_survey));
+            if wake != alarm.deadline() {
+                alarm.as_mut().reset(wake);
+            }
+            tokio::select! {
+                biased;
+                () = &mut stop => break,
+                () = self.role.changed(self.engine.model().cluster()), if self.unlisted == 0 => {}
+                failure = self.writer.finished() => self.take_in(failure.map(Message::Input)),
+                _ = self.inbox.recv_many(&mut messages, 256) => self.take_in(messages.drain(..)),
+                () = &mut alarm => {}
+            }
+        }
+        tracing::info!("stopping");
+        let _ = timeout(LAST_WRITES, self.writer.settle()).await;
+        self.writer.drop_all();
+        self.role.resign().await;
+    }
+
+    fn take_in(&mut self, messages: impl IntoIterator<Item = Message>) {
+        let now = self.clock.now();
+        for message in messages {
+            match message {
+                Message::Input(input) => self.engine.handle(now, input),
+                Message::Listed => {
+                    self.unlisted -= 1;
+                    if self.unlisted == 0 {
+                        let cluster = self.engine.model().cluster();
+                        tracing::info!("synced {} nodes and {} pods", cluster.node_set().len(), cluster.pods().len());
+                    }
+                }
+            }
+        }
+    }
+
+    fn is_leading(&mut self) -> bool {
+        let standing = self.role.standing(self.engine.model().cluster());
+        if standing == Standing::Deposed {
+            self.writer.drop_all();
+            self.engine.stand_down();
+        }
+        standing == Standing::Leading
+    }
+
+    /// Decides and writes what is due, and returns when there is more to do.
+    fn act(&mut self) -> Option<Instant> {
+        // While pods or nodes cannot be followed, others may be filling the room that the model shows as free.
+        if self.unlisted > 0 || !(self.health.is_working("pods") && self.health.is_working("nodes")) {
+            return None;
+        }
+        self.engine.tick(self.clock.now());
+        let has_more = self.writer.wants_bindings() && self.decide();
+        while let Some(action) = self.engine.poll_action() {
+            self.carry_out(action);
+        }
+        if !self.is_leading() {
+            return None;
+        }
+        let next_write = self.writer.send_due(self.engine.model().cluster());
+        let next_decision = match self.engine.next_deadline() {
+            // A write that finishes gives the next turn.
+            _ if !self.writer.wants_bindings() => None,
+            _ if has_more => Some(Instant::now()),
+            deadline => deadline.map(|deadline| self.clock.instant_of(deadline)),
+        };
+        next_write.into_iter().chain(next_decision).min()
+    }
+
+    /// Makes one run of decisions, and returns whether it was cut short.
+    fn decide(&mut self) -> bool {
+        let (now, started) = (self.clock.now(), Instant::now());
+        for _ in 0..RUN {
+            let before = Instant::now();
+            let Some(attempt) = self.engine.schedule(now) else { return false };
+            self.metrics.attempted(&attempt, before.elapsed());
+            if before - started > LONGEST_RUN {
+                break;
+            }
+        }
+        true
+    }
+
+    fn carry_out(&mut self, action: Action) {
+        match action {
+            Action::Bind(binding) => self.writer.bind(binding),
+            Action::BindVolumes { pod, writes } => self.writer.bind_volumes(pod, writes),
+            Action::Preempt { preemptor, victims } => self.writer.preempt(preemptor, victims),
+            Action::MarkUnscheduled { pod, why, nominated } => {
+                if why.reason == "SchedulerError" {
+                    self.metrics.failed(&pod);
+                }
+                self.writer.mark_unscheduled(pod, why, nominated);
+            }
+            Action::Scheduled(scheduled) => self.metrics.scheduled(&scheduled),
+            Action::Event(event) => self.writer.record(event),
+            Action::Upkeep(_) => {}
+
+            Action::Workloads(_) => {}
+        }
+    }
+}

@@ -1,0 +1,278 @@
+//! Following one kind of object: list, watch, and list again when the watch has expired.
+//!
+//! kube's watcher is not used because it starts over for ever on one undecodable object, and gives no sign when a
+//! broken watch is working again.
+
+use futures::{AsyncBufReadExt, pin_mut};
+use plimsoll_api::kinds::Resource;
+use plimsoll_core::engine::Input;
+use plimsoll_core::object::{Kind, Name, ObjectKey};
+use rustc_hash::FxHashSet;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use std::time::Duration;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+
+use super::api_server::{ApiError, Call, group_url};
+use super::driver::Message;
+use super::{ApiServer, Health};
+
+/// Objects a page. One page is all of a list that is in memory at a time.
+const PAGE: u32 = 500;
+/// How often to look whether a missing CRD has been installed.
+const RECHECK: Duration = Duration::from_secs(5);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
+/// The server sends a bookmark about once a minute, so a watch that is silent for longer is probably dead.
+const LONGEST_SILENCE: Duration = Duration::from_secs(100);
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: Metadata,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct WatchEvent<'a> {
+    r#type: &'a str,
+    object: &'a RawValue,
+}
+
+/// The start of any object, a list or an error's Status.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Head {
+    metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    namespace: Name,
+    name: Name,
+    resource_version: String,
+    r#continue: String,
+}
+
+impl Metadata {
+    fn of(object: &RawValue) -> Self {
+        serde_json::from_str::<Head>(object.get()).unwrap_or_default().metadata
+    }
+
+    fn key(&self) -> ObjectKey {
+        ObjectKey::new(self.namespace.clone(), self.name.clone())
+    }
+}
+
+/// Where a finished list leaves off.
+pub(crate) struct Position {
+    api_version: &'static str,
+    resource_version: String,
+}
+
+fn collection_url(resource: &Resource, api_version: &str) -> String {
+    // A finished pod takes no room, and is then reported as deleted.
+    let running =
+        if resource.kind == Kind::Pod { "fieldSelector=status.phase!%3DSucceeded,status.phase!%3DFailed&" } else { "" };
+    format!("{}/{}?{running}", group_url(api_version), resource.plural)
+}
+
+/// Passes every object of a kind to `sink`. Returns `None` if the cluster has no such kind.
+pub(crate) async fn list(
+    api: &ApiServer,
+    resource: &'static Resource,
+    sink: &mut impl Sink,
+) -> Result<Option<Position>, ApiError> {
+    for &api_version in resource.api_versions {
+        match list_pages(api, resource, &collection_url(resource, api_version), sink).await {
+            Ok(resource_version) => return Ok(Some(Position { api_version, resource_version })),
+            Err(error) if error.status == Some(404) => {}
+            // Authorisation comes first, so without a rule for it a kind that does not exist is forbidden too.
+            Err(error) if error.status == Some(403) && !is_served(api, resource, api_version).await => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(None)
+}
+
+/// Takes the objects of a list.
+pub(crate) trait Sink {
+    async fn accept(&mut self, key: ObjectKey, input: Input);
+}
+
+impl<F: FnMut(Input)> Sink for F {
+    async fn accept(&mut self, _: ObjectKey, input: Input) {
+        self(input);
+    }
+}
+
+async fn list_pages(
+    api: &ApiServer,
+    resource: &'static Resource,
+    url: &str,
+    sink: &mut impl Sink,
+) -> Result<String, ApiError> {
+    let mut token = String::new();
+    loop {
+        let text =
+            api.send(Call::read("list", resource.plural, &format!("{url}limit={PAGE}&continue={token}"))).await?;
+        let page: Page<'_> =
+            serde_json::from_str(&text).map_err(|error| api.error("list", resource.plural, None, error))?;
+        for item in page.items.into_iter().flatten() {
+            let key = Metadata::of(item).key();
+            let input = decode(resource, &key, item);
+            sink.accept(key, input).await;
+        }
+        token = page.metadata.r#continue;
+        if token.is_empty() {
+            return Ok(page.metadata.resource_version);
+        }
+    }
+}
+
+async fn is_served(api: &ApiServer, resource: &Resource, api_version: &str) -> bool {
+    #[derive(Deserialize)]
+    struct Discovery {
+        resources: Vec<Metadata>,
+    }
+    match api.fetch::<Discovery>(Call::read("get", "API discovery", &group_url(api_version))).await {
+        Ok(discovery) => discovery.resources.iter().any(|served| served.name == resource.plural),
+        Err(error) => error.status != Some(404),
+    }
+}
+
+/// An object that cannot be read is reported, and replaced by a safe stand-in or by nothing.
+fn decode(resource: &Resource, key: &ObjectKey, object: &RawValue) -> Input {
+    let decoded = resource.decode(object.get()).map(Some).unwrap_or_else(|error| {
+        tracing::warn!("cannot read {} {key}: {error}", resource.name);
+        resource.salvage(key, object.get(), error)
+    });
+    decoded.map_or_else(|| Input::Remove(resource.kind, key.clone()), Input::Apply)
+}
+
+/// Keeps the engine's objects of one kind in step with the API server's.
+pub(super) struct Watch {
+    api: ApiServer,
+    resource: &'static Resource,
+    health: Health,
+    inbox: mpsc::Sender<Message>,
+    /// What the engine has been told exists, from which a new list tells what was deleted in between.
+    known: FxHashSet<ObjectKey>,
+    /// Those that the list under way has not shown yet.
+    unseen: FxHashSet<ObjectKey>,
+    position: Option<Position>,
+    has_listed: bool,
+}
+
+impl Sink for Watch {
+    async fn accept(&mut self, key: ObjectKey, input: Input) {
+        self.unseen.remove(&key);
+        match input {
+            Input::Remove(..) => self.known.remove(&key),
+            _ => self.known.insert(key),
+        };
+        // The driver outlives its watches.
+        let _ = self.inbox.send(Message::Input(input)).await;
+    }
+}
+
+impl Watch {
+    pub(super) fn new(
+        api: ApiServer,
+        resource: &'static Resource,
+        health: Health,
+        inbox: mpsc::Sender<Message>,
+    ) -> Self {
+        health.starting(resource.plural);
+        let (known, unseen) = Default::default();
+        Self { api, resource, health, inbox, known, unseen, position: None, has_listed: false }
+    }
+
+    pub(super) async fn run(mut self) {
+        let mut retry = FIRST_RETRY;
+        loop {
+            let outcome = match self.position.take() {
+                Some(position) => self.follow(position).await,
+                None => self.relist().await,
+            };
+            match outcome {
+                Ok(()) => retry = FIRST_RETRY,
+                Err(error) => {
+                    self.health.fail(self.resource.plural, error);
+                    sleep(retry).await;
+                    retry = (retry * 2).min(LONGEST_RETRY);
+                }
+            }
+        }
+    }
+
+    async fn relist(&mut self) -> Result<(), ApiError> {
+        self.unseen = self.known.clone();
+        self.position = list(&self.api.clone(), self.resource, self).await?;
+        for key in std::mem::take(&mut self.unseen) {
+            self.accept(key.clone(), Input::Remove(self.resource.kind, key)).await;
+        }
+        if !std::mem::replace(&mut self.has_listed, true) {
+            let _ = self.inbox.send(Message::Listed).await;
+        }
+        if self.position.is_none() {
+            self.health.recover(self.resource.plural);
+            sleep(RECHECK).await;
+        }
+        Ok(())
+    }
+
+    /// Reads one watch to its end. The position is kept unless only a new list can repair it.
+    async fn follow(&mut self, mut position: Position) -> Result<(), ApiError> {
+        let outcome = self.read_events(&mut position).await;
+        // Expired; or the CRD is gone; or the server is behind, as after a restore from backup.
+        let is_void = outcome.as_ref().is_err_and(|error| matches!(error.status, Some(404 | 410 | 504)));
+        self.position = (!is_void).then_some(position);
+        // A server that closes every watch at once must not make this a busy loop.
+        sleep(FIRST_RETRY).await;
+        if is_void { Ok(()) } else { outcome }
+    }
+
+    async fn read_events(&mut self, position: &mut Position) -> Result<(), ApiError> {
+        let (resource, version) = (self.resource, &position.resource_version);
+        let url = collection_url(resource, position.api_version);
+        let url = format!("{url}watch=true&allowWatchBookmarks=true&resourceVersion={version}");
+        let stream = self.api.stream(Call::read("watch", resource.plural, &url)).await?;
+        pin_mut!(stream);
+        self.health.recover(resource.plural);
+
+        let mut line = String::new();
+        while let Ok(Ok(1..)) = timeout(LONGEST_SILENCE, stream.read_line(&mut line)).await {
+            // A line that was cut short comes again when the watch is resumed.
+            let Ok(event) = serde_json::from_str::<WatchEvent<'_>>(&line) else { break };
+            let metadata = Metadata::of(event.object);
+            let key = metadata.key();
+            match event.r#type {
+                "ADDED" | "MODIFIED" => self.accept(key.clone(), decode(resource, &key, event.object)).await,
+                "DELETED" => self.accept(key.clone(), Input::Remove(resource.kind, key)).await,
+                "BOOKMARK" => {}
+                _ => {
+                    let status: kube::core::Status = serde_json::from_str(event.object.get()).unwrap_or_default();
+                    return Err(self.api.error("watch", resource.plural, Some(status.code), status.message));
+                }
+            }
+            position.resource_version = metadata.resource_version;
+            line.clear();
+        }
+        Ok(())
+    }
+}
+
+/// The pods that have no node at this moment, by a consistent read.
+pub(super) async fn unbound_pods(api: &ApiServer) -> Result<FxHashSet<ObjectKey>, ApiError> {
+    #[derive(Deserialize)]
+    struct Heads {
+        items: Option<Vec<Head>>,
+    }
+    let call = Call::read("list", "pods", "/api/v1/pods?fieldSelector=spec.nodeName%3D");
+    let heads: Heads =
+        api.fetch(call.accepting("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1")).await?;
+    Ok(heads.items.into_iter().flatten().map(|head| head.metadata.key()).collect())
+}

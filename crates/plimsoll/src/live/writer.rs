@@ -1,0 +1,267 @@
+//! The writes that the engine has asked for, sent in the order placements, statuses, events.
+
+mod events;
+mod pace;
+mod pods;
+
+use futures::future::{FutureExt, LocalBoxFuture};
+use futures::stream::{FuturesUnordered, StreamExt};
+use plimsoll_api::config::RateLimit;
+use plimsoll_core::cluster::{Cluster, SizedPod, Tenure};
+use plimsoll_core::engine::{Binding, Event, Input, VolumeWrite, WriteFailure};
+use plimsoll_core::object::{Name, ObjectKey, Unscheduled};
+use prometheus_client::metrics::{counter::Counter, family::Family};
+use prometheus_client::registry::Registry;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::VecDeque;
+use std::future::pending;
+use std::sync::Arc;
+use tokio::time::Instant;
+
+use super::ApiServer;
+use super::api_server::ApiError;
+use super::metrics::register;
+use events::{Events, Queued};
+use pace::Pace;
+
+/// Requests at once, each on a connection of its own. More only lengthens the API server's queue.
+const IN_FLIGHT: usize = 32;
+/// Statuses and events leave some of those free, so that a binding never waits for one.
+const BACKGROUND_IN_FLIGHT: usize = 16;
+/// How often a status or an event is sent before it is given up.
+const TRIES: u8 = 4;
+
+/// Queues writes and sends them, a bounded number at a time.
+pub(super) struct Writer {
+    api: ApiServer,
+    pace: Pace,
+    /// By falling priority.
+    placements: VecDeque<Placement>,
+    /// Only a pod's latest status is sent.
+    statuses: FxHashMap<ObjectKey, Status>,
+    status_order: VecDeque<ObjectKey>,
+    /// Pods with a status on its way. One that overtook a binding would mark a bound pod as unschedulable.
+    marking: FxHashSet<ObjectKey>,
+    events: Events,
+    in_flight: FuturesUnordered<LocalBoxFuture<'static, (Write, Result<(), ApiError>)>>,
+    counts: Family<[(&'static str, &'static str); 2], Counter>,
+}
+
+enum Write {
+    Placement(Placement),
+    Status(Status),
+    Event(Box<Queued>),
+}
+
+/// A step towards putting a pod on a node.
+struct Placement {
+    pod: Arc<SizedPod>,
+    step: Step,
+}
+
+enum Step {
+    Bind(Binding),
+    Volumes(Vec<VolumeWrite>),
+    Preempt(Vec<Arc<SizedPod>>),
+}
+
+struct Status {
+    pod: Arc<SizedPod>,
+    why: Unscheduled,
+    nominated: Option<Name>,
+    tries: u8,
+}
+
+impl Writer {
+    pub(super) fn new(api: ApiServer, rate_limit: Option<RateLimit>, registry: &mut Registry) -> Self {
+        Self {
+            api,
+            pace: Pace::new(rate_limit),
+            placements: VecDeque::new(),
+            statuses: FxHashMap::default(),
+            status_order: VecDeque::new(),
+            marking: FxHashSet::default(),
+            events: Events::new(registry),
+            in_flight: FuturesUnordered::new(),
+            counts: register(
+                registry,
+                "plimsoll_writes",
+                "The scheduler's writes, by kind and result",
+                Family::default(),
+            ),
+        }
+    }
+
+    /// Whether the placements that wait would soon run out. Deciding further ahead would only delay an urgent pod.
+    pub(super) fn wants_bindings(&self) -> bool {
+        self.placements.len() < IN_FLIGHT
+    }
+
+    pub(super) fn bind(&mut self, binding: Binding) {
+        self.place(binding.pod.clone(), Step::Bind(binding));
+    }
+
+    pub(super) fn bind_volumes(&mut self, pod: Arc<SizedPod>, writes: Vec<VolumeWrite>) {
+        self.place(pod, Step::Volumes(writes));
+    }
+
+    pub(super) fn preempt(&mut self, preemptor: Binding, victims: Vec<Arc<SizedPod>>) {
+        self.place(preemptor.pod, Step::Preempt(victims));
+    }
+
+    pub(super) fn mark_unscheduled(&mut self, pod: Arc<SizedPod>, why: Unscheduled, nominated: Option<Name>) {
+        self.queue_status(Status { pod, why, nominated, tries: 0 });
+    }
+
+    pub(super) fn record(&mut self, event: Event) {
+        self.events.push(event);
+    }
+
+    /// Starts as many writes as there is room for. Returns when the rate limit allows the next, if that is the bound.
+    pub(super) fn send_due(&mut self, cluster: &Cluster) -> Option<Instant> {
+        while self.in_flight.len() < IN_FLIGHT {
+            if let Some(free) = self.pace.next_free() {
+                return Some(free);
+            }
+            let write = self.next_placement(cluster).or_else(|| self.next_background(cluster))?;
+            self.pace.spend();
+            let api = self.api.clone();
+            self.in_flight.push(
+                async move {
+                    let outcome = write.send(&api).await;
+                    (write, outcome)
+                }
+                .boxed_local(),
+            );
+        }
+        None
+    }
+
+    /// Waits for a write to end, and returns what the engine must be told of it.
+    pub(super) async fn finished(&mut self) -> Option<Input> {
+        let Some((write, outcome)) = self.in_flight.next().await else { return pending().await };
+        self.counts
+            .get_or_create(&[("kind", write.kind()), ("result", if outcome.is_ok() { "ok" } else { "failed" })])
+            .inc();
+        if let Write::Status(status) = &write {
+            self.marking.remove(status.pod.key());
+        }
+        let error = outcome.err()?;
+        // Not found and conflict mean that the object has moved on, which the watch will show.
+        let is_overtaken = matches!(error.status, Some(404 | 409));
+        let is_refused = matches!(error.status, Some(400..500)) && !is_overtaken;
+        if is_overtaken {
+            tracing::debug!("{error}")
+        } else {
+            tracing::warn!("{error}")
+        }
+        let is_worth_repeating = |tries| !is_overtaken && !is_refused && tries < TRIES;
+        match write {
+            Write::Placement(Placement { pod, .. }) => {
+                let failure =
+                    (if is_refused { WriteFailure::Refused } else { WriteFailure::Unknown })(error.to_string());
+                return Some(Input::WriteFailed { pod: pod.key().clone(), uid: pod.meta.uid.clone(), failure });
+            }
+            Write::Status(status)
+                if is_worth_repeating(status.tries) && !self.statuses.contains_key(status.pod.key()) =>
+            {
+                self.queue_status(status);
+            }
+            Write::Event(event) if is_worth_repeating(event.tries) => self.events.retry(*event),
+            Write::Status(_) | Write::Event(_) => {}
+        }
+        None
+    }
+
+    /// Waits for the writes that are under way.
+    pub(super) async fn settle(&mut self) {
+        while self.in_flight.next().await.is_some() {}
+    }
+
+    /// Abandons every write, queued or under way.
+    pub(super) fn drop_all(&mut self) {
+        self.in_flight.clear();
+        self.placements.clear();
+        self.statuses.clear();
+        self.status_order.clear();
+        self.marking.clear();
+        self.events.clear();
+    }
+
+    fn place(&mut self, pod: Arc<SizedPod>, step: Step) {
+        let position = self.placements.partition_point(|earlier| earlier.pod.priority() >= pod.priority());
+        self.placements.insert(position, Placement { pod, step });
+    }
+
+    fn queue_status(&mut self, status: Status) {
+        let key = status.pod.key().clone();
+        if self.statuses.insert(key.clone(), status).is_none() {
+            self.status_order.push_back(key);
+        }
+    }
+
+    fn next_placement(&mut self, cluster: &Cluster) -> Option<Write> {
+        loop {
+            let position = self.placements.iter().position(|placement| !self.marking.contains(placement.pod.key()))?;
+            if let Some(placement) = self.placements.remove(position).filter(|placement| placement.stands(cluster)) {
+                return Some(Write::Placement(placement));
+            }
+        }
+    }
+
+    fn next_background(&mut self, cluster: &Cluster) -> Option<Write> {
+        if self.in_flight.len() >= BACKGROUND_IN_FLIGHT {
+            return None;
+        }
+        while let Some(position) = self.status_order.iter().position(|key| !self.marking.contains(key)) {
+            let key = self.status_order.remove(position)?;
+            let is_waiting = cluster.seat(&key).is_none_or(|seat| seat.tenure == Tenure::Held);
+            if let Some(status) =
+                self.statuses.remove(&key).filter(|status| is_waiting && is_current(cluster, &status.pod))
+            {
+                self.marking.insert(key);
+                return Some(Write::Status(Status { tries: status.tries + 1, ..status }));
+            }
+        }
+        self.events.pop().map(|event| Write::Event(Box::new(event)))
+    }
+}
+
+/// Whether the pod still exists, and has not been replaced by a namesake.
+fn is_current(cluster: &Cluster, pod: &SizedPod) -> bool {
+    cluster.pod(pod.key()).is_some_and(|known| known.meta.uid == pod.meta.uid)
+}
+
+impl Placement {
+    /// Whether the decision has not been withdrawn while it waited here.
+    fn stands(&self, cluster: &Cluster) -> bool {
+        let seat = cluster.seat(self.pod.key()).filter(|_| is_current(cluster, &self.pod));
+        seat.is_some_and(|seat| match &self.step {
+            Step::Bind(binding) => seat.tenure == Tenure::Assumed && *cluster.node_name(seat.node) == binding.node,
+            Step::Volumes(_) => seat.tenure == Tenure::Assumed,
+            Step::Preempt(_) => seat.tenure == Tenure::Held,
+        })
+    }
+}
+
+impl Write {
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::Placement(Placement { step: Step::Bind(_), .. }) => "binding",
+            Self::Placement(Placement { step: Step::Volumes(_), .. }) => "volumes",
+            Self::Placement(Placement { step: Step::Preempt(_), .. }) => "preemption",
+            Self::Status(_) => "status",
+            Self::Event(_) => "event",
+        }
+    }
+
+    async fn send(&self, api: &ApiServer) -> Result<(), ApiError> {
+        match self {
+            Self::Placement(Placement { step: Step::Bind(binding), .. }) => pods::bind(api, binding).await,
+            Self::Placement(Placement { step: Step::Volumes(writes), .. }) => pods::bind_volumes(api, writes).await,
+            Self::Placement(Placement { step: Step::Preempt(victims), pod }) => pods::preempt(api, pod, victims).await,
+            Self::Status(status) => pods::mark_unscheduled(api, status).await,
+            Self::Event(event) => event.send(api).await,
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! The driver behind `plimsoll plan`: runs the engine until nothing more happens, with every write succeeding at once.
+
+pub(crate) mod table;
+
+use jiff::{SignedDuration, Timestamp};
+use plimsoll_core::cluster::Cluster;
+use plimsoll_core::engine::{Action, Engine, Input};
+use plimsoll_core::object::{Kind, Meta, Name, Namespace, Object, ObjectKey, Pod};
+use plimsoll_core::scheduling::{Backoff, NodeScores, Profiles};
+use rustc_hash::FxHashMap;
+use serde::{Serialize, Serializer};
+use std::collections::BTreeMap;
+
+use crate::failure::Failure;
+
+/// Pods that a decision wakes are tried in the next round, this much later: too little to make any data stale.
+const ROUND: SignedDuration = SignedDuration::from_micros(1);
+/// A round settles at least one link of a chain of pods that wait for each other.
+const MOST_ROUNDS: usize = 1000;
+
+/// What would happen now.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Plan {
+    pub(crate) pods: Vec<PlannedPod>,
+    pub(crate) scale_up: BTreeMap<Name, u32>,
+    pub(crate) scale_down: Vec<Name>,
+}
+
+/// What would happen to one pending pod.
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct PlannedPod {
+    pub(crate) namespace: Name,
+    pub(crate) name: Name,
+    pub(crate) node: Option<Name>,
+    pub(crate) group: Option<Name>,
+    pub(crate) message: Option<String>,
+    pub(crate) victims: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) scores: Option<ScoreSheet>,
+    /// The name of its controller, by which a large plan is summarised.
+    #[serde(skip)]
+    pub(crate) owner: Option<Name>,
+}
+
+/// Each feasible node's scores. Serialises as a map of maps.
+#[derive(Debug, Default)]
+pub(crate) struct ScoreSheet(pub(crate) Vec<NodeScores>);
+
+impl Serialize for ScoreSheet {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|row| (&row.node, BTreeMap::from_iter(row.by_plugin.iter().copied()))))
+    }
+}
+
+/// Collects a cluster's objects, then works out the plan.
+pub(crate) struct Planner {
+    engine: Engine,
+    now: Timestamp,
+    /// Pods that must wait for the other objects: those with no node, and those that admission has not seen.
+    deferred: Vec<Pod>,
+    pods: Vec<PlannedPod>,
+    positions: FxHashMap<ObjectKey, usize>,
+}
+
+impl Planner {
+    pub(crate) fn new(profiles: Profiles, now: Timestamp) -> Self {
+        let engine = Engine::new(profiles.serving_all(), Backoff { initial: ROUND, max: ROUND });
+        Self { engine, now, deferred: Vec::new(), pods: Vec::new(), positions: FxHashMap::default() }
+    }
+
+    pub(crate) fn add(&mut self, object: Object) {
+        match object {
+            Object::Pod(pod) if pod.node.is_none() || pod.spec.priority.is_none() => self.deferred.push(pod),
+            other => self.apply(other),
+        }
+    }
+
+    pub(crate) fn plan(mut self, explain: bool) -> Result<Plan, Failure> {
+        if explain {
+            self.engine.keep_scores();
+        }
+        self.create_what_is_missing()?;
+        for _ in 0..MOST_ROUNDS {
+            if !self.round() {
+                break;
+            }
+        }
+        let cluster = self.engine.model().cluster();
+        for pod in &mut self.pods {
+            let seat = cluster.seat(&ObjectKey::new(pod.namespace.clone(), pod.name.clone()));
+            pod.node = seat.map(|seat| cluster.node_name(seat.node).clone());
+            pod.message = pod.message.take().filter(|_| seat.is_none());
+            pod.scores = explain.then(|| pod.scores.take().unwrap_or_default());
+        }
+        Ok(Plan { pods: self.pods, ..Plan::default() })
+    }
+
+    /// Does what the control plane would have done by now, had the objects been applied to it.
+    fn create_what_is_missing(&mut self) -> Result<(), Failure> {
+        let claims: Vec<_> =
+            self.cluster().storage().claims.iter().filter(|claim| claim.meta.uid.is_empty()).cloned().collect();
+        for mut claim in claims {
+            self.cluster().admit_claim(&mut claim);
+            self.apply(claim);
+        }
+        let mut deferred = std::mem::take(&mut self.deferred);
+        deferred.sort_by_key(|pod| pod.meta.created.unwrap_or(Timestamp::MAX));
+        deferred.into_iter().for_each(|pod| self.create(pod));
+        self.cluster().missing_replicas().map_err(Failure::bad_input)?.into_iter().for_each(|pod| self.create(pod));
+        self.cluster().evaluate_budgets().into_iter().for_each(|budget| self.apply(budget));
+        Ok(())
+    }
+
+    fn create(&mut self, mut pod: Pod) {
+        let admitted = self.cluster().admit(&mut pod);
+        if self.cluster().catalog().namespace_labels(&pod.key().namespace).is_none() {
+            self.apply(Namespace::new(Meta::named(ObjectKey::global(pod.key().namespace.clone()))));
+        }
+        self.cluster().missing_claims(&pod).into_iter().for_each(|claim| self.apply(claim));
+        if pod.node.is_none() && !pod.is_terminating() && !pod.is_finished() {
+            // So that the engine reports the pod's reason even if it is the one that the pod already shows.
+            pod.status.unscheduled = None;
+            let gates = &pod.spec.gates;
+            let gated = (!gates.is_empty()).then(|| format!("waiting for scheduling gates: [{}]", gates.join(" ")));
+            self.entry(&pod).message = admitted.as_ref().err().map(ToString::to_string).or(gated);
+        }
+        if admitted.is_ok() || pod.node.is_some() {
+            self.apply(pod);
+        }
+    }
+
+    /// Tries every pod that is due, and returns whether there was any.
+    fn round(&mut self) -> bool {
+        let mut any = false;
+        while let Some(attempt) = self.engine.schedule(self.now) {
+            any = true;
+            self.entry(&attempt.pod).scores = attempt.scores.map(ScoreSheet);
+            while let Some(action) = self.engine.poll_action() {
+                self.carry_out(action);
+            }
+        }
+        self.now = self.now.saturating_add(ROUND).unwrap_or(self.now);
+        any
+    }
+
+    fn carry_out(&mut self, action: Action) {
+        match action {
+            Action::MarkUnscheduled { pod, why, .. } => self.entry(&pod).message = Some(why.message),
+            Action::Preempt { preemptor, victims } => {
+                for victim in victims {
+                    self.engine.handle(self.now, Input::Remove(Kind::Pod, victim.key().clone()));
+                    match victim.node {
+                        Some(_) => self.entry(&preemptor.pod).victims.push(victim.key().to_string()),
+                        // It only had its seat in this plan, so it loses nothing and goes back to waiting.
+                        None => self.apply(Pod::clone(&victim)),
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn entry(&mut self, pod: &Pod) -> &mut PlannedPod {
+        let position = *self.positions.entry(pod.key().clone()).or_insert_with(|| {
+            let ObjectKey { namespace, name } = pod.key().clone();
+            let owner = pod.meta.controller.as_ref().map(|owner| owner.name.clone());
+            self.pods.push(PlannedPod { namespace, name, owner, ..PlannedPod::default() });
+            self.pods.len() - 1
+        });
+        &mut self.pods[position]
+    }
+
+    fn apply(&mut self, object: impl Into<Object>) {
+        self.engine.handle(self.now, Input::Apply(object.into()));
+    }
+
+    fn cluster(&self) -> &Cluster {
+        self.engine.model().cluster()
+    }
+}

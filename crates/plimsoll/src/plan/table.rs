@@ -1,0 +1,69 @@
+//! A plan for people: a row for each pod, or for each workload when there are many pods.
+
+use itertools::Itertools;
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+use super::{Plan, PlannedPod, ScoreSheet};
+use crate::cli::table::{count, write_table};
+
+/// The most rows in any table.
+const MOST_ROWS: usize = 50;
+const MOST_SCORED_NODES: usize = 10;
+
+pub(crate) fn write(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
+    if plan.pods.is_empty() {
+        return writeln!(out, "No pods are pending.");
+    }
+    if plan.pods.len() <= MOST_ROWS {
+        write_table(out, ["POD", "NODE", "NOTE"], plan.pods.iter().map(pod_row))?;
+    } else {
+        write_summary(out, &plan.pods)?;
+    }
+    for pod in plan.pods.iter().take(MOST_ROWS) {
+        pod.scores.iter().filter(|sheet| !sheet.0.is_empty()).try_for_each(|sheet| write_scores(out, pod, sheet))?;
+    }
+    let waiting = plan.pods.iter().filter(|pod| pod.message.is_some()).count();
+    let victims: usize = plan.pods.iter().map(|pod| pod.victims.len()).sum();
+    let preempted = if victims > 0 { format!(", {} preempted", count(victims, "running pod")) } else { String::new() };
+    let placed = plan.pods.len() - waiting;
+    writeln!(out, "\n{}: {placed} placed, {waiting} waiting{preempted}.", count(plan.pods.len(), "pending pod"))
+}
+
+fn pod_row(pod: &PlannedPod) -> [String; 3] {
+    let new_node = pod.group.as_ref().map(|group| format!("new {group} node"));
+    let place = pod.node.as_ref().map(ToString::to_string).or(new_node).unwrap_or("-".into());
+    let preempts = (!pod.victims.is_empty()).then(|| format!("preempts {}", pod.victims.join(", ")));
+    [format!("{}/{}", pod.namespace, pod.name), place, pod.message.clone().or(preempts).unwrap_or_default()]
+}
+
+/// The workloads with the most waiting pods come first.
+fn write_summary(out: &mut dyn Write, pods: &[PlannedPod]) -> io::Result<()> {
+    let workloads =
+        pods.iter().into_group_map_by(|pod| (&pod.namespace, pod.owner.as_deref().unwrap_or("(no controller)")));
+    let waiting = |pods: &[&PlannedPod]| pods.iter().filter(|pod| pod.message.is_some()).count();
+    let ordered = workloads.iter().sorted_by_cached_key(|(name, pods)| (Reverse((waiting(pods), pods.len())), *name));
+    let rows = ordered.take(MOST_ROWS).map(|((namespace, owner), pods)| {
+        let victims: usize = pods.iter().map(|pod| pod.victims.len()).sum();
+        let [placed, waiting, victims] =
+            [pods.len() - waiting(pods), waiting(pods), victims].map(|pods| pods.to_string());
+        let why = pods.iter().rev().find_map(|pod| pod.message.clone()).unwrap_or_default();
+        [format!("{namespace}/{owner}"), placed, waiting, victims, why]
+    });
+    write_table(out, ["WORKLOAD", "PLACED", "WAITING", "VICTIMS", "WHY THE LAST ONE WAITS"], rows)?;
+    match workloads.len().saturating_sub(MOST_ROWS) {
+        0 => writeln!(out, "Use -o json to see every pod."),
+        more => writeln!(out, "... and {}. Use -o json to see every pod.", count(more, "more workload")),
+    }
+}
+
+fn write_scores(out: &mut dyn Write, pod: &PlannedPod, ScoreSheet(nodes): &ScoreSheet) -> io::Result<()> {
+    let title = format!("{}/{}", pod.namespace, pod.name);
+    writeln!(out, "\nBest of {} for {}:", count(nodes.len(), "feasible node"), title.escape_debug())?;
+    let totals = nodes.iter().map(|node| (node.by_plugin.iter().map(|(_, points)| points).sum::<i32>(), node));
+    let rows = totals.sorted_by_key(|&(total, _)| Reverse(total)).take(MOST_SCORED_NODES).map(|(total, node)| {
+        let parts = node.by_plugin.iter().map(|(plugin, points)| format!("{plugin} {points}")).join(", ");
+        [node.node.to_string(), total.to_string(), parts]
+    });
+    write_table(out, ["NODE", "SCORE", "FROM"], rows)
+}
