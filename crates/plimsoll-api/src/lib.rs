@@ -5,8 +5,8 @@ pub mod crds;
 mod decode;
 pub mod kinds;
 pub mod load_watcher;
-pub mod migrate;
 pub mod manifests;
+pub mod migrate;
 mod wire;
 
 pub use decode::{InvalidField, decode};
