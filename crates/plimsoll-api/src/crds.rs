@@ -1,14 +1,23 @@
 //! The custom resources that Plimsoll reads and writes, and their definitions.
 
-mod elastic_quota;
+pub(crate) mod elastic_quota;
 pub mod hybrid_scaler;
-mod placement_policy;
-mod pod_group;
+pub(crate) mod placement_policy;
+pub(crate) mod pod_group;
 pub(crate) mod schema;
 pub mod topology;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
+
+/// A custom resource as it is read. The derived types would decode metadata that nothing decides on.
+#[derive(Default, serde::Deserialize)]
+#[serde(default)]
+struct Custom<Spec: Default, Status: Default> {
+    metadata: crate::wire::meta::Metadata,
+    spec: Spec,
+    status: Status,
+}
 
 /// Every definition that `plimsoll crds` prints.
 pub fn all() -> Vec<CustomResourceDefinition> {

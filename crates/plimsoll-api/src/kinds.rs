@@ -1,8 +1,11 @@
 //! The table of the kinds that Plimsoll reads, from files or from an API server.
 
-use plimsoll_core::object::{Kind, Meta, Node, Object, ObjectKey, WorkloadKind};
+use plimsoll_core::object::{Kind, Legacy, Meta, Node, Object, ObjectKey, WorkloadKind};
+use plimsoll_core::scheduling::Profiles;
+use plimsoll_core::scheduling::plugins::{CapacityScheduling, Coscheduling, PlacementPolicies};
 use serde::de::DeserializeOwned;
 
+use crate::crds::{elastic_quota, placement_policy, pod_group, topology};
 use crate::decode::{InvalidField, decode};
 use crate::wire::selector::LabelMap;
 use crate::wire::storage::{self, Specified};
@@ -24,6 +27,12 @@ pub struct Resource {
     pub namespaced: bool,
     /// Whether placing existing pods depends on it. The scheduler alone watches nothing else.
     pub scheduling: bool,
+    /// The plugin that reads it. It is not watched unless a profile has that plugin.
+    pub plugin: Option<&'static str>,
+    /// The query parameters that choose which of its objects are read, each followed by `&`.
+    pub selector: &'static str,
+    /// Its plural, or something longer where another row has the same.
+    pub title: &'static str,
     decode: Decoder,
 }
 
@@ -41,6 +50,21 @@ macro_rules! workload {
     }};
 }
 
+/// The pods that the row for pods leaves out, as far as a PodGroup's status counts them.
+macro_rules! finished_members {
+    ($label:literal) => {{
+        let selector = concat!(
+            "fieldSelector=status.phase!%3DPending,status.phase!%3DRunning,status.phase!%3DUnknown&labelSelector=",
+            $label,
+            "&"
+        );
+        let pods = Resource::new(Kind::FinishedMember, "Pod", "pods", CORE, pod_group::read_finished_member);
+        pods.selecting(selector).read_by(Coscheduling::NAME).titled(concat!("finished pods labelled ", $label))
+    }};
+}
+
+const SIG: &[&str] = &["scheduling.x-k8s.io/v1alpha1"];
+const OLD_SIG: &[&str] = &["scheduling.sigs.k8s.io/v1alpha1"];
 const CORE: &[&str] = &["v1"];
 const STORAGE: &[&str] = &["storage.k8s.io/v1"];
 
@@ -48,7 +72,8 @@ const STORAGE: &[&str] = &["storage.k8s.io/v1"];
 #[rustfmt::skip]
 pub static RESOURCES: &[Resource] = &[
     Resource::new(Kind::Node, "Node", "nodes", CORE, via::<node::Node>).global(),
-    Resource::new(Kind::Pod, "Pod", "pods", CORE, via::<pod::Pod>),
+    // A finished pod takes no room, and is then reported as deleted.
+    Resource::new(Kind::Pod, "Pod", "pods", CORE, via::<pod::Pod>).selecting("fieldSelector=status.phase!%3DSucceeded,status.phase!%3DFailed&"),
     Resource::new(Kind::Namespace, "Namespace", "namespaces", CORE, via::<workload::Namespace>).global(),
     Resource::new(Kind::Service, "Service", "services", CORE, via::<workload::Service>),
     Resource::new(Kind::DisruptionBudget, "PodDisruptionBudget", "poddisruptionbudgets", &["policy/v1", "policy/v1beta1"], via::<policy::PodDisruptionBudget>),
@@ -71,6 +96,15 @@ pub static RESOURCES: &[Resource] = &[
     Resource::new(Kind::CsiDriver, "CSIDriver", "csidrivers", STORAGE, via::<Specified<storage::CsiDriver>>).global(),
     Resource::new(Kind::CsiNode, "CSINode", "csinodes", STORAGE, via::<Specified<storage::CsiNode>>).global(),
     Resource::new(Kind::VolumeAttachment, "VolumeAttachment", "volumeattachments", STORAGE, via::<Specified<storage::VolumeAttachment>>).global(),
+
+    Resource::new(Kind::PodGroup, "PodGroup", "podgroups", SIG, |json| pod_group::read(json).map(Into::into)).read_by(Coscheduling::NAME),
+    Resource::new(Kind::LegacyPodGroup, "PodGroup", "podgroups", OLD_SIG, |json| Ok(Legacy(pod_group::read(json)?).into())).read_by(Coscheduling::NAME).titled("podgroups.scheduling.sigs.k8s.io"),
+    finished_members!("scheduling.x-k8s.io/pod-group"),
+    finished_members!("pod-group.scheduling.sigs.k8s.io"),
+    Resource::new(Kind::ElasticQuota, "ElasticQuota", "elasticquotas", SIG, |json| elastic_quota::read(json).map(Into::into)).read_by(CapacityScheduling::NAME),
+    Resource::new(Kind::LegacyElasticQuota, "ElasticQuota", "elasticquotas", OLD_SIG, |json| Ok(Legacy(elastic_quota::read(json)?).into())).read_by(CapacityScheduling::NAME).titled("elasticquotas.scheduling.sigs.k8s.io"),
+    Resource::new(Kind::NodeTopology, "NodeResourceTopology", "noderesourcetopologies", &["topology.node.k8s.io/v1alpha2", "topology.node.k8s.io/v1alpha1"], |json| topology::read(json).map(Into::into)).global().read_by("NodeResourceTopologyMatch"),
+    Resource::new(Kind::PlacementPolicy, "PlacementPolicy", "placementpolicies", &["placement-policy.scheduling.x-k8s.io/v1alpha1"], |json| placement_policy::read(json).map(Into::into)).read_by(PlacementPolicies::NAME),
 ];
 
 impl Resource {
@@ -81,7 +115,18 @@ impl Resource {
         api_versions: &'static [&'static str],
         decode: Decoder,
     ) -> Self {
-        Self { kind, name, plural, api_versions, namespaced: true, scheduling: true, decode }
+        Self {
+            kind,
+            name,
+            plural,
+            api_versions,
+            namespaced: true,
+            scheduling: true,
+            plugin: None,
+            selector: "",
+            title: plural,
+            decode,
+        }
     }
 
     const fn global(self) -> Self {
@@ -90,6 +135,23 @@ impl Resource {
 
     const fn beyond_scheduling(self) -> Self {
         Self { scheduling: false, ..self }
+    }
+
+    const fn read_by(self, plugin: &'static str) -> Self {
+        Self { plugin: Some(plugin), ..self }
+    }
+
+    const fn selecting(self, selector: &'static str) -> Self {
+        Self { selector, ..self }
+    }
+
+    const fn titled(self, title: &'static str) -> Self {
+        Self { title, ..self }
+    }
+
+    /// Whether these profiles have any use for it.
+    pub fn matters_to(&self, profiles: &Profiles) -> bool {
+        self.plugin.is_none_or(|plugin| profiles.enables(plugin))
     }
 
     /// Reads one object of this kind from JSON.

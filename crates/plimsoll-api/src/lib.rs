@@ -6,6 +6,7 @@ mod decode;
 pub mod kinds;
 pub mod load_watcher;
 pub mod manifests;
+pub mod metrics;
 pub mod migrate;
 mod wire;
 

@@ -4,7 +4,10 @@ use jiff::Timestamp;
 use plimsoll_core::load::{NodeLoad, NodeReading, Shares, Statistic};
 use plimsoll_core::object::Name;
 use serde::Deserialize;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
+
+use crate::decode::decode;
+use crate::manifests::{InvalidFile, read_text};
 
 /// The body of `GET /watcher`.
 #[derive(Clone, Debug, Deserialize)]
@@ -38,6 +41,12 @@ struct Metric {
 }
 
 impl Reply {
+    /// Reads a saved reply.
+    pub fn read(file: &Path) -> Result<Self, InvalidFile> {
+        decode(&read_text(file)?)
+            .map_err(|problem| InvalidFile::new(file, format!("it is not a load-watcher reply: {problem}")))
+    }
+
     /// The CPU and memory figures of every node.
     pub fn into_readings(self) -> Vec<NodeReading> {
         let end = self.window.and_then(|window| window.end).filter(|&end| end != 0);

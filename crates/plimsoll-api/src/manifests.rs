@@ -38,9 +38,14 @@ pub fn read(paths: &[PathBuf], namespace: &str, mut sink: impl FnMut(Object)) ->
     for path in paths {
         for file in files(path)? {
             each_document(&file, &read_text(&file)?, &mut |document| {
-                match document.object(namespace, &mut unnamed)? {
-                    Some(object) => sink(object),
-                    None => others.push(document),
+                match document.object(namespace, &mut unnamed) {
+                    Ok(Some(object)) => sink(object),
+                    Ok(None) => others.push(document),
+                    // Upstream's definition lets a cluster store any policy, and the scheduler ignores an invalid one.
+                    Err(flaw) if document.kind == "PlacementPolicy" && flaw.problem.path.starts_with("spec") => {
+                        others.push(document.with_flaw(flaw));
+                    }
+                    Err(error) => return Err(error),
                 }
                 Ok(())
             })?;

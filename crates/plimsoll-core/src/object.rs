@@ -35,7 +35,7 @@ pub use pod::{
     Container, ContainerKind, ContainerStatus, HostPort, Phase, Pod, PodSpec, PodStatus, QosClass, Resize, Unscheduled,
 };
 pub(crate) use pod_group::{API_VERSION, LEGACY_API_VERSION};
-pub use pod_group::{FinishedMember, Legacy, POD_GROUP_LABELS, PodGroup, PodGroupPhase, PodGroupStatus};
+pub use pod_group::{FinishedMember, Legacy, PodGroup, PodGroupPhase, PodGroupStatus};
 pub use resources::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Requirements, ResourceList, Resources, is_extended};
 pub use size::PodSize;
 pub use storage::{

@@ -4,6 +4,7 @@ mod cli;
 mod connection;
 mod failure;
 mod live;
+mod load;
 mod plan;
 #[allow(dead_code)]
 mod prometheus;

@@ -6,12 +6,13 @@ mod driver;
 mod health;
 mod lease;
 mod metrics;
+mod poll;
 mod role;
 mod server;
 mod watch;
 mod writer;
 
-pub(crate) use api_server::ApiServer;
+pub(crate) use api_server::{ApiServer, Call};
 pub(crate) use driver::Driver;
 pub(crate) use health::Health;
 pub(crate) use lease::Candidate;

@@ -5,6 +5,7 @@ pub(crate) mod table;
 use jiff::{SignedDuration, Timestamp};
 use plimsoll_core::cluster::Cluster;
 use plimsoll_core::engine::{Action, Engine, Input};
+use plimsoll_core::load::LoadReport;
 use plimsoll_core::object::{Kind, Meta, Name, Namespace, Object, ObjectKey, Pod};
 use plimsoll_core::scheduling::{Backoff, NodeScores, Profiles};
 use rustc_hash::FxHashMap;
@@ -59,6 +60,8 @@ pub(crate) struct Planner {
     now: Timestamp,
     /// Pods that must wait for the other objects: those with no node, and those that admission has not seen.
     deferred: Vec<Pod>,
+    /// Taken in once the pods that it is about are.
+    load: Vec<LoadReport>,
     pods: Vec<PlannedPod>,
     positions: FxHashMap<ObjectKey, usize>,
 }
@@ -66,7 +69,7 @@ pub(crate) struct Planner {
 impl Planner {
     pub(crate) fn new(profiles: Profiles, now: Timestamp) -> Self {
         let engine = Engine::new(profiles.serving_all(), Backoff { initial: ROUND, max: ROUND });
-        Self { engine, now, deferred: Vec::new(), pods: Vec::new(), positions: FxHashMap::default() }
+        Self { engine, now, deferred: Vec::new(), load: Vec::new(), pods: Vec::new(), positions: FxHashMap::default() }
     }
 
     pub(crate) fn add(&mut self, object: Object) {
@@ -76,11 +79,16 @@ impl Planner {
         }
     }
 
+    pub(crate) fn add_load(&mut self, report: LoadReport) {
+        self.load.push(report);
+    }
+
     pub(crate) fn plan(mut self, explain: bool) -> Result<Plan, Failure> {
         if explain {
             self.engine.keep_scores();
         }
         self.create_what_is_missing()?;
+        self.load.drain(..).for_each(|report| self.engine.handle(self.now, Input::Load(report)));
         for _ in 0..MOST_ROUNDS {
             if !self.round() {
                 break;

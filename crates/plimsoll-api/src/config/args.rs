@@ -1,5 +1,7 @@
 //! Making a plugin from its name and its `args`.
 
+mod extra;
+mod load_aware;
 mod stock;
 
 use plimsoll_core::scheduling::{Plugin, plugins};
@@ -14,7 +16,8 @@ trait Args: DeserializeOwned {
     fn build(self) -> Result<Box<dyn Plugin>, InvalidField>;
 }
 
-type Builder = fn(Value) -> Result<Box<dyn Plugin>, InvalidField>;
+type Built = Result<Box<dyn Plugin>, InvalidField>;
+type Builder = fn(Value) -> Built;
 
 fn from<A: Args>(args: Value) -> Result<Box<dyn Plugin>, InvalidField> {
     decode_value::<A>(args)?.build()
@@ -30,6 +33,15 @@ const BUILDERS: &[(&str, Builder)] = &[
     ("NodeResourcesFit", from::<stock::FitArgs>),
     ("PodTopologySpread", from::<stock::PodTopologySpreadArgs>),
     ("VolumeBinding", from::<stock::VolumeBindingArgs>),
+    ("CapacityScheduling", from::<extra::CapacitySchedulingArgs>),
+    ("Coscheduling", from::<extra::CoschedulingArgs>),
+    ("DevicePacking", extra::plain::<plugins::DevicePacking>),
+    ("LoadCeiling", from::<load_aware::LoadCeilingArgs>),
+    ("LoadVariationRiskBalancing", from::<load_aware::LoadVariationRiskBalancingArgs>),
+    ("NodeResourceTopologyMatch", from::<extra::TopologyMatchArgs>),
+    ("NodeResourcesAllocatable", from::<extra::AllocatableArgs>),
+    ("TargetLoadPacking", from::<load_aware::TargetLoadPackingArgs>),
+    ("placementpolicy", extra::plain::<plugins::PlacementPolicies>),
 ];
 
 /// Errors are relative to the entry that has the `name` and the `args`.

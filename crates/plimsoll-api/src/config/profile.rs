@@ -26,6 +26,16 @@ pub(super) fn build_all(
                 legacy::translate(&mut file, warnings)?;
             }
             let profile = build(name, &file)?;
+            if file
+                .plugin_config
+                .iter()
+                .any(|config| config.args.get("preemptionMode").is_some_and(|mode| mode == "Enabled"))
+            {
+                warnings.push(
+                    "NodeResourceTopologyMatch: preemptionMode is ignored: no pod is preempted to free a NUMA zone"
+                        .into(),
+                );
+            }
             if profiles.first().is_some_and(|first| queue_sorts(first) != queue_sorts(&profile)) {
                 return Err(InvalidField::new(
                     "plugins.queueSort",
@@ -60,6 +70,10 @@ fn build(name: String, file: &ProfileFile) -> Result<Profile, InvalidField> {
         for listed in first.into_iter().chain(inherited.iter().copied()).chain(last).unique_by(|listed| &listed.name) {
             profile.enable(point, plugins[&listed.name].clone(), listed.weight.map_or(1, |weight| weight.0.max(1)));
         }
+    }
+    // Upstream holds an incomplete gang back at permit even without its preFilter. Here that is where it is held.
+    if profile.at(Point::Permit).any(|(plugin, _)| plugin.name() == plugins::Coscheduling::NAME) {
+        profile.enable(Point::PreFilter, plugins[plugins::Coscheduling::NAME].clone(), 1);
     }
     match queue_sorts(&profile).as_slice() {
         [_] if profile.at(Point::Bind).next().is_some() => Ok(profile),

@@ -1,11 +1,12 @@
 //! ElasticQuota, as scheduler-plugins defines it.
 
 use kube::CustomResource;
-use plimsoll_core::object::ResourceList;
+use plimsoll_core::object::{self, ResourceList};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::schema;
+use super::{Custom, schema};
+use crate::decode::{InvalidField, decode};
 
 /// What the namespace's pods may request.
 #[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -34,4 +35,9 @@ pub(crate) struct Status {
     #[serde(default, skip_serializing_if = "ResourceList::is_empty")]
     #[schemars(schema_with = "schema::resource_list")]
     used: ResourceList,
+}
+
+pub(crate) fn read(json: &str) -> Result<object::ElasticQuota, InvalidField> {
+    let Custom::<ElasticQuotaSpec, Status> { metadata, spec, status } = decode(json)?;
+    Ok(object::ElasticQuota { meta: metadata.into(), min: spec.min, max: spec.max, used: status.used })
 }

@@ -1,11 +1,14 @@
 //! PlacementPolicy, as Azure's placement-policy-scheduler-plugins defines it.
 
-use k8s_openapi::apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString};
 use kube::CustomResource;
+use plimsoll_core::object::{self, Selector, TargetSize};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::schema;
+use crate::decode::{InvalidField, decode, decode_value};
+use crate::wire::{meta::Metadata, selector::LabelSelector};
 
 /// Which pods are split, between which nodes, and how.
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -26,10 +29,10 @@ pub(crate) struct PlacementPolicySpec {
     enforcement_mode: Mode,
     /// The pods covered, in this namespace.
     #[schemars(schema_with = "schema::label_selector")]
-    pod_selector: LabelSelector,
+    pod_selector: Value,
     /// The class of nodes.
     #[schemars(schema_with = "schema::label_selector")]
-    node_selector: LabelSelector,
+    node_selector: Value,
     policy: Policy,
 }
 
@@ -52,7 +55,7 @@ struct Policy {
     action: Action,
     /// A number of pods, or a percentage such as 40%, which is rounded down.
     #[schemars(schema_with = "target_size_schema")]
-    target_size: IntOrString,
+    target_size: Value,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -65,4 +68,34 @@ enum Action {
 
 fn target_size_schema(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"x-kubernetes-int-or-string": true, "minimum": 0, "pattern": "^[0-9]+%?$"})
+}
+
+pub(crate) fn read(json: &str) -> Result<object::PlacementPolicy, InvalidField> {
+    #[derive(Deserialize)]
+    struct Wire {
+        metadata: Metadata,
+        spec: PlacementPolicySpec,
+    }
+    let Wire { metadata, spec } = decode(json)?;
+    let selector =
+        |field, given| decode_value::<LabelSelector>(given).map(Selector::from).map_err(|error| error.within(field));
+    let problem = || format!("{} is neither a number of pods nor a percentage such as 40%", spec.policy.target_size);
+    Ok(object::PlacementPolicy {
+        meta: metadata.into(),
+        weight: spec.weight,
+        strict: spec.enforcement_mode != Mode::BestEffort,
+        size: target_size(&spec.policy.target_size)
+            .ok_or_else(|| InvalidField::new("spec.policy.targetSize", problem()))?,
+        keeps_off: spec.policy.action == Action::MustNot,
+        pods: selector("spec.podSelector", spec.pod_selector)?,
+        nodes: selector("spec.nodeSelector", spec.node_selector)?,
+    })
+}
+
+fn target_size(given: &Value) -> Option<TargetSize> {
+    match given.as_str().map(|text| (text, text.strip_suffix('%'))) {
+        Some((_, Some(percent))) => percent.parse().ok().map(TargetSize::Percent),
+        Some((count, None)) => count.parse().ok().map(TargetSize::Pods),
+        None => given.as_u64()?.try_into().ok().map(TargetSize::Pods),
+    }
 }

@@ -1,11 +1,13 @@
 //! PodGroup, as scheduler-plugins defines it.
 
+use jiff::SignedDuration;
 use kube::CustomResource;
-use plimsoll_core::object::{PodGroupStatus, ResourceList};
+use plimsoll_core::object::{self, FinishedMember, Object, Phase, Pod, PodGroupStatus, PodStatus, ResourceList};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 
-use super::schema;
+use super::{Custom, schema};
+use crate::decode::{InvalidField, decode};
 
 /// The terms on which the group's pods are scheduled.
 #[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -27,12 +29,42 @@ pub(crate) struct PodGroupSpec {
     #[schemars(schema_with = "schema::resource_list")]
     min_resources: ResourceList,
     /// How long room is held for the group while it is not wholly bound.
+    #[schemars(range(min = 0))]
     schedule_timeout_seconds: Option<i32>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub(crate) struct Status(#[schemars(schema_with = "status_schema")] PodGroupStatus);
+
+pub(crate) fn read(json: &str) -> Result<object::PodGroup, InvalidField> {
+    let Custom::<PodGroupSpec, Status> { metadata, spec, status } = decode(json)?;
+    let count = |field, given: Option<i32>| {
+        u32::try_from(given.unwrap_or(0)).map_err(|_| InvalidField::new(field, "it must not be negative"))
+    };
+    let timeout = count("spec.scheduleTimeoutSeconds", spec.schedule_timeout_seconds)?;
+    Ok(object::PodGroup {
+        meta: metadata.into(),
+        min_member: count("spec.minMember", spec.min_member)?,
+        min_resources: (&spec.min_resources).into(),
+        schedule_timeout: (timeout > 0).then(|| SignedDuration::from_secs(timeout.into())),
+        status: status.0,
+    })
+}
+
+/// Reads no more of a finished pod than its gang needs.
+pub(crate) fn read_finished_member(json: &str) -> Result<Object, InvalidField> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Ending {
+        phase: Phase,
+    }
+    let Custom::<IgnoredAny, Ending> { metadata, status: Ending { phase }, .. } = decode(json)?;
+    let pod = Pod { meta: metadata.into(), status: PodStatus { phase, ..PodStatus::default() }, ..Pod::default() };
+    FinishedMember::of(&pod)
+        .map(Into::into)
+        .ok_or_else(|| InvalidField::new("metadata.labels", "it names no pod group"))
+}
 
 fn status_schema(_: &mut SchemaGenerator) -> Schema {
     let members =

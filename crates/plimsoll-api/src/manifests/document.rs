@@ -17,6 +17,8 @@ pub struct Document {
     pub api_version: Name,
     /// Its `kind`.
     pub kind: Name,
+    /// Why it was set aside although its kind is known.
+    pub flaw: Option<InvalidFile>,
     names: Names,
     file: Arc<str>,
     json: Box<str>,
@@ -66,7 +68,14 @@ impl Document {
             return Err(invalid(InvalidField::new(field.0, "it is missing (field names are case-sensitive)")));
         }
         let Some(item_kind) = kind.strip_suffix("List") else {
-            return visit(Self { api_version, kind, names: metadata, file: file.clone(), json: json.into() });
+            return visit(Self {
+                api_version,
+                kind,
+                flaw: None,
+                names: metadata,
+                file: file.clone(),
+                json: json.into(),
+            });
         };
         let list: List<'_> = serde_json::from_str(json).map_err(|error| invalid(InvalidField::new("items", error)))?;
         if implied.is_some() && list.items.is_some() {
@@ -75,6 +84,10 @@ impl Document {
         list.items.into_iter().flatten().enumerate().try_for_each(|(index, item)| {
             Self::flatten(file, &format!("{place}, items[{index}]"), item.get(), Some((&api_version, item_kind)), visit)
         })
+    }
+
+    pub(super) fn with_flaw(self, flaw: InvalidFile) -> Self {
+        Self { flaw: Some(flaw), ..self }
     }
 
     /// Decodes the document as `T`.

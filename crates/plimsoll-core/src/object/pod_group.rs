@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Meta, Name, Phase, Pod, Resources};
 
 /// The labels by which a pod names its PodGroup, newest first.
-pub const POD_GROUP_LABELS: [&str; 3] =
+const POD_GROUP_LABELS: [&str; 3] =
     ["scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io", "pod-group.scheduling.sigs.k8s.io/name"];
 /// The quorum, as pods carried it before there were PodGroups.
 const MIN_AVAILABLE_LABEL: &str = "pod-group.scheduling.sigs.k8s.io/min-available";
@@ -38,15 +38,24 @@ pub struct PodGroupStatus {
     /// Its phase.
     pub phase: PodGroupPhase,
     /// Members in the phase Running.
+    #[serde(skip_serializing_if = "is_default")]
     pub running: u32,
     /// Members in the phase Succeeded.
+    #[serde(skip_serializing_if = "is_default")]
     pub succeeded: u32,
     /// Members in the phase Failed.
+    #[serde(skip_serializing_if = "is_default")]
     pub failed: u32,
     /// The controller of its members, as `namespace/name`.
+    #[serde(skip_serializing_if = "is_default")]
     pub occupied_by: Name,
     /// When it first had enough members.
+    #[serde(skip_serializing_if = "is_default")]
     pub schedule_start_time: Option<Timestamp>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// A PodGroup's phase.

@@ -74,7 +74,7 @@ impl Model {
     /// PodGroup, since the filters then refuse the pod.
     pub fn gang(&self, pod: &Pod) -> Option<Gang> {
         let (key, cluster) = (pod.key().sibling(pod.gang()?.clone()), self.cluster());
-        self.profiles().judge(pod).plugin::<Coscheduling>()?;
+        self.profiles().judge(pod).coscheduling()?;
         let (quorum, tally) = (cluster.gangs().quorum(&key, pod)?, cluster.gangs().tally(&key));
         if tally.members() < quorum || tally.assigned() >= quorum {
             return None;

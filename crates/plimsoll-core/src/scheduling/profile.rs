@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::plugins::{self, VolumeBinding};
+use super::plugins::{self, Coscheduling, VolumeBinding};
 use super::{Diagnosis, Feasible, Plugin, Point, Reason, Rejection, Scores, VictimRule};
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod};
 use crate::load::LoadSource;
@@ -90,6 +90,11 @@ impl Profile {
     /// The plugin of this type, for its settings.
     pub(crate) fn plugin<P: Plugin>(&self) -> Option<&P> {
         self.plugins.iter().find_map(|plugin| (plugin.as_ref() as &dyn std::any::Any).downcast_ref())
+    }
+
+    /// The settings for gangs. A profile may list Coscheduling only to sort the queue as the other profiles do.
+    pub(crate) fn coscheduling(&self) -> Option<&Coscheduling> {
+        self.at(Point::Permit).find_map(|(plugin, _)| (plugin as &dyn std::any::Any).downcast_ref())
     }
 
     pub(super) fn plugin_named(&self, name: &str) -> Option<&dyn Plugin> {
@@ -200,6 +205,11 @@ impl Profiles {
     /// The profiles that are served.
     pub fn iter(&self) -> impl Iterator<Item = &Profile> {
         self.served.iter()
+    }
+
+    /// Whether any served profile has the plugin of this name.
+    pub fn enables(&self, plugin: &str) -> bool {
+        self.served.iter().any(|profile| profile.plugin_named(plugin).is_some())
     }
 
     /// The distinct load sources that the served profiles read.

@@ -1,11 +1,11 @@
 //! The status controllers of PodGroups and ElasticQuotas, and the pace at which objects are kept up to date.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::{SignedDuration, Timestamp, Unit};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smol_str::format_smolstr;
 use std::hash::{BuildHasher, Hash};
 
-use super::plugins::{CapacityScheduling, Coscheduling};
+use super::plugins::CapacityScheduling;
 use super::steering;
 use crate::cluster::{Cluster, Tally};
 use crate::deadlines::after;
@@ -62,10 +62,10 @@ impl Statuses {
             return;
         }
         self.said.retain(|_, (_, again)| *again > now);
-        if model.profiles().iter().any(|profile| profile.plugin::<Coscheduling>().is_some()) {
+        if model.profiles().iter().any(|profile| profile.coscheduling().is_some()) {
             cluster.gangs().all_groups().for_each(|(api, group)| self.review_group(cluster, outbox, api, group));
         }
-        if model.profiles().iter().any(|profile| profile.plugin::<CapacityScheduling>().is_some()) {
+        if model.profiles().enables(CapacityScheduling::NAME) {
             cluster.quotas().all().for_each(|(api, quota)| self.review_quota(cluster, outbox, api, quota));
         }
         if self.splits_changed {
@@ -164,7 +164,7 @@ fn group_status(cluster: &Cluster, group: &PodGroup) -> PodGroupStatus {
         () => PodGroupPhase::Scheduling,
     };
     if status.phase != PodGroupPhase::Pending {
-        status.schedule_start_time.get_or_insert(cluster.now());
+        status.schedule_start_time.get_or_insert(cluster.now().round(Unit::Second).unwrap_or(cluster.now()));
         let member = cluster.gangs().pods(key).next().and_then(|member| cluster.pod(&member));
         if let Some(owner) = member.and_then(|member| member.meta.controller.as_ref())
             && (status.occupied_by.is_empty() || group.status.phase == PodGroupPhase::Pending)

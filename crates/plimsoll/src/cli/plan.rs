@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use plimsoll_api::kinds::RESOURCES;
 use plimsoll_api::manifests::{self, Document};
 use plimsoll_core::engine::Input;
+use plimsoll_core::load::LoadReport;
 use plimsoll_core::scheduling::Profiles;
 use std::path::PathBuf;
 
@@ -13,6 +14,7 @@ use super::config::ConfigArgs;
 use crate::connection::ConnectionArgs;
 use crate::failure::Failure;
 use crate::live::{self, ApiServer};
+use crate::load::{self, Feed};
 use crate::plan::{Planner, table};
 
 /// Show what would happen now, without changing anything
@@ -33,6 +35,10 @@ pub(super) struct Args {
     #[command(flatten)]
     config: ConfigArgs,
 
+    /// Node load, as a saved reply of load-watcher [default: NodeMetrics among the files, or the live sources]
+    #[arg(long, value_name = "FILE")]
+    load: Option<PathBuf>,
+
     /// The time to plan for, in RFC 3339 [default: now]
     #[arg(long, value_name = "TIME")]
     now: Option<Timestamp>,
@@ -51,10 +57,12 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let config = args.config.read()?;
-    let mut planner = Planner::new(Profiles::new(config.profiles), args.now.unwrap_or_else(Timestamp::now));
+    let (profiles, now) = (Profiles::new(config.profiles), args.now.unwrap_or_else(Timestamp::now));
+    let (namespace, mut others) = (args.namespace.as_deref().unwrap_or("default"), Vec::new());
+    let mut planner = Planner::new(profiles.clone(), now);
     if args.files.is_empty() {
         let api = ApiServer::connect(&args.connection.or_kubeconfig(config.kubeconfig.as_ref())).await?;
-        for resource in RESOURCES {
+        for resource in RESOURCES.iter().filter(|resource| resource.matters_to(&profiles)) {
             let mut add = |input| {
                 if let Input::Apply(object) = input {
                     planner.add(object);
@@ -62,12 +70,19 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
             };
             live::list(&api, resource, &mut add).await.map_err(Failure::other)?;
         }
+        for feed in Feed::all(&profiles, &api)?.into_iter().filter(|_| args.load.is_none()) {
+            match feed.fetch(now).await {
+                Ok(report) => add_load(&mut planner, report, now),
+                Err(error) => eprintln!("note: no load data from {}: {error:#}", feed.source),
+            }
+        }
     } else {
-        let namespace = args.namespace.as_deref().unwrap_or("default");
-        let others =
-            manifests::read(&args.files, namespace, |object| planner.add(object)).map_err(Failure::bad_input)?;
-        note_unused(&others);
+        others = manifests::read(&args.files, namespace, |object| planner.add(object)).map_err(Failure::bad_input)?;
     }
+    if let Some(report) = load::from_files(&mut others, namespace, args.load.as_deref()).map_err(Failure::bad_input)? {
+        add_load(&mut planner, report, now);
+    }
+    note_unused(&others);
 
     let mut plan = planner.plan(args.explain)?;
     plan.pods.retain(|pod| args.namespace.as_ref().is_none_or(|namespace| pod.namespace == *namespace));
@@ -77,7 +92,15 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     }
 }
 
+fn add_load(planner: &mut Planner, report: LoadReport, now: Timestamp) {
+    if let Some(defect) = load::defect(&report, now) {
+        eprintln!("note: the load data on nodes is not used: {defect}");
+    }
+    planner.add_load(report);
+}
+
 fn note_unused(documents: &[Document]) {
+    documents.iter().filter_map(|document| document.flaw.as_ref()).for_each(|flaw| eprintln!("warning: {flaw}"));
     if !documents.is_empty() {
         let counts = documents.iter().counts_by(|document| &document.kind).into_iter().sorted();
         let kinds = counts.map(|(kind, count)| format!("{count} {}", kind.escape_debug())).join(", ");

@@ -12,6 +12,7 @@ use super::config::ConfigArgs;
 use crate::connection::ConnectionArgs;
 use crate::failure::Failure;
 use crate::live::{self, ApiServer, Candidate, Driver, Health, ListenArgs};
+use crate::load::Feed;
 
 const STOCK_LEASE: &str = "kube-scheduler";
 
@@ -75,11 +76,15 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let api = ApiServer::connect(&args.connection.or_kubeconfig(config.kubeconfig.as_ref())).await?;
 
     tracing::info!("serving the scheduler names {}", config.profiles.iter().map(|profile| profile.name()).join(", "));
-    let engine = Engine::new(Profiles::new(config.profiles), config.backoff);
+    let profiles = Profiles::new(config.profiles);
+    let resources = RESOURCES.iter().filter(|resource| resource.matters_to(&profiles)).collect_vec();
+    let feeds = Feed::all(&profiles, &api)?;
+    let engine = Engine::new(profiles, config.backoff);
     let candidate = lease.map(|lease| Candidate::new(api.clone(), lease, config.leader_election));
     let (health, mut registry) = (Health::default(), Registry::default());
     let mut driver = Driver::new(engine, api, candidate, config.rate_limit, health.clone(), &mut registry);
-    RESOURCES.iter().filter(|resource| resource.scheduling).for_each(|resource| driver.watch(resource));
+    resources.into_iter().filter(|resource| resource.scheduling).for_each(|resource| driver.watch(resource));
+    driver.poll(feeds, &mut registry);
 
     args.listen.serve(health, registry).await?;
     driver.run(stop).await;

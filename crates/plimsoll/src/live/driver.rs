@@ -2,7 +2,8 @@
 
 use plimsoll_api::config::RateLimit;
 use plimsoll_api::kinds::Resource;
-use plimsoll_core::engine::{Action, Engine, Input};
+use plimsoll_core::engine::{Action, Engine, Event, Input};
+use plimsoll_core::load::LoadReport;
 use prometheus_client::registry::Registry;
 use std::pin::pin;
 use std::time::Duration;
@@ -11,11 +12,13 @@ use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::clock::Clock;
-use super::metrics::Metrics;
+use super::metrics::{Metrics, register};
+use super::poll;
 use super::role::{Role, Standing};
 use super::watch::Watch;
 use super::writer::Writer;
 use super::{ApiServer, Candidate, Health};
+use crate::load::Feed;
 
 /// Pods are decided in runs of this many, which keeps the model in the CPU's caches. It is also about the most that an
 /// urgent pod can find decided ahead of it.
@@ -30,7 +33,8 @@ const LAST_WRITES: Duration = Duration::from_secs(2);
 #[allow(clippy::large_enum_variant, reason = "nearly every message is an input")]
 pub(crate) enum Message {
     Input(Input),
-    /// A watch has sent its first whole list.
+    Event(Event),
+    /// A watch has sent its first whole list, or a load source has had its chance to.
     Listed,
 }
 
@@ -47,6 +51,8 @@ pub(crate) struct Driver {
     sender: mpsc::Sender<Message>,
     /// How many watches have yet to send their first list.
     unlisted: usize,
+    /// Load means nothing until the nodes and pods that it is about are known.
+    early_load: Vec<LoadReport>,
 }
 
 impl Driver {
@@ -65,6 +71,7 @@ impl Driver {
             writer: Writer::new(api.clone(), rate_limit, registry),
             clock: Clock::start(),
             unlisted: 0,
+            early_load: Vec::new(),
             engine,
             api,
             health,
@@ -77,6 +84,20 @@ impl Driver {
     pub(crate) fn watch(&mut self, resource: &'static Resource) {
         self.unlisted += 1;
         tokio::spawn(Watch::new(self.api.clone(), resource, self.health.clone(), self.sender.clone()).run());
+    }
+
+    /// Starts asking these sources for load.
+    pub(crate) fn poll(&mut self, feeds: Vec<Feed>, registry: &mut Registry) {
+        let up = register(
+            registry,
+            "plimsoll_load_source_up",
+            "1 while a source gives fresh load data",
+            poll::Up::default(),
+        );
+        for feed in feeds {
+            self.unlisted += 1;
+            tokio::spawn(poll::run(feed, up.clone(), self.sender.clone()));
+        }
     }
 
     /// Runs until `stop` ends, then hands the lease over.
@@ -117,10 +138,16 @@ impl Driver {
         let now = self.clock.now();
         for message in messages {
             match message {
+                Message::Input(Input::Load(report)) if self.unlisted > 0 => {
+                    self.early_load.retain(|earlier| earlier.source != report.source);
+                    self.early_load.push(report);
+                }
+                Message::Event(event) => self.writer.record(event),
                 Message::Input(input) => self.engine.handle(now, input),
                 Message::Listed => {
                     self.unlisted -= 1;
                     if self.unlisted == 0 {
+                        self.early_load.drain(..).for_each(|report| self.engine.handle(now, Input::Load(report)));
                         let cluster = self.engine.model().cluster();
                         tracing::info!("synced {} nodes and {} pods", cluster.node_set().len(), cluster.pods().len());
                     }
@@ -189,7 +216,7 @@ impl Driver {
             }
             Action::Scheduled(scheduled) => self.metrics.scheduled(&scheduled),
             Action::Event(event) => self.writer.record(event),
-            Action::Upkeep(_) => {}
+            Action::Upkeep(upkeep) => self.writer.keep_up(upkeep),
 
             Action::Workloads(_) => {}
         }

@@ -5,8 +5,8 @@
 
 use futures::{AsyncBufReadExt, pin_mut};
 use plimsoll_api::kinds::Resource;
-use plimsoll_core::engine::Input;
-use plimsoll_core::object::{Kind, Name, ObjectKey};
+use plimsoll_core::engine::{Event, Input, Reference};
+use plimsoll_core::object::{Name, ObjectKey};
 use rustc_hash::FxHashSet;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -52,6 +52,7 @@ struct Head {
 struct Metadata {
     namespace: Name,
     name: Name,
+    uid: Name,
     resource_version: String,
     r#continue: String,
 }
@@ -73,10 +74,7 @@ pub(crate) struct Position {
 }
 
 fn collection_url(resource: &Resource, api_version: &str) -> String {
-    // A finished pod takes no room, and is then reported as deleted.
-    let running =
-        if resource.kind == Kind::Pod { "fieldSelector=status.phase!%3DSucceeded,status.phase!%3DFailed&" } else { "" };
-    format!("{}/{}?{running}", group_url(api_version), resource.plural)
+    format!("{}/{}?{}", group_url(api_version), resource.plural, resource.selector)
 }
 
 /// Passes every object of a kind to `sink`. Returns `None` if the cluster has no such kind.
@@ -100,6 +98,9 @@ pub(crate) async fn list(
 /// Takes the objects of a list.
 pub(crate) trait Sink {
     async fn accept(&mut self, key: ObjectKey, input: Input);
+
+    /// Tells the owner of an object that cannot be read.
+    async fn warn(&mut self, _: Event) {}
 }
 
 impl<F: FnMut(Input)> Sink for F {
@@ -121,9 +122,7 @@ async fn list_pages(
         let page: Page<'_> =
             serde_json::from_str(&text).map_err(|error| api.error("list", resource.plural, None, error))?;
         for item in page.items.into_iter().flatten() {
-            let key = Metadata::of(item).key();
-            let input = decode(resource, &key, item);
-            sink.accept(key, input).await;
+            deliver(resource, &Metadata::of(item), item, sink).await;
         }
         token = page.metadata.r#continue;
         if token.is_empty() {
@@ -144,12 +143,21 @@ async fn is_served(api: &ApiServer, resource: &Resource, api_version: &str) -> b
 }
 
 /// An object that cannot be read is reported, and replaced by a safe stand-in or by nothing.
-fn decode(resource: &Resource, key: &ObjectKey, object: &RawValue) -> Input {
-    let decoded = resource.decode(object.get()).map(Some).unwrap_or_else(|error| {
-        tracing::warn!("cannot read {} {key}: {error}", resource.name);
-        resource.salvage(key, object.get(), error)
-    });
-    decoded.map_or_else(|| Input::Remove(resource.kind, key.clone()), Input::Apply)
+async fn deliver(resource: &Resource, metadata: &Metadata, object: &RawValue, sink: &mut impl Sink) {
+    let key = metadata.key();
+    let decoded = match resource.decode(object.get()) {
+        Ok(object) => Some(object),
+        Err(error) => {
+            tracing::warn!("cannot read {} {key}: {error}", resource.name);
+            if resource.plugin.is_some() {
+                let (api_version, kind) = (resource.api_versions[0], resource.name);
+                let regarding = Reference { api_version, kind, key: key.clone(), uid: metadata.uid.clone() };
+                sink.warn(Event::warning(regarding, "Invalid", "Validating", format!("ignored: {error}"))).await;
+            }
+            resource.salvage(&key, object.get(), error)
+        }
+    };
+    sink.accept(key.clone(), decoded.map_or(Input::Remove(resource.kind, key), Input::Apply)).await;
 }
 
 /// Keeps the engine's objects of one kind in step with the API server's.
@@ -176,6 +184,10 @@ impl Sink for Watch {
         // The driver outlives its watches.
         let _ = self.inbox.send(Message::Input(input)).await;
     }
+
+    async fn warn(&mut self, event: Event) {
+        let _ = self.inbox.send(Message::Event(event)).await;
+    }
 }
 
 impl Watch {
@@ -185,7 +197,7 @@ impl Watch {
         health: Health,
         inbox: mpsc::Sender<Message>,
     ) -> Self {
-        health.starting(resource.plural);
+        health.starting(resource.title);
         let (known, unseen) = Default::default();
         Self { api, resource, health, inbox, known, unseen, position: None, has_listed: false }
     }
@@ -200,7 +212,7 @@ impl Watch {
             match outcome {
                 Ok(()) => retry = FIRST_RETRY,
                 Err(error) => {
-                    self.health.fail(self.resource.plural, error);
+                    self.health.fail(self.resource.title, error);
                     sleep(retry).await;
                     retry = (retry * 2).min(LONGEST_RETRY);
                 }
@@ -218,7 +230,7 @@ impl Watch {
             let _ = self.inbox.send(Message::Listed).await;
         }
         if self.position.is_none() {
-            self.health.recover(self.resource.plural);
+            self.health.recover(self.resource.title);
             sleep(RECHECK).await;
         }
         Ok(())
@@ -241,7 +253,7 @@ impl Watch {
         let url = format!("{url}watch=true&allowWatchBookmarks=true&resourceVersion={version}");
         let stream = self.api.stream(Call::read("watch", resource.plural, &url)).await?;
         pin_mut!(stream);
-        self.health.recover(resource.plural);
+        self.health.recover(resource.title);
 
         let mut line = String::new();
         while let Ok(Ok(1..)) = timeout(LONGEST_SILENCE, stream.read_line(&mut line)).await {
@@ -250,7 +262,7 @@ impl Watch {
             let metadata = Metadata::of(event.object);
             let key = metadata.key();
             match event.r#type {
-                "ADDED" | "MODIFIED" => self.accept(key.clone(), decode(resource, &key, event.object)).await,
+                "ADDED" | "MODIFIED" => deliver(resource, &metadata, event.object, self).await,
                 "DELETED" => self.accept(key.clone(), Input::Remove(resource.kind, key)).await,
                 "BOOKMARK" => {}
                 _ => {

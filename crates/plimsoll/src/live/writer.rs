@@ -3,17 +3,18 @@
 mod events;
 mod pace;
 mod pods;
+mod upkeep;
 
 use futures::future::{FutureExt, LocalBoxFuture};
 use futures::stream::{FuturesUnordered, StreamExt};
 use plimsoll_api::config::RateLimit;
 use plimsoll_core::cluster::{Cluster, SizedPod, Tenure};
-use plimsoll_core::engine::{Binding, Event, Input, VolumeWrite, WriteFailure};
+use plimsoll_core::engine::{Binding, Event, Input, Upkeep, VolumeWrite, WriteFailure};
 use plimsoll_core::object::{Name, ObjectKey, Unscheduled};
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use prometheus_client::registry::Registry;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::future::pending;
 use std::sync::Arc;
 use tokio::time::Instant;
@@ -42,6 +43,7 @@ pub(super) struct Writer {
     status_order: VecDeque<ObjectKey>,
     /// Pods with a status on its way. One that overtook a binding would mark a bound pod as unschedulable.
     marking: FxHashSet<ObjectKey>,
+    upkeep: BTreeMap<upkeep::Subject, Upkeep>,
     events: Events,
     in_flight: FuturesUnordered<LocalBoxFuture<'static, (Write, Result<(), ApiError>)>>,
     counts: Family<[(&'static str, &'static str); 2], Counter>,
@@ -50,6 +52,7 @@ pub(super) struct Writer {
 enum Write {
     Placement(Placement),
     Status(Status),
+    Upkeep(Upkeep),
     Event(Box<Queued>),
 }
 
@@ -81,6 +84,7 @@ impl Writer {
             statuses: FxHashMap::default(),
             status_order: VecDeque::new(),
             marking: FxHashSet::default(),
+            upkeep: BTreeMap::new(),
             events: Events::new(registry),
             in_flight: FuturesUnordered::new(),
             counts: register(
@@ -111,6 +115,10 @@ impl Writer {
 
     pub(super) fn mark_unscheduled(&mut self, pod: Arc<SizedPod>, why: Unscheduled, nominated: Option<Name>) {
         self.queue_status(Status { pod, why, nominated, tries: 0 });
+    }
+
+    pub(super) fn keep_up(&mut self, upkeep: Upkeep) {
+        self.upkeep.insert(upkeep::subject(&upkeep), upkeep);
     }
 
     pub(super) fn record(&mut self, event: Event) {
@@ -168,7 +176,7 @@ impl Writer {
                 self.queue_status(status);
             }
             Write::Event(event) if is_worth_repeating(event.tries) => self.events.retry(*event),
-            Write::Status(_) | Write::Event(_) => {}
+            Write::Status(_) | Write::Upkeep(_) | Write::Event(_) => {}
         }
         None
     }
@@ -185,6 +193,7 @@ impl Writer {
         self.statuses.clear();
         self.status_order.clear();
         self.marking.clear();
+        self.upkeep.clear();
         self.events.clear();
     }
 
@@ -223,7 +232,8 @@ impl Writer {
                 return Some(Write::Status(Status { tries: status.tries + 1, ..status }));
             }
         }
-        self.events.pop().map(|event| Write::Event(Box::new(event)))
+        let upkeep = self.upkeep.pop_first().map(|(_, upkeep)| Write::Upkeep(upkeep));
+        upkeep.or_else(|| self.events.pop().map(|event| Write::Event(Box::new(event))))
     }
 }
 
@@ -251,6 +261,7 @@ impl Write {
             Self::Placement(Placement { step: Step::Volumes(_), .. }) => "volumes",
             Self::Placement(Placement { step: Step::Preempt(_), .. }) => "preemption",
             Self::Status(_) => "status",
+            Self::Upkeep(_) => "upkeep",
             Self::Event(_) => "event",
         }
     }
@@ -261,6 +272,7 @@ impl Write {
             Self::Placement(Placement { step: Step::Volumes(writes), .. }) => pods::bind_volumes(api, writes).await,
             Self::Placement(Placement { step: Step::Preempt(victims), pod }) => pods::preempt(api, pod, victims).await,
             Self::Status(status) => pods::mark_unscheduled(api, status).await,
+            Self::Upkeep(upkeep) => upkeep::send(api, upkeep).await,
             Self::Event(event) => event.send(api).await,
         }
     }

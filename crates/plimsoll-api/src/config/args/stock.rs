@@ -3,7 +3,6 @@
 use itertools::Itertools;
 use jiff::SignedDuration;
 use plimsoll_core::object::{Labels, Name};
-use plimsoll_core::scheduling::Plugin;
 use plimsoll_core::scheduling::plugins::{
     DefaultPreemption, InterPodAffinity, NodeAffinity, NodeResourcesBalancedAllocation, NodeResourcesFit,
     PodTopologySpread, Shape, Strategy, VolumeBinding,
@@ -11,12 +10,10 @@ use plimsoll_core::scheduling::plugins::{
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{Args, stock_plugin, unknown};
+use super::{Args, Built, stock_plugin, unknown};
 use crate::decode::InvalidField;
 use crate::wire::Within;
 use crate::wire::affinity::{self, TopologySpreadConstraint};
-
-type Built = Result<Box<dyn Plugin>, InvalidField>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

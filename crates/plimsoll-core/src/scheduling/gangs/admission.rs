@@ -13,7 +13,7 @@ use crate::model::Model;
 use crate::object::{ObjectKey, Pod, WorkloadKind};
 use crate::scheduling::holds::Hold;
 use crate::scheduling::plugins::Coscheduling;
-use crate::scheduling::{Attempt, Backoff, Outcome, Scheduler, VictimRule};
+use crate::scheduling::{Attempt, Outcome, Scheduler, VictimRule};
 
 /// kube-scheduler lets no pod wait longer than this with room in hand.
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(15);
@@ -59,7 +59,7 @@ impl Wait {
 
 /// The profile's settings, with the PodGroup's own wait.
 pub(super) fn terms(model: &Model, gang: &ObjectKey, member: &Pod) -> Option<Coscheduling> {
-    let terms = *model.profiles().judge(member).plugin::<Coscheduling>()?;
+    let terms = *model.profiles().judge(member).coscheduling()?;
     let own = model.cluster().gangs().group(gang).and_then(|group| group.schedule_timeout);
     Some(Coscheduling { wait: own.unwrap_or(terms.wait).min(LONGEST_WAIT), ..terms })
 }
@@ -119,7 +119,8 @@ impl Scheduler {
                     self.requeue_if_overdue(model, outbox, gang, &mut wait.repair_by, terms.wait);
                     self.reserve_if_starved(model, gang, &mut wait, terms);
                 }
-                if self.queue.backoff != Backoff::NONE {
+                // A driver that asks what happens in the end sets a back-off shorter than any configuration can.
+                if self.queue.backoff.max >= SignedDuration::from_secs(1) {
                     wait.backs_off_until = after(now, terms.backoff);
                 }
                 self.turn_gang_away(model, outbox, gang, &shortfall);

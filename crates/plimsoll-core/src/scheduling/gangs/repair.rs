@@ -13,7 +13,6 @@ use crate::engine::{Action, Event, Outbox, Reference, Upkeep};
 use crate::model::Model;
 use crate::object::{FinishedMember, Kind, Meta, ObjectKey, Pod};
 use crate::scheduling::holds::Hold;
-use crate::scheduling::plugins::Coscheduling;
 use crate::scheduling::queue::URGENT;
 use crate::scheduling::{Change, Scheduler};
 
@@ -30,7 +29,7 @@ impl Scheduler {
         let is_untried = !self.waiting.gangs.contains_key(&gang);
         let created = model.cluster().gangs().group(&gang).and_then(|group| group.meta.created).filter(|_| is_untried);
         let since = if missing(model, &gang, pod) > 0 { Some(URGENT) } else { created };
-        if let Some(since) = since.filter(|_| model.profiles().judge(pod).plugin::<Coscheduling>().is_some()) {
+        if let Some(since) = since.filter(|_| model.profiles().judge(pod).coscheduling().is_some()) {
             self.queue.rank(pod.key(), since);
         }
     }

@@ -1,0 +1,64 @@
+//! The requests that keep gangs, quotas and placement policies in order.
+
+use plimsoll_core::engine::{Reference, Upkeep};
+use plimsoll_core::object::{DELETION_COST_ANNOTATION, ObjectKey};
+use serde_json::{Value, json};
+
+use crate::live::ApiServer;
+use crate::live::api_server::{ApiError, Call, MERGE_PATCH, object_url};
+
+const JSON_PATCH: &str = "application/json-patch+json";
+
+/// What a write is to. A later write with the same subject replaces one that still waits.
+pub(super) type Subject = (u8, &'static str, ObjectKey);
+
+pub(super) fn subject(upkeep: &Upkeep) -> Subject {
+    match upkeep {
+        Upkeep::Requeue(pod) => (0, "", pod.key().clone()),
+        Upkeep::DeletionCost(pod, _) => (1, "", pod.key().clone()),
+        Upkeep::GroupStatus(group, _) => (2, group.api_version, group.key.clone()),
+        Upkeep::QuotaUsed(quota, _) => (3, quota.api_version, quota.key.clone()),
+    }
+}
+
+pub(super) async fn send(api: &ApiServer, upkeep: &Upkeep) -> Result<(), ApiError> {
+    match upkeep {
+        Upkeep::GroupStatus(group, status) => {
+            set_status(api, ["podgroups", "podgroups/status"], group, json!(status)).await
+        }
+        Upkeep::QuotaUsed(quota, used) => {
+            set_status(api, ["elasticquotas", "elasticquotas/status"], quota, json!({"used": used})).await
+        }
+        Upkeep::DeletionCost(pod, cost) => {
+            let patch =
+                json!({"metadata": {"uid": pod.meta.uid, "annotations": {DELETION_COST_ANNOTATION: cost.to_string()}}});
+            api.write(Call::patch("pods", &object_url("v1", "pods", pod.key()), MERGE_PATCH, &patch)).await
+        }
+        Upkeep::Requeue(pod) => {
+            let eviction = json!({
+                "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.key().name},
+                "deleteOptions": {"preconditions": {"uid": pod.meta.uid}},
+            });
+            api.write(Call::create("pods/eviction", &(object_url("v1", "pods", pod.key()) + "/eviction"), &eviction))
+                .await
+        }
+    }
+}
+
+async fn set_status(
+    api: &ApiServer,
+    [plural, subresource]: [&'static str; 2],
+    object: &Reference,
+    status: Value,
+) -> Result<(), ApiError> {
+    let url = object_url(object.api_version, plural, &object.key);
+    let patch = json!([
+        {"op": "test", "path": "/metadata/uid", "value": object.uid},
+        {"op": "add", "path": "/status", "value": status},
+    ]);
+    match api.write(Call::patch(subresource, &format!("{url}/status"), JSON_PATCH, &patch)).await {
+        // The early definitions have no status subresource.
+        Err(error) if error.status == Some(404) => api.write(Call::patch(plural, &url, JSON_PATCH, &patch)).await,
+        outcome => outcome,
+    }
+}
