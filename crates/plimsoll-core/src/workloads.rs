@@ -44,4 +44,4 @@ pub use protocol::{StatusUpdate, WorkloadAction, WorkloadInput};
 pub use quota::ResourceQuota;
 pub use resource::PerResource;
 pub use spec::{InvalidSpec, Learning, Mode, QParams, ResourcePolicy, ScalerSpec, TargetRef};
-pub use usage::{ContainerHistory, ContainerUsage, PodUsage, Usage};
+pub use usage::{ContainerHistory, ContainerUsage, PodUsage, Usage, UsageWanted};

@@ -4,9 +4,14 @@ use std::sync::Arc;
 
 use super::Engine;
 use crate::cluster::SizedPod;
-use crate::workloads::{Context, Workloads};
+use crate::workloads::{Context, UsageWanted, Workloads};
 
 impl Engine {
+    /// What to measure for the HybridScalers; `None` if there are none.
+    pub fn usage_wanted(&self) -> Option<UsageWanted> {
+        self.workloads.usage_wanted()
+    }
+
     /// The pods that have to move to get their size and have nowhere to go, as their replacements would be.
     pub fn outgrown_pods(&self) -> impl Iterator<Item = &Arc<SizedPod>> {
         self.workloads.lacking_room()

@@ -1,5 +1,7 @@
 //! All the HybridScalers of a cluster, and which of them may act on which target.
 
+use itertools::Itertools;
+use jiff::{SignedDuration, Timestamp};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -13,7 +15,7 @@ use super::resizer::{ANSWERED_WITHIN, Resizer};
 use super::resource::PerResource;
 use super::scaler::{Round, Scaler};
 use super::spec::{Mode, TargetRef};
-use super::usage::Usage;
+use super::usage::{Usage, UsageWanted};
 use crate::cluster::{Cluster, SizedPod};
 use crate::disruption::Budget;
 use crate::engine::Outbox;
@@ -45,7 +47,7 @@ impl Context<'_> {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Claim {
     Other(&'static str, ObjectKey),
-    Scaler(Option<jiff::Timestamp>, ObjectKey),
+    Scaler(Option<Timestamp>, ObjectKey),
 }
 
 /// A pod's uid and whether it was bound, before a change.
@@ -240,6 +242,16 @@ impl Workloads {
             owning.chain(selecting).for_each(|&index| pods[index].push(pod.clone()));
         }
         pods
+    }
+
+    pub(crate) fn usage_wanted(&self) -> Option<UsageWanted> {
+        let interval = |scaler: &Scaler| match &scaler.spec {
+            _ if scaler.reporter.written.observed_generation != scaler.meta.generation => SignedDuration::ZERO,
+            Ok(spec) => spec.interval,
+            Err(_) => SignedDuration::MAX,
+        };
+        let namespaces = self.scalers.keys().map(|key| &key.namespace).dedup().cloned().collect();
+        Some(UsageWanted { every: self.scalers.values().map(interval).min()?, namespaces })
     }
 
     /// The pods that need to move to get their size and have nowhere to go, as their replacements would be.

@@ -73,7 +73,7 @@ pub(super) fn limits(spec: &PodSpec) -> PerResource<f64> {
 }
 
 /// The replica half of a decision. The size is in [`Learner::wants`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Decision {
     pub(super) replicas: u32,
     /// Whether more replicas are needed than the bounds allow.

@@ -48,6 +48,8 @@ pub(super) struct Sizing<'a> {
     pub(super) wants: &'a [Want],
     pub(super) bounds: Bounds<'a>,
     pub(super) template: Option<&'a PodSpec>,
+    /// A spec that is known to need no change. Replicas of one size share theirs, so most pods are done at a glance.
+    pub(super) at_size: Option<&'a Arc<PodSpec>>,
 }
 
 /// How far a pod has got.
@@ -79,7 +81,7 @@ struct InFlight {
 /// The resizes under way, and the quotas that they draw on.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Resizer {
-    in_flight: FxHashMap<ObjectKey, InFlight>,
+    in_flight: FxHashMap<ObjectKey, Box<InFlight>>,
     pub(super) quotas: BTreeMap<ObjectKey, ResourceQuota>,
 }
 
@@ -105,8 +107,8 @@ impl Resizer {
 
     /// Forgets a resize that did not happen.
     pub(super) fn abandon(&mut self, cx: &mut Context, key: &ObjectKey) {
-        match self.in_flight.remove(key) {
-            Some(InFlight { reported, .. }) if reported.node.is_some() => {
+        match self.in_flight.remove(key).map(|flight| flight.reported) {
+            Some(reported) if reported.node.is_some() => {
                 cx.scheduler.observe(cx.model, cx.outbox, Kind::Pod, key, Some(reported.into()));
             }
             Some(_) => cx.scheduler.resume(key),
@@ -235,7 +237,7 @@ impl Resizer {
         }
         let flight = InFlight { reported: pod.clone(), spec: Arc::new(spec), sent: cx.now() };
         hold_room(cx.model, &flight);
-        self.in_flight.insert(pod.key().clone(), flight);
+        self.in_flight.insert(pod.key().clone(), Box::new(flight));
     }
 }
 

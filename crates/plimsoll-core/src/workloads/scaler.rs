@@ -8,14 +8,14 @@ use xxhash_rust::xxh64::xxh64;
 
 use super::census::NodeSizes;
 use super::clock::{MINUTE, Seconds, since};
-use super::conform::Bounds;
+use super::conform::{Bounds, Cap};
 use super::controller::Context;
 use super::learner::{Decision, Learner, Situation, requests};
 use super::learning_state::{self, Stored};
 use super::objects::{HybridScaler, Recommendation, Scale, ScalerStatus};
 use super::protocol::WorkloadAction;
 use super::report::{Limit, Readiness, Reporter, Verdict, event};
-use super::resizer::{Resizer, Trouble, room_on};
+use super::resizer::{Resizer, Sizing, Trouble, room_on};
 use super::resource::{PerResource, Resource};
 use super::spec::{InvalidSpec, Mode, ScalerSpec};
 use super::target::Target;
@@ -198,28 +198,21 @@ impl Scaler {
         let bounds = self.bounds(spec, &ranges, &target.pod);
 
         let situation = self.situation(cx, spec, target, &reading, bounds);
-        let mut decision =
-            Decision { replicas: situation.replicas, too_few: self.decision.is_some_and(|it| it.too_few) };
-        if reading.measured > 0 && self.learner.is_due(now, spec.interval.as_secs()) {
-            decision = self.learner.decide(&situation, self.random(now));
-            self.decision = Some(decision);
-        }
-        decision.replicas = situation.within_bounds(decision.replicas);
+        let mut decision = self.decide(&situation);
         let wants = self.decision.map(|_| self.learner.wants());
         let sized = wants.as_ref().map(|wants| situation.sized(wants));
 
         let mut obstacle = None;
-        if let Some(wants) = wants.as_ref().filter(|_| target.placer.is_some()) {
-            obstacle = self.enforce(cx, round, &situation, target, wants, &mut decision);
+        if let Some((wants, sized)) = wants.as_ref().zip(sized.as_ref()).filter(|_| target.placer.is_some()) {
+            let at_size = (sized.spec == *target.pod).then_some(&target.pod);
+            let sizing = Sizing { now, wants, bounds, template: target.template.as_deref(), at_size };
+            obstacle = self.enforce(cx, round, &situation, target, sizing, &mut decision);
         }
         if spec.mode != Mode::Recommend {
             self.set_replicas(cx, spec, target.replicas, decision.replicas);
         }
-        let mut caps = Resource::ALL.into_iter().rev().filter_map(|it| Some(Limit::of(it, sized.as_ref()?.caps[it]?)));
-        let limit = (self.refusal_shown(now).or_else(|| caps.next().filter(|cap| is_binding(cap, decision))))
-            .or(obstacle)
-            .or((decision.too_few && spec.mode != Mode::SizeOnly).then_some(Limit::MaxReplicas(spec.max_replicas)))
-            .or(self.partial_metrics(now, &reading));
+        let bound = sized.as_ref().and_then(|sized| binding_bound(&situation, decision, sized.caps));
+        let limit = self.refusal_shown(now).or(bound).or(obstacle).or(self.partial_metrics(now, &reading));
         let ready = match (reading.measured, &round.usage.failure) {
             (0, failure) => Readiness::MetricsMissing(failure.clone().unwrap_or("no pod of the target has any".into())),
             _ => target.readiness(spec),
@@ -257,6 +250,17 @@ impl Scaler {
         reading
     }
 
+    /// Between decisions, and without usage, only the bounds move the replica count.
+    fn decide(&mut self, situation: &Situation) -> Decision {
+        let (now, interval) = (situation.now, situation.spec.interval.as_secs());
+        let mut decision = Decision { replicas: situation.replicas, ..self.decision.unwrap_or_default() };
+        if situation.reading.measured > 0 && self.learner.is_due(now, interval) {
+            decision = self.learner.decide(situation, self.random(now));
+            self.decision = Some(decision);
+        }
+        Decision { replicas: situation.within_bounds(decision.replicas), ..decision }
+    }
+
     fn limit_ranges(&self, cx: &Context) -> Vec<LimitRange> {
         cx.model.cluster().catalog().limit_ranges.in_namespace(&self.meta.key.namespace).cloned().collect()
     }
@@ -281,7 +285,12 @@ impl Scaler {
         reading: &'a Reading,
         bounds: Bounds<'a>,
     ) -> Situation<'a> {
-        let seated = target.pods.iter().filter_map(|pod| Some((pod, cx.model.cluster().seat(pod.key())?.node)));
+        let could_scale_in = target.is_sized && target.replicas > spec.min_replicas;
+        let seated = target
+            .pods
+            .iter()
+            .filter(|_| could_scale_in)
+            .filter_map(|pod| Some((pod, cx.model.cluster().seat(pod.key())?.node)));
         let cpu_room = seated.map(|(pod, node)| room_on(node, cx.model, pod).cpu).fold(f64::INFINITY, f64::min);
         let real = Situation {
             now: cx.now(),
@@ -293,7 +302,7 @@ impl Scaler {
             serving: reading.serving,
             pod: &target.pod,
             bounds: target.is_sized.then_some(bounds),
-            cpu_room: if target.is_sized { cpu_room.max(1.0) } else { f64::INFINITY },
+            cpu_room: cpu_room.max(1.0),
             rolling_out: target.rolling_out,
             settled: self.unhindered && target.pods.iter().all(|pod| pod.status.resize.is_none()),
         };
@@ -362,10 +371,15 @@ fn checked(spec: Result<ScalerSpec, InvalidSpec>) -> Result<Arc<ScalerSpec>, Inv
     spec.and_then(|spec| spec.validate().map(|()| Arc::new(spec)))
 }
 
-/// A ceiling on CPU holds nothing back while replicas can make up for it.
-fn is_binding(cap: &Limit, decision: Decision) -> bool {
-    use Resource::Cpu;
-    decision.too_few || !matches!(cap, Limit::MaxAllowed(Cpu, _) | Limit::LimitRange(Cpu, _) | Limit::NodeSize(Cpu))
+/// The bound that leaves the workload short. One on CPU does so only when no replica can make up for it.
+fn binding_bound(situation: &Situation, decision: Decision, caps: PerResource<Option<Cap>>) -> Option<Limit> {
+    let replicas = Limit::MaxReplicas(situation.max_replicas);
+    let cpu = match caps.cpu {
+        None if situation.bounds.is_some() => None,
+        Some(cap) if situation.min_replicas == situation.max_replicas => Some(Limit::of(Resource::Cpu, cap)),
+        _ => decision.too_few.then_some(replicas),
+    };
+    caps.memory.map(|cap| Limit::of(Resource::Memory, cap)).or(cpu)
 }
 
 /// Ordered by name, as the stored status is.

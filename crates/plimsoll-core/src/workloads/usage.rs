@@ -1,6 +1,6 @@
 //! Measured usage, as the drivers report it and as one scaler reads it.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -23,6 +23,16 @@ pub struct Usage {
     pub pods: FxHashMap<ObjectKey, PodUsage>,
     /// Why the source could not be read, if it could not.
     pub failure: Option<String>,
+}
+
+/// Which [`Usage`] the scalers need.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UsageWanted {
+    /// The shortest interval of any scaler, or zero while one has a spec that no round has seen.
+    pub every: SignedDuration,
+    /// The namespaces that have scalers.
+    pub namespaces: Vec<Name>,
 }
 
 /// What one pod uses.

@@ -56,7 +56,7 @@ fn replicas_are_added_at_the_size_ceiling_and_go_gradually() {
     assert_eq!(world.web.replicas, 2);
     world.demand = vec![(30_000, 100)];
     world.run(2);
-    assert_eq!((world.web.replicas, world.total_cpu(), world.reason("Limited")), (12, 12_000, "MaxAllowed"));
+    assert_eq!((world.web.replicas, world.total_cpu(), world.reason("Limited")), (12, 12_000, "MaxReplicas"));
     world.demand = vec![(1000, 100)];
     world.run(6 * HOUR);
     let steps = world.actions.iter().filter_map(|action| match action {

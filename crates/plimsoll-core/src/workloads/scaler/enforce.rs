@@ -8,7 +8,7 @@ use crate::engine::Severity;
 use crate::object::{ObjectKey, Pod};
 use crate::units::Bytes;
 use crate::workloads::clock::{HOUR, MINUTE, Seconds, since};
-use crate::workloads::conform::{Want, is_resizable};
+use crate::workloads::conform::is_resizable;
 use crate::workloads::controller::Context;
 use crate::workloads::learner::{Decision, Situation, limits, requests};
 use crate::workloads::moves::Misfit;
@@ -76,7 +76,7 @@ impl Scaler {
             let ranges = self.limit_ranges(cx);
             let ranges: Vec<_> = ranges.iter().collect();
             let (wants, bounds) = (self.learner.wants(), self.bounds(&spec, &ranges, &pod.spec));
-            let sizing = Sizing { now: cx.now(), wants: &wants, bounds, template: Some(&template) };
+            let sizing = Sizing { now: cx.now(), wants: &wants, bounds, template: Some(&template), at_size: None };
             self.with_trouble(pod, |trouble| resizer.resize(cx, pod, sizing, trouble));
         }
     }
@@ -118,16 +118,19 @@ impl Scaler {
         round: &mut Round,
         situation: &Situation,
         target: &Target,
-        wants: &[Want],
+        sizing: Sizing,
         decision: &mut Decision,
     ) -> Option<Limit> {
-        let sizing =
-            Sizing { now: situation.now, wants, bounds: situation.bounds?, template: target.template.as_deref() };
         self.troubles
             .retain(|name, (uid, _)| target.pods.iter().any(|pod| pod.key().name == *name && pod.meta.uid == *uid));
         self.unhindered = true;
         let (mut limit, mut worst) = (None, None::<(Urgency, Misfit)>);
-        for pod in target.pods.iter().filter(|pod| is_resizable(&pod.spec)) {
+        for pod in &target.pods {
+            let is_done =
+                sizing.at_size.is_some_and(|spec| Arc::ptr_eq(spec, &pod.spec)) && pod.status.resize.is_none();
+            if (is_done && self.troubles.is_empty()) || !is_resizable(&pod.spec) {
+                continue;
+            }
             let progress = self.with_trouble(pod, |trouble| {
                 let progress = round.resizer.resize(cx, pod, sizing, trouble);
                 let misfit = misfit(cx, round.usage, pod, progress, trouble);
