@@ -1,9 +1,11 @@
 //! The command line: one module a command, each with its `Args` and a `run`.
 
+mod agent;
 mod completions;
 mod config;
 mod crds;
 mod export_trace;
+pub(crate) mod lent;
 mod plan;
 mod run;
 pub(crate) mod table;
@@ -32,6 +34,7 @@ struct Cli {
 enum Command {
     Plan(plan::Args),
     Run(run::Args),
+    Agent(Box<agent::Args>),
     Crds(crds::Args),
     ExportTrace(export_trace::Args),
     Completions(completions::Args),
@@ -63,6 +66,7 @@ fn execute(command: Command) -> Result<(), Failure> {
         match command {
             Command::Plan(args) => plan::run(&args).await,
             Command::Run(args) => run::run(&args).await,
+            Command::Agent(args) => agent::run(&args).await,
             Command::Crds(args) => crds::run(&args),
             Command::ExportTrace(args) => export_trace::run(&args).await,
             Command::Completions(args) => completions::run(&args),

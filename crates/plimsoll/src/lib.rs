@@ -1,5 +1,6 @@
 //! Plimsoll's command line and live drivers: everything that reads a clock, a socket or a file.
 
+mod agent;
 mod cli;
 mod connection;
 mod failure;

@@ -12,9 +12,9 @@ mod server;
 mod watch;
 mod writer;
 
-pub(crate) use api_server::{ApiServer, Call};
-pub(crate) use driver::Driver;
+pub(crate) use api_server::{ApiError, ApiServer, Call, MERGE_PATCH, object_url};
+pub(crate) use driver::{Driver, Message};
 pub(crate) use health::Health;
 pub(crate) use lease::Candidate;
 pub(crate) use server::{ListenArgs, termination};
-pub(crate) use watch::list;
+pub(crate) use watch::{Watch, list};

@@ -5,6 +5,7 @@ pub(crate) mod table;
 use jiff::{SignedDuration, Timestamp};
 use plimsoll_core::cluster::Cluster;
 use plimsoll_core::engine::{Action, Engine, Input};
+use plimsoll_core::headroom::LentResources;
 use plimsoll_core::load::LoadReport;
 use plimsoll_core::object::{Kind, Meta, Name, Namespace, Object, ObjectKey, Pod};
 use plimsoll_core::scheduling::{Backoff, NodeScores, Profiles};
@@ -70,6 +71,10 @@ impl Planner {
     pub(crate) fn new(profiles: Profiles, now: Timestamp) -> Self {
         let engine = Engine::new(profiles.serving_all(), Backoff { initial: ROUND, max: ROUND });
         Self { engine, now, deferred: Vec::new(), load: Vec::new(), pods: Vec::new(), positions: FxHashMap::default() }
+    }
+
+    pub(crate) fn set_lent_resources(&mut self, names: LentResources) {
+        self.engine.set_lent_resources(names);
     }
 
     pub(crate) fn add(&mut self, object: Object) {

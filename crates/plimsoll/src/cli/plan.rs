@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 use super::Output;
 use super::config::ConfigArgs;
+use super::lent::LentResourceArgs;
 use crate::connection::ConnectionArgs;
 use crate::failure::Failure;
 use crate::live::{self, ApiServer};
@@ -52,6 +53,9 @@ pub(super) struct Args {
     output: Output,
 
     #[command(flatten)]
+    lent: LentResourceArgs,
+
+    #[command(flatten)]
     connection: ConnectionArgs,
 }
 
@@ -60,6 +64,7 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let (profiles, now) = (Profiles::new(config.profiles), args.now.unwrap_or_else(Timestamp::now));
     let (namespace, mut others) = (args.namespace.as_deref().unwrap_or("default"), Vec::new());
     let mut planner = Planner::new(profiles.clone(), now);
+    planner.set_lent_resources(args.lent.names()?);
     if args.files.is_empty() {
         let api = ApiServer::connect(&args.connection.or_kubeconfig(config.kubeconfig.as_ref())).await?;
         for resource in RESOURCES.iter().filter(|resource| resource.matters_to(&profiles)) {

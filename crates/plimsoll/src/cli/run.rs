@@ -9,6 +9,7 @@ use plimsoll_core::scheduling::Profiles;
 use prometheus_client::registry::Registry;
 
 use super::config::ConfigArgs;
+use super::lent::LentResourceArgs;
 use crate::connection::ConnectionArgs;
 use crate::failure::Failure;
 use crate::live::{self, ApiServer, Candidate, Driver, Health, ListenArgs};
@@ -31,6 +32,9 @@ pub(super) struct Args {
 
     #[command(flatten)]
     listen: ListenArgs,
+
+    #[command(flatten)]
+    lent: LentResourceArgs,
 
     #[command(flatten)]
     connection: ConnectionArgs,
@@ -79,7 +83,8 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let profiles = Profiles::new(config.profiles);
     let resources = RESOURCES.iter().filter(|resource| resource.matters_to(&profiles)).collect_vec();
     let feeds = Feed::all(&profiles, &api)?;
-    let engine = Engine::new(profiles, config.backoff);
+    let mut engine = Engine::new(profiles, config.backoff);
+    engine.set_lent_resources(args.lent.names()?);
     let candidate = lease.map(|lease| Candidate::new(api.clone(), lease, config.leader_election));
     let (health, mut registry) = (Health::default(), Registry::default());
     let mut driver = Driver::new(engine, api, candidate, config.rate_limit, health.clone(), &mut registry);

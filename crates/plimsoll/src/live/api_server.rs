@@ -42,12 +42,13 @@ pub(crate) struct Call {
     verb: &'static str,
     resource: &'static str,
     request: http::Result<Request<Vec<u8>>>,
+    timeout: Duration,
 }
 
 impl Call {
     /// A `get`, `list` or `watch`.
     pub(crate) fn read(verb: &'static str, resource: &'static str, url: &str) -> Self {
-        Self { verb, resource, request: Request::get(url).body(Vec::new()) }
+        Self { verb, resource, request: Request::get(url).body(Vec::new()), timeout: TIMEOUT }
     }
 
     pub(crate) fn create(resource: &'static str, url: &str, body: &impl Serialize) -> Self {
@@ -64,6 +65,11 @@ impl Call {
 
     pub(crate) fn delete(resource: &'static str, url: &str, options: &impl Serialize) -> Self {
         Self::write("delete", Method::DELETE, resource, url, JSON, options)
+    }
+
+    /// Gives up sooner than the API server would.
+    pub(crate) fn within(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     /// Asks for a reply in another form than the whole object as JSON.
@@ -84,7 +90,7 @@ impl Call {
     ) -> Self {
         let request = Request::builder().method(method).uri(url).header(header::CONTENT_TYPE, content_type);
         // Only a map with keys that are not strings can fail, and the server refuses the empty body.
-        Self { verb, resource, request: request.body(serde_json::to_vec(body).unwrap_or_default()) }
+        Self { verb, resource, request: request.body(serde_json::to_vec(body).unwrap_or_default()), timeout: TIMEOUT }
     }
 }
 
@@ -103,7 +109,10 @@ pub(crate) fn object_url(api_version: &str, plural: &str, key: &ObjectKey) -> St
 
 impl ApiServer {
     pub(crate) async fn connect(args: &ConnectionArgs) -> Result<Self, Failure> {
-        let mut config = args.config().await?;
+        Self::new(args.config().await?)
+    }
+
+    pub(crate) fn new(mut config: kube::Config) -> Result<Self, Failure> {
         let agent = concat!("plimsoll/", env!("CARGO_PKG_VERSION"));
         config.headers.push((header::USER_AGENT, header::HeaderValue::from_static(agent)));
         // Not the whole URL, which may carry credentials.
@@ -149,7 +158,7 @@ impl ApiServer {
     {
         let failed = |status, cause: &dyn ToString| self.error(call.verb, call.resource, status, cause.to_string());
         let request = call.request.map_err(|error| failed(Some(400), &error))?;
-        match tokio::time::timeout(TIMEOUT, send(request)).await {
+        match tokio::time::timeout(call.timeout, send(request)).await {
             Ok(Ok(reply)) => Ok(reply),
             Ok(Err(kube::Error::Api(status))) => Err(failed(Some(status.code), &status.message)),
             Ok(Err(error)) => {

@@ -6,7 +6,7 @@
 use futures::{AsyncBufReadExt, pin_mut};
 use plimsoll_api::kinds::Resource;
 use plimsoll_core::engine::{Event, Input, Reference};
-use plimsoll_core::object::{Name, ObjectKey};
+use plimsoll_core::object::{Kind, Name, ObjectKey};
 use rustc_hash::FxHashSet;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -73,8 +73,15 @@ pub(crate) struct Position {
     resource_version: String,
 }
 
-fn collection_url(resource: &Resource, api_version: &str) -> String {
-    format!("{}/{}?{}", group_url(api_version), resource.plural, resource.selector)
+/// `node` narrows nodes to that one, and pods to those on it.
+fn collection_url(resource: &Resource, api_version: &str, node: Option<&str>) -> String {
+    let selector = match (resource.kind, node) {
+        // Pods already have a field selector, and only one is allowed.
+        (Kind::Pod, Some(node)) => resource.selector.replace('&', &format!(",spec.nodeName%3D{node}&")),
+        (Kind::Node, Some(node)) => format!("fieldSelector=metadata.name%3D{node}&"),
+        _ => resource.selector.to_owned(),
+    };
+    format!("{}/{}?{selector}", group_url(api_version), resource.plural)
 }
 
 /// Passes every object of a kind to `sink`. Returns `None` if the cluster has no such kind.
@@ -83,8 +90,17 @@ pub(crate) async fn list(
     resource: &'static Resource,
     sink: &mut impl Sink,
 ) -> Result<Option<Position>, ApiError> {
+    list_for(api, resource, None, sink).await
+}
+
+async fn list_for(
+    api: &ApiServer,
+    resource: &'static Resource,
+    node: Option<&str>,
+    sink: &mut impl Sink,
+) -> Result<Option<Position>, ApiError> {
     for &api_version in resource.api_versions {
-        match list_pages(api, resource, &collection_url(resource, api_version), sink).await {
+        match list_pages(api, resource, &collection_url(resource, api_version, node), sink).await {
             Ok(resource_version) => return Ok(Some(Position { api_version, resource_version })),
             Err(error) if error.status == Some(404) => {}
             // Authorisation comes first, so without a rule for it a kind that does not exist is forbidden too.
@@ -161,9 +177,10 @@ async fn deliver(resource: &Resource, metadata: &Metadata, object: &RawValue, si
 }
 
 /// Keeps the engine's objects of one kind in step with the API server's.
-pub(super) struct Watch {
+pub(crate) struct Watch {
     api: ApiServer,
     resource: &'static Resource,
+    node: Option<Name>,
     health: Health,
     inbox: mpsc::Sender<Message>,
     /// What the engine has been told exists, from which a new list tells what was deleted in between.
@@ -191,7 +208,7 @@ impl Sink for Watch {
 }
 
 impl Watch {
-    pub(super) fn new(
+    pub(crate) fn new(
         api: ApiServer,
         resource: &'static Resource,
         health: Health,
@@ -199,10 +216,15 @@ impl Watch {
     ) -> Self {
         health.starting(resource.title);
         let (known, unseen) = Default::default();
-        Self { api, resource, health, inbox, known, unseen, position: None, has_listed: false }
+        Self { api, resource, node: None, health, inbox, known, unseen, position: None, has_listed: false }
     }
 
-    pub(super) async fn run(mut self) {
+    /// Follows only one node, or only the pods on it.
+    pub(crate) fn for_node(self, node: &str) -> Self {
+        Self { node: Some(node.into()), ..self }
+    }
+
+    pub(crate) async fn run(mut self) {
         let mut retry = FIRST_RETRY;
         loop {
             let outcome = match self.position.take() {
@@ -222,7 +244,7 @@ impl Watch {
 
     async fn relist(&mut self) -> Result<(), ApiError> {
         self.unseen = self.known.clone();
-        self.position = list(&self.api.clone(), self.resource, self).await?;
+        self.position = list_for(&self.api.clone(), self.resource, self.node.clone().as_deref(), self).await?;
         for key in std::mem::take(&mut self.unseen) {
             self.accept(key.clone(), Input::Remove(self.resource.kind, key)).await;
         }
@@ -249,7 +271,7 @@ impl Watch {
 
     async fn read_events(&mut self, position: &mut Position) -> Result<(), ApiError> {
         let (resource, version) = (self.resource, &position.resource_version);
-        let url = collection_url(resource, position.api_version);
+        let url = collection_url(resource, position.api_version, self.node.as_deref());
         let url = format!("{url}watch=true&allowWatchBookmarks=true&resourceVersion={version}");
         let stream = self.api.stream(Call::read("watch", resource.plural, &url)).await?;
         pin_mut!(stream);

@@ -1,3 +1,4 @@
 //! The `plimsoll` binary against a real API server. docs/testing.md says how to run these.
 
+mod agent;
 mod export_trace;

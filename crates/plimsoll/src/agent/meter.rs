@@ -1,0 +1,119 @@
+//! Turning the kernel's counters into samples of use.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use plimsoll_core::headroom::{NodeUsage, PodUsage};
+use plimsoll_core::object::Name;
+use plimsoll_core::units::{Bytes, Millicores};
+use rustc_hash::FxHashMap;
+
+use super::cgroups::{Cgroup, Kubepods, field, read_kernel_file};
+
+/// Pressure below this in all pods together is below any useful threshold in each of them.
+const NEGLIGIBLE_STALL: f64 = 0.005;
+
+/// Remembers CPU counters from one sample to the next.
+pub(super) struct Meter {
+    root: Cgroup,
+    procfs: PathBuf,
+    /// A sample taken sooner than this after the last repeats its CPU figures, which would otherwise be mostly noise.
+    shortest_interval: Duration,
+    node: Rate,
+    pods: FxHashMap<Name, Rate>,
+}
+
+impl Meter {
+    pub(super) fn new(cgroup_root: &Path, procfs: &Path, shortest_interval: Duration) -> Self {
+        let (root, procfs) = (Cgroup(cgroup_root.into()), procfs.into());
+        Self { root, procfs, shortest_interval, node: Rate::default(), pods: FxHashMap::default() }
+    }
+
+    /// Samples every pod that has a cgroup.
+    pub(super) fn pods(&mut self, now: Instant, cgroups: &FxHashMap<Name, Cgroup>) -> FxHashMap<Name, PodUsage> {
+        self.pods.retain(|uid, _| cgroups.contains_key(uid));
+        let sample = |(uid, cgroup): (&Name, &Cgroup)| {
+            let cpu = self.pods.entry(uid.clone()).or_default().update(now, cgroup.cpu_time(), self.shortest_interval);
+            let (memory, cache) = cgroup.memory().unzip();
+            (uid.clone(), PodUsage { cpu, memory, cache: cache.unwrap_or_default(), ..PodUsage::default() })
+        };
+        cgroups.iter().map(sample).collect()
+    }
+
+    /// Samples the whole node, and the stalls of the worst-off among `services`.
+    pub(super) fn node(&mut self, now: Instant, kubepods: &Kubepods, services: &[&Cgroup]) -> NodeUsage {
+        let [cpu_stall, memory_stall] = ["cpu.pressure", "memory.pressure"].map(|file| {
+            let stalled = if kubepods.0.stall(file) < NEGLIGIBLE_STALL { &[] } else { services };
+            stalled.iter().map(|service| service.stall(file)).fold(0.0, f64::max)
+        });
+        let (memory, free_memory) = self.memory().unzip();
+        let watermark = read_kernel_file(&self.procfs.join("sys/vm/watermark_scale_factor"));
+        NodeUsage {
+            cpu: self.node.update(now, self.root.cpu_time(), self.shortest_interval),
+            memory,
+            free_memory: free_memory.unwrap_or_default(),
+            watermark_scale_factor: watermark.and_then(|text| text.trim().parse().ok()).unwrap_or_default(),
+            cpu_stall,
+            memory_stall,
+        }
+    }
+
+    /// The node's memory in use and its free memory. This is cheap enough to ask several times a second.
+    pub(super) fn memory(&self) -> Option<(Bytes, Bytes)> {
+        let meminfo = read_kernel_file(&self.procfs.join("meminfo"))?;
+        let amount = |key| field::<i64>(&meminfo, key).map(|kib| Bytes(kib << 10));
+        Some((amount("MemTotal:")? - amount("MemAvailable:")?, amount("MemFree:")?))
+    }
+}
+
+#[derive(Default)]
+struct Rate {
+    reading: Option<(Instant, Duration)>,
+    mean: Option<Millicores>,
+}
+
+impl Rate {
+    fn update(&mut self, now: Instant, cpu_time: Option<Duration>, shortest_interval: Duration) -> Option<Millicores> {
+        if self.reading.is_none_or(|(then, _)| now - then >= shortest_interval) {
+            // A counter that went backwards belongs to a cgroup that was made anew.
+            self.mean = self.reading.zip(cpu_time).and_then(|((then, before), after)| {
+                Some(Millicores::from_cores(after.checked_sub(before)?.div_duration_f64(now - then)))
+            });
+            self.reading = cpu_time.map(|time| (now, time));
+        }
+        self.mean
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use plimsoll_testkit::{CgroupDriver, FakeHost};
+
+    use super::*;
+
+    #[test]
+    fn a_rate_needs_two_readings_far_enough_apart_on_one_counter() {
+        let (start, mut rate) = (Instant::now(), Rate::default());
+        let mut read = |at, used| {
+            let [at, used] = [at, used].map(Duration::from_millis);
+            rate.update(start + at, Some(used), Duration::from_secs(1)).map(|mean| mean.0)
+        };
+        assert_eq!(
+            [read(0, 100), read(2000, 1100), read(2100, 1500), read(4000, 0)],
+            [None, Some(500), Some(500), None]
+        );
+    }
+
+    #[test]
+    fn only_the_stalls_of_services_count() {
+        let host = FakeHost::new(CgroupDriver::Cgroupfs);
+        host.add_pod("web", "Burstable").set_stall("cpu", 25.0);
+        host.add_pod("job", "BestEffort").set_stall("cpu", 90.0);
+        host.kubepods().set_stall("cpu", 90.0);
+        host.set_memory_used(1 << 30);
+        let kubepods = Kubepods::open(&host.cgroup_root()).unwrap();
+        let mut meter = Meter::new(&host.cgroup_root(), &host.procfs(), Duration::from_secs(1));
+        let usage = meter.node(Instant::now(), &kubepods, &[&kubepods.pods()["web"]]);
+        assert_eq!((usage.cpu_stall, usage.memory_stall, usage.memory), (0.25, 0.0, Some(Bytes::gib(1))));
+    }
+}
