@@ -80,6 +80,7 @@ pub struct Cluster {
     pools: Pools,
     undo: Vec<Undo>,
     open_trials: usize,
+    bound_pods: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -145,6 +146,11 @@ impl Cluster {
     /// Every pod that has not finished, with its seat if it has one, in no particular order.
     pub fn pods(&self) -> impl ExactSizeIterator<Item = (&Arc<SizedPod>, Option<&Seat>)> {
         self.pods.values().map(|entry| (&entry.pod, entry.seat.as_ref()))
+    }
+
+    /// How many pods the API server shows on nodes.
+    pub fn bound_pods(&self) -> usize {
+        self.bound_pods
     }
 
     /// The pod with this key.
@@ -329,6 +335,9 @@ impl Cluster {
             if let Some(seat) = seat {
                 self.quotas.count(pod, turn);
                 self.nodes.count_pod(seat.node, pod, turn);
+                if seat.tenure == Tenure::Bound {
+                    self.bound_pods = self.bound_pods.wrapping_add_signed(turn.sign() as isize);
+                }
                 self.ledger.count_pod(seat.node, pod.size(), turn);
                 self.occupancy.count(pod, seat, turn);
                 self.storage.count(seat, self.nodes.name(seat.node), turn);

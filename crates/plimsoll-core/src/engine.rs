@@ -2,6 +2,7 @@
 
 mod action;
 mod input;
+mod nodes;
 mod workloads;
 
 use jiff::Timestamp;
@@ -13,6 +14,7 @@ pub use input::{Input, WriteFailure};
 use crate::disruption::Budget;
 use crate::headroom::LentResources;
 use crate::model::Model;
+use crate::nodes::NodeController;
 use crate::object::{Kind, Object, ObjectKey};
 use crate::scheduling::{Attempt, Backoff, Change, Pending, Profiles, Scheduler};
 use crate::workloads::Workloads;
@@ -27,6 +29,7 @@ pub struct Engine {
     model: Model,
     scheduler: Scheduler,
     workloads: Workloads,
+    nodes: Option<NodeController>,
     budget: Budget,
     outbox: Outbox,
 }
@@ -41,6 +44,7 @@ impl Engine {
             model: Model::new(profiles),
             scheduler: Scheduler::new(backoff),
             workloads: Workloads::default(),
+            nodes: None,
             budget: Budget::default(),
             outbox: Outbox::new(),
         }
@@ -58,6 +62,7 @@ impl Engine {
 
     /// The disruption budget that all the controllers draw on.
     pub fn budget_mut(&mut self) -> &mut Budget {
+        self.nodes.iter_mut().for_each(NodeController::stir);
         &mut self.budget
     }
 
@@ -75,7 +80,9 @@ impl Engine {
             Input::Load(report) => {
                 model.cluster_mut().record_load(report);
                 self.scheduler.wake(model, Change::Load);
+                self.nodes.iter_mut().for_each(NodeController::see_load);
             }
+            Input::Nodes(input) => self.handle_nodes(input),
             Input::WriteFailed { pod, uid, failure } => self.scheduler.write_failed(model, outbox, &pod, &uid, failure),
         }
     }
@@ -85,9 +92,13 @@ impl Engine {
             return self.with_workloads(|workloads, cx| workloads.observe(cx, kind, key, object));
         }
         let sighting = self.workloads.sighting(self.model.cluster(), kind, &key);
+        let newcomer = self.nodes.as_mut().and_then(|nodes| nodes.see(self.model.cluster(), kind, &key, object.as_ref()));
         self.scheduler.observe(&mut self.model, &mut self.outbox, kind, &key, object);
         if let Some(sighting) = sighting {
             self.with_workloads(|workloads, cx| workloads.observe_pod(cx, &key, sighting));
+        }
+        if let Some(newcomer) = newcomer {
+            self.with_nodes(|nodes, cx| nodes.welcome(cx, newcomer));
         }
     }
 
@@ -95,11 +106,12 @@ impl Engine {
     pub fn tick(&mut self, now: Timestamp) {
         self.model.cluster_mut().advance(now);
         self.scheduler.tick(&mut self.model, &mut self.outbox);
+        self.with_nodes(NodeController::tick);
     }
 
     /// When [`Self::tick`] next has something to do.
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        self.scheduler.next_deadline()
+        self.scheduler.next_deadline().into_iter().chain(self.nodes.as_ref().and_then(NodeController::next_deadline)).min()
     }
 
     /// Tries to place the most urgent waiting pod; `None` if no pod is due.
@@ -110,7 +122,9 @@ impl Engine {
 
     /// The next write that the driver owes.
     pub fn poll_action(&mut self) -> Option<Action> {
-        self.outbox.pop_front()
+        // What was spent is stored before the eviction that it paid for is sent.
+        let unsaved = self.budget.take_unsaved().map(|(spender, ledger)| Action::SaveLedger(spender, ledger));
+        unsaved.or_else(|| self.outbox.pop_front())
     }
 
     /// Makes each [`Attempt`] carry the scores of all feasible nodes, which is slow.
@@ -121,6 +135,7 @@ impl Engine {
     /// Forgets every decision that the API server has not confirmed, because another process now leads.
     pub fn stand_down(&mut self) {
         self.with_workloads(Workloads::stand_down);
+        self.with_nodes(NodeController::stand_down);
         self.scheduler.stand_down(&mut self.model);
         self.outbox.clear();
     }

@@ -9,6 +9,7 @@ pub mod engine;
 pub mod headroom;
 pub mod load;
 pub mod model;
+pub mod nodes;
 pub mod numa;
 pub mod object;
 pub mod quantity;

@@ -42,6 +42,10 @@ pub enum Action {
     Event(Event),
     /// Act for a HybridScaler.
     Workloads(crate::workloads::WorkloadAction),
+    /// Act for node scaling.
+    Nodes(crate::nodes::NodeAction),
+    /// Store what a controller has spent of the disruption budget.
+    SaveLedger(crate::disruption::Spender, crate::disruption::Ledger),
 }
 
 /// A pod, and the node chosen for it.

@@ -25,10 +25,12 @@ pub enum Input {
     },
     /// News for the HybridScalers.
     Workloads(crate::workloads::WorkloadInput),
+    /// News for node scaling.
+    Nodes(crate::nodes::NodeInput),
 }
 
 /// What is known of a write that did not plainly succeed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum WriteFailure {
     /// It certainly had no effect.
     Refused(String),

@@ -254,6 +254,14 @@ impl Workloads {
         Some(UsageWanted { every: self.scalers.values().map(interval).min()?, namespaces })
     }
 
+    /// The workloads whose new pods are resized before they are placed.
+    pub(crate) fn sized_targets(&self) -> impl Iterator<Item = (crate::object::WorkloadKind, ObjectKey)> {
+        self.scalers.iter().filter_map(|(key, scaler)| {
+            let target = &scaler.spec.as_ref().ok().filter(|spec| spec.mode != Mode::Recommend)?.target;
+            Some((crate::object::WorkloadKind::find(&target.api_version, &target.kind)?, key.sibling(target.name.clone())))
+        })
+    }
+
     /// The pods that need to move to get their size and have nowhere to go, as their replacements would be.
     pub(crate) fn lacking_room(&self) -> impl Iterator<Item = &Arc<SizedPod>> {
         self.scalers.values().filter_map(|scaler| scaler.lacks_room_for.as_ref())

@@ -40,7 +40,7 @@ impl Misfit {
         }
         let evicted =
             candidates.into_iter().find(|evicted| self.is_solved_by(cx.model, evicted)).ok_or(Limit::NoRoom)?;
-        let (now, pods) = (cx.model.cluster().now(), cx.model.cluster().pods().len());
+        let (now, pods) = (cx.model.cluster().now(), cx.model.cluster().bound_pods());
         cx.budget.spend(now, Spender::Workloads, pods).map_err(Limit::DisruptionBudget)?;
 
         let (pod, uid) = (evicted.key().clone(), evicted.meta.uid.clone());

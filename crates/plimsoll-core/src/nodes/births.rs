@@ -1,0 +1,60 @@
+//! How large a workload's pods are when they are created, which a running pod may no longer show.
+
+use jiff::Timestamp;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::timers::has_passed;
+use crate::cluster::{Cluster, SizedPod};
+use crate::object::{ObjectKey, Pod, PodSpec, WorkloadKind};
+use crate::quantity::Quantity;
+
+/// Cloning one is cheap, so each planning round can have its own.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Births {
+    /// The spec of each workload's newest pod, as admission left it.
+    newest: Arc<FxHashMap<(WorkloadKind, ObjectKey), Arc<PodSpec>>>,
+    /// The workloads whose new pods are given their siblings' present size before they are placed.
+    pub sized_by_scaler: Arc<FxHashSet<(WorkloadKind, ObjectKey)>>,
+}
+
+impl Births {
+    pub(super) fn see(&mut self, pod: &Pod, now: Timestamp) {
+        let is_young = || pod.meta.created.is_some_and(|created| !has_passed(now, created, Duration::from_mins(1)));
+        if (pod.node.is_none() || (pod.meta.generation <= 1 && is_young()))
+            && let Some(workload) = pod.meta.workload()
+            && self.newest.get(&workload) != Some(&pod.spec)
+        {
+            Arc::make_mut(&mut self.newest).insert(workload, pod.spec.clone());
+        }
+    }
+
+    pub(super) fn forget(&mut self, kind: WorkloadKind, key: &ObjectKey) {
+        Arc::make_mut(&mut self.newest).remove(&(kind, key.clone()));
+    }
+
+    /// The pod that would replace this one if it were evicted: as large as the pod, its template or its newest sibling.
+    pub(super) fn replacement(&self, pod: &Pod, cluster: &Cluster) -> Arc<SizedPod> {
+        let (mut spec, owner) = (pod.spec.clone(), cluster.catalog().controller_of(&pod.meta));
+        let lineage = [pod.meta.workload(), owner.and_then(|owner| owner.meta.workload())];
+        if !lineage.iter().flatten().any(|workload| self.sized_by_scaler.contains(workload)) {
+            let newest = lineage[0].as_ref().and_then(|workload| self.newest.get(workload));
+            owner.map(|owner| &owner.template.spec).into_iter().chain(newest).for_each(|other| raise(&mut spec, other));
+        }
+        SizedPod::new(Pod { meta: pod.meta.clone(), spec, ..Pod::default() })
+    }
+}
+
+/// Raises each container's requests and limits to those of its namesake in `other`.
+fn raise(spec: &mut Arc<PodSpec>, other: &PodSpec) {
+    for theirs in &other.containers {
+        let Some(index) = spec.containers.iter().position(|own| own.name == theirs.name) else { continue };
+        let own = &spec.containers[index].resources.requests;
+        if theirs.resources.requests.iter().any(|(name, amount)| own.get(name) < Some(amount)) {
+            let own = &mut Arc::make_mut(spec).containers[index].resources;
+            own.requests.merge(&theirs.resources.requests, Quantity::max);
+            own.limits.merge(&theirs.resources.limits, Quantity::max);
+        }
+    }
+}

@@ -1,0 +1,367 @@
+//! The node controller's rounds: read back, ask for a plan, check it again, act.
+
+mod drains;
+mod orders;
+mod stand_ins;
+
+use jiff::Timestamp;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::births::Births;
+use super::fleet::{Closed, Fleet, Group, Health, Sources};
+use super::survey::Brief;
+use super::timers::{Timers, after};
+use super::{GroupStatus, Inventory, NodeAction, NodeInput, Plan, Priorities, Settings, Status, Stay, Survey};
+use crate::cluster::{Cluster, SizedPod};
+use crate::engine::{Action, Event, Reference, WriteFailure};
+use crate::object::{Kind, Meta, Name, Node, Object, ObjectKey, Pod};
+use crate::workloads::{Context, Workloads};
+use drains::Drains;
+use orders::Orders;
+use stand_ins::StandIns;
+
+/// Even with no change seen, a round is held this often, for the few answers that only time changes.
+const LONGEST_REST: Duration = Duration::from_mins(10);
+/// The most events about waiting pods that one round records. The rest follow in later rounds.
+const MOST_EVENTS_A_ROUND: usize = 200;
+
+impl Context<'_> {
+    fn cluster(&self) -> &Cluster {
+        self.model.cluster()
+    }
+
+    fn time(&self) -> Timestamp {
+        self.cluster().now()
+    }
+
+    fn node(&self, name: &str) -> Option<&Arc<Node>> {
+        self.cluster().node(self.cluster().node_id(name)?)
+    }
+
+    fn ask(&mut self, action: NodeAction) {
+        self.outbox.push_back(Action::Nodes(action));
+    }
+
+    fn tell(&mut self, event: Event) {
+        self.outbox.push_back(Action::Event(event));
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct NodeController {
+    settings: Arc<Settings>,
+    priorities: Priorities,
+    births: Births,
+    /// See [`Brief::outgrown`].
+    outgrown: Vec<Pod>,
+    measures_load: bool,
+    has_rival: bool,
+    orders: Orders,
+    drains: Drains,
+    stand_ins: StandIns,
+    /// The last inventory, and the groups as they were worked out from it.
+    seen: Option<(Arc<Inventory>, Arc<Fleet>)>,
+    is_planning: bool,
+    /// Until when a round would find nothing new; `None` once anything has changed.
+    rests_until: Option<Timestamp>,
+    round: u64,
+    /// What each pod and node was last told, so that it is not told again.
+    told: FxHashMap<ObjectKey, Arc<str>>,
+}
+
+/// An object that the controller has to look at once it is in the model.
+pub(crate) enum Newcomer {
+    Node(Name),
+    Pod(ObjectKey),
+}
+
+impl NodeController {
+    pub(crate) fn new(settings: Settings) -> Self {
+        Self {
+            settings: Arc::new(settings),
+            priorities: Priorities::default(),
+            births: Births::default(),
+            outgrown: Vec::new(),
+            measures_load: false,
+            has_rival: false,
+            orders: Orders::default(),
+            drains: Drains::default(),
+            stand_ins: StandIns::default(),
+            seen: None,
+            is_planning: false,
+            rests_until: None,
+            round: 0,
+            told: FxHashMap::default(),
+        }
+    }
+
+    /// Notes that something which a plan depends on has changed.
+    pub(crate) fn stir(&mut self) {
+        self.rests_until = None;
+    }
+
+    pub(crate) fn see_load(&mut self) {
+        self.measures_load = true;
+        self.stir();
+    }
+
+    /// Looks at the new state of an object before the model takes it in; `None` if it is gone.
+    pub(crate) fn see(&mut self, cluster: &Cluster, kind: Kind, key: &ObjectKey, object: Option<&Object>) -> Option<Newcomer> {
+        let newcomer = match (kind, object) {
+            (_, Some(Object::Node(node))) => match cluster.node_id(node.name()).and_then(|id| cluster.node(id)) {
+                Some(known) if **known == *node => return None,
+                known => known.is_none().then(|| Newcomer::Node(node.name().clone())),
+            },
+            (_, Some(Object::Pod(pod))) => {
+                self.births.see(pod, cluster.now());
+                self.stand_ins.awaits(pod).then(|| Newcomer::Pod(key.clone()))
+            }
+            (Kind::Workload(kind), None) => {
+                self.births.forget(kind, key);
+                None
+            }
+            _ => None,
+        };
+        self.stir();
+        newcomer
+    }
+
+    /// Holds room on a node that has just registered, or hands held room over to the pod that it was for.
+    pub(crate) fn welcome(&mut self, cx: &mut Context, newcomer: Newcomer) {
+        match (newcomer, &self.seen) {
+            (Newcomer::Pod(key), _) => self.stand_ins.hand_over(cx, &key),
+            (Newcomer::Node(name), Some((_, fleet))) => {
+                self.stand_ins.hold_for_daemons(cx, &name);
+                self.orders.deliver(cx, fleet, &name);
+            }
+            (Newcomer::Node(_), None) => {}
+        }
+    }
+
+    pub(crate) fn handle(&mut self, cx: &mut Context, workloads: &mut Workloads, input: NodeInput) {
+        match input {
+            NodeInput::Inventory(inventory) => return self.start_round(cx, workloads, inventory),
+            NodeInput::Planned(plan) => return self.finish_round(cx, plan),
+            NodeInput::Restore(record) => self.orders = Orders::restore(record),
+            NodeInput::Rival(has_rival) if has_rival == self.has_rival => return,
+            NodeInput::Rival(has_rival) => self.has_rival = has_rival,
+            NodeInput::Priorities(priorities) if priorities == self.priorities => return,
+            NodeInput::Priorities(priorities) => self.priorities = priorities,
+            NodeInput::Failed(action, failure) => self.failed(cx, *action, failure),
+        }
+        self.stir();
+    }
+
+    pub(crate) fn tick(&mut self, cx: &mut Context) {
+        self.stand_ins.expire(cx);
+        if self.drains.next_step().is_some_and(|next| next <= cx.time()) {
+            self.step_drains(cx);
+        }
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
+        self.drains.next_step().into_iter().chain(self.stand_ins.next_deadline()).min()
+    }
+
+    /// Forgets all that the next leader will work out for itself.
+    pub(crate) fn stand_down(&mut self, cx: &mut Context) {
+        self.stand_ins.release_all(cx);
+        (self.orders, self.drains, self.seen, self.is_planning) = (Orders::default(), Drains::default(), None, false);
+        self.stir();
+    }
+
+    fn start_round(&mut self, cx: &mut Context, workloads: &mut Workloads, inventory: Arc<Inventory>) {
+        let is_same = self.seen.as_ref().is_some_and(|(seen, _)| Arc::ptr_eq(seen, &inventory) || *seen == inventory);
+        if self.is_planning || (is_same && self.rests_until.is_some_and(|until| cx.time() < until)) {
+            return;
+        }
+        let timers = Timers::new(cx.time());
+        self.orders.read_back(&inventory, &self.settings, &timers);
+        let mut fleet = self.fleet(cx.cluster(), &inventory, &timers);
+        let halted = self.halt(&fleet);
+        if halted.is_none() && self.orders.chase(cx, &inventory, &fleet, &self.settings, &timers) {
+            fleet = self.fleet(cx.cluster(), &inventory, &timers);
+        }
+        self.orders.tidy(cx.cluster(), &fleet, &self.settings, &timers);
+        self.orders.save(cx);
+        self.drains.undo_orphans(cx, &fleet, &self.orders.record, &timers);
+        self.consult(cx, workloads, &fleet);
+        self.seen = Some((inventory, Arc::new(fleet)));
+        self.rests_until = Some(after(cx.time(), LONGEST_REST));
+
+        let Some(brief) = self.brief(&timers) else { return };
+        if halted.is_some() {
+            self.rest_at_most(timers.next());
+            return self.report(cx, &Plan::default(), halted);
+        }
+        (self.round, self.is_planning) = (self.round + 1, true);
+        let brief = Brief { bookings: self.orders.bookings.clone(), overdue: self.orders.overdue(&timers), ..brief };
+        let brief = Brief { timers: Some(timers), ..brief };
+        cx.ask(NodeAction::Plan(Box::new(Survey { model: cx.model.clone(), brief })));
+    }
+
+    fn finish_round(&mut self, cx: &mut Context, plan: Option<Box<Plan>>) {
+        let timers = Timers::new(cx.time());
+        let was_planning = std::mem::take(&mut self.is_planning);
+        // Nodes may have joined, left or failed while the plan was made.
+        if let (Some((inventory, _)), None) = (&self.seen, self.rests_until) {
+            self.seen = Some((inventory.clone(), Arc::new(self.fleet(cx.cluster(), inventory, &timers))));
+        }
+        let (Some(plan), Some(brief), true, false) = (plan, self.brief(&timers), was_planning, self.has_rival) else {
+            return self.stir();
+        };
+        let before = cx.outbox.len();
+        self.orders.buy(cx, &brief, &plan.additions);
+        self.drains.start(cx, &brief, &plan.removals, &mut self.orders, &mut self.stand_ins, &timers);
+        if !cx.budget.is_paused() {
+            for (pod, cost) in &plan.deletion_costs {
+                cx.ask(NodeAction::SetDeletionCost { pod: pod.clone(), cost: *cost });
+            }
+        }
+        self.explain(cx, &plan);
+        if cx.outbox.len() > before {
+            self.stir();
+        }
+        self.rest_at_most(plan.stale_at.into_iter().chain(timers.next()).min());
+        self.report(cx, &plan, None);
+    }
+
+    /// Tells the workload scaler how large a pod can be, and learns which pods it sizes and which have outgrown their nodes.
+    fn consult(&mut self, cx: &Context, workloads: &mut Workloads, fleet: &Fleet) {
+        let for_sale = fleet.groups.iter().filter(|group| group.closed.is_none() && group.size < group.max_size);
+        let largest = for_sale.filter_map(|group| group.template.as_ref()).map(|template| &template.node.allocatable);
+        let largest = largest.max_by_key(|room| (room.cpu, room.memory)).cloned().unwrap_or_default();
+        (workloads.largest_for_sale.cpu, workloads.largest_for_sale.memory) = (largest.cpu.0, largest.memory.0);
+        self.births.sized_by_scaler = Arc::new(workloads.sized_targets().collect());
+
+        // A node for a pod that the budget will not let move would stand idle.
+        let movable = workloads.lacking_room().take(cx.budget.moves_left(cx.time(), cx.cluster().bound_pods()));
+        let successor = |pod: &Arc<SizedPod>| {
+            let meta = Meta { key: pod.key().sibling(format!("{} (resized)", pod.key().name)), ..pod.meta.clone() };
+            Pod { meta, spec: pod.spec.clone(), ..Pod::default() }
+        };
+        self.outgrown = movable.map(successor).collect();
+    }
+
+    fn rest_at_most(&mut self, until: Option<Timestamp>) {
+        self.rests_until = self.rests_until.map(|rest| until.map_or(rest, |until| until.min(rest)));
+    }
+
+    fn step_drains(&mut self, cx: &mut Context) {
+        let Some(brief) = self.brief(&Timers::new(cx.time())) else { return };
+        let before = cx.outbox.len();
+        self.drains.step(cx, &brief, self.has_rival, &mut self.orders, &mut self.stand_ins);
+        if cx.outbox.len() > before {
+            self.stir();
+        }
+    }
+
+    fn failed(&mut self, cx: &mut Context, action: NodeAction, failure: WriteFailure) {
+        match (action, failure) {
+            (NodeAction::Resize { group, from, to }, failure) if to > from => {
+                self.orders.order_failed(cx, &group, failure, &self.settings);
+            }
+            (NodeAction::Delete { group, instance, node }, WriteFailure::Refused(why)) => {
+                self.orders.deletion_refused(cx, &group, &instance.id);
+                if let Some(node) = node {
+                    self.drains.undo(cx, &node, (group, instance), &format!("the provider did not delete it: {why}"));
+                }
+            }
+            (NodeAction::Evict { pod, .. }, WriteFailure::Refused(why) | WriteFailure::Unknown(why)) => {
+                self.drains.eviction_failed(&pod, why);
+            }
+            // What became of the rest shows in the objects, and is made good in a later round.
+            _ => {}
+        }
+    }
+
+    fn fleet(&self, cluster: &Cluster, inventory: &Inventory, timers: &Timers) -> Fleet {
+        let (record, lost, settings) = (&self.orders.record, &self.orders.lost, &*self.settings);
+        Fleet::new(&Sources { cluster, inventory, settings, record, lost, timers })
+    }
+
+    /// Why nothing may be done now.
+    fn halt(&self, fleet: &Fleet) -> Option<String> {
+        let unready = fleet.members().filter(|(_, member)| member.health == Health::Unready).count();
+        if self.has_rival {
+            Some("a Cluster Autoscaler holds its lease".into())
+        } else if self.settings.too_many_unready(unready, fleet.nodes) {
+            Some(format!("{unready} of {} nodes are not ready", fleet.nodes))
+        } else {
+            None
+        }
+    }
+
+    fn brief(&self, timers: &Timers) -> Option<Brief> {
+        let (_, fleet) = self.seen.as_ref()?;
+        Some(Brief {
+            priorities: self.priorities.clone(),
+            births: self.births.clone(),
+            outgrown: self.outgrown.clone(),
+            measures_load: self.measures_load,
+            inherited_order: self.orders.inherited,
+            moves: self.drains.moves().cloned().collect(),
+            draining: self.drains.nodes().cloned().collect(),
+            resting: self.drains.resting(&self.settings, timers),
+            unneeded: self.drains.unneeded.keys().cloned().collect(),
+            replaced: self.orders.replaced().map(|(node, _)| node.clone()).collect(),
+            destinations: self.orders.destinations.clone(),
+            round: self.round,
+            ..Brief::new(self.settings.clone(), fleet.clone())
+        })
+    }
+
+    /// Tells pending pods why no node is bought, and under-used nodes which pod keeps them.
+    fn explain(&mut self, cx: &mut Context, plan: &Plan) {
+        let pods = plan.unhelped.iter().flat_map(|unhelped| {
+            let note = Arc::<str>::from(format!("no node is bought for the pod: {}", unhelped.why));
+            unhelped.pods.iter().map(move |pod| (pod.clone(), note.clone()))
+        });
+        let blocked = plan.kept.iter().filter(|(_, stay)| matches!(stay, Stay::Pod(..)));
+        let nodes = blocked.map(|(node, stay)| (ObjectKey::global(node.clone()), format!("the node is under-used, but stays: {stay}").into()));
+        let (before, mut events) = (std::mem::take(&mut self.told), 0..MOST_EVENTS_A_ROUND);
+        for (key, note) in pods.chain(nodes) {
+            if before.get(&key) != Some(&note) {
+                let event = match (cx.cluster().pod(&key), cx.node(&key.name)) {
+                    (Some(pod), _) => Event::normal(Reference::pod(pod), "NotTriggerScaleUp", "ScaleUp", note.to_string()),
+                    (None, Some(node)) => Event::normal(reference(node), "ScaleDownBlocked", "ScaleDown", note.to_string()),
+                    (None, None) => continue,
+                };
+                let Some(_) = events.next() else { continue };
+                cx.tell(event);
+            }
+            self.told.insert(key, note);
+        }
+    }
+
+    fn report(&self, cx: &mut Context, plan: &Plan, halted: Option<String>) {
+        let Some((_, fleet)) = &self.seen else { return };
+        let group = |group: &Group| GroupStatus {
+            size: group.size,
+            min_size: group.min_size,
+            max_size: group.max_size,
+            upcoming: group.upcoming,
+            backed_off: matches!(group.closed, Some(Closed::BackedOff(_))),
+            hourly_cost: group.hourly_price.map(|price| price * f64::from(group.machines)),
+        };
+        let mut status = Status {
+            halted,
+            groups: fleet.groups.iter().map(|it| (it.id.clone(), group(it))).collect(),
+            left: fleet.left.clone().unwrap_or_default(),
+            unhelped_pods: plan.unhelped.iter().map(|unhelped| unhelped.pods.len()).sum(),
+            unneeded_nodes: self.drains.unneeded.len(),
+            draining_nodes: self.drains.nodes().count(),
+            paused: cx.budget.is_paused(),
+            moves_left: cx.budget.moves_left(cx.time(), cx.cluster().bound_pods()),
+            ..Status::default()
+        };
+        plan.kept.iter().for_each(|(_, stay)| *status.kept_nodes.entry(stay.label()).or_default() += 1);
+        cx.ask(NodeAction::Report(Box::new(status)));
+    }
+}
+
+fn reference(node: &Node) -> Reference {
+    Reference::new("v1", "Node", &node.meta)
+}

@@ -1,0 +1,240 @@
+//! Finding the nodes that can go: empty ones, under-used ones, and those that cheaper ones can replace.
+
+mod eviction;
+mod mover;
+mod replacement;
+mod steering;
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+pub use eviction::Anchor;
+pub(super) use eviction::{Fate, fate, is_daemon, is_mirror};
+pub(super) use mover::{Move, Mover, assume, stand_in_key};
+
+use super::fleet::{Group, Health, Member};
+use super::limits::{GPU_RESOURCE, Resource, ResourcesLeft};
+use super::scale_up::{Market, NewNode};
+use super::survey::{Brief, Plan};
+use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod};
+use crate::model::Model;
+use crate::object::{CPU, MEMORY, Name, Node, ObjectKey};
+
+const DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+const KARPENTER_LABELS: [&str; 2] = ["karpenter.sh/nodepool", "karpenter.sh/provisioner-name"];
+
+/// A node that can go.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Removal {
+    /// Its name.
+    pub node: Name,
+    /// The id of its group.
+    pub group: Name,
+    /// The pods that would be evicted, each with the existing node that would take its replacement, if one would.
+    pub evictions: Vec<(ObjectKey, Option<Name>)>,
+    /// The cheaper nodes that must be bought, and be ready, first.
+    pub replacements: Vec<NewNode>,
+}
+
+/// Why a node stays.
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+#[non_exhaustive]
+pub enum Stay {
+    /// Scale-down is off, altogether or for nodes that are not ready.
+    #[display("scale-down is turned off")]
+    TurnedOff,
+    /// Its annotation says so.
+    #[display("it is annotated {DISABLED}=true")]
+    Annotated,
+    /// Another autoscaler owns it.
+    #[display("it belongs to Karpenter")]
+    Karpenter,
+    /// It has only just registered.
+    #[display("it is still starting")]
+    Starting,
+    /// Its last drain was undone.
+    #[display("its last drain failed, and it is left alone for a while")]
+    Resting,
+    /// Its group may not shrink.
+    #[display("its group would fall below its minimum size of {_0}")]
+    GroupMinimum(u32),
+    /// The cluster may not shrink.
+    #[display("the cluster would fall below the minimum of {}", _0.flag())]
+    ClusterMinimum(Resource),
+    /// It is well used, and nothing cheaper would do.
+    #[display("{:.0}% of it is requested, which is not below the threshold of {:.0}%", _0 * 100.0, _1 * 100.0)]
+    Busy(f64, f64),
+    /// Pods that are pending, or that leave other nodes, count on its room.
+    #[display("other pods are going to it")]
+    Expected,
+    /// This pod cannot leave it.
+    #[display("pod {_0} {_1}")]
+    Pod(ObjectKey, Anchor),
+}
+
+impl Stay {
+    /// One word for the kind of reason, fit for a metric's label.
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::TurnedOff | Self::Annotated => "disabled",
+            Self::Karpenter => "karpenter",
+            Self::Starting => "starting",
+            Self::Resting => "failed",
+            Self::GroupMinimum(_) | Self::ClusterMinimum(_) => "minimum",
+            Self::Busy(..) => "busy",
+            Self::Expected => "expected",
+            Self::Pod(_, Anchor::NoRoom) => "no-room",
+            Self::Pod(_, Anchor::Load | Anchor::Unmeasured) => "load",
+            Self::Pod(_, Anchor::Budget(_) | Anchor::SeveralBudgets) => "pod-disruption-budget",
+            Self::Pod(..) => "pod",
+        }
+    }
+}
+
+/// A node that nothing rules out before its pods are looked at.
+struct Candidate<'a> {
+    id: NodeId,
+    group: &'a Group,
+    member: &'a Member,
+    utilisation: f64,
+    threshold: f64,
+    is_empty: bool,
+}
+
+impl Candidate<'_> {
+    fn name(&self) -> &Name {
+        self.member.node.name()
+    }
+
+    fn is_under_used(&self) -> bool {
+        self.utilisation < self.threshold
+    }
+}
+
+/// How far the groups and the cluster may still shrink.
+pub(super) struct Minimums<'a> {
+    brief: &'a Brief,
+    cluster: ResourcesLeft,
+    taken: FxHashMap<Name, u32>,
+}
+
+impl<'a> Minimums<'a> {
+    pub(super) fn new(brief: &'a Brief) -> Self {
+        let mut taken = FxHashMap::default();
+        let mut cluster = brief.fleet.above_minimum.clone();
+        let untainted = |member: &Member| member.health != Health::Leaving && brief.draining.contains(member.node.name());
+        for (group, member) in brief.fleet.members().filter(|(_, member)| untainted(member)) {
+            *taken.entry(group.id.clone()).or_default() += 1;
+            cluster.take(&brief.fleet.size_of(&member.node));
+        }
+        Self { brief, cluster, taken }
+    }
+
+    pub(super) fn check(&self, group: &Group, node: &Node) -> Result<(), Stay> {
+        if self.taken.get(&group.id).copied().unwrap_or(0) >= group.above_minimum {
+            return Err(Stay::GroupMinimum(group.min_size));
+        }
+        let short = self.cluster.iter().next().and_then(|_| self.cluster.check_delta(&self.brief.fleet.size_of(node)).pop());
+        short.map_or(Ok(()), |resource| Err(Stay::ClusterMinimum(resource)))
+    }
+
+    pub(super) fn take(&mut self, group: &Group, node: &Node) {
+        *self.taken.entry(group.id.clone()).or_default() += 1;
+        self.cluster.take(&self.brief.fleet.size_of(node));
+    }
+}
+
+/// Fills in a plan's removals. Each is tried in the model on top of the ones before, so no room is promised twice.
+pub(super) fn plan(model: &mut Model, market: &mut Market, plan: &mut Plan) {
+    let brief = market.brief;
+    let (mut minimums, mut mover) = (Minimums::new(brief), Mover::new(model.cluster(), brief));
+    let mut candidates = candidates(model.cluster(), brief, &minimums, &mut plan.kept);
+    plan.deletion_costs = steering::deletion_costs(model.cluster(), brief, &candidates);
+
+    let turn = |it: &Candidate| (!brief.replaced.contains(it.name()), !it.is_empty, !brief.unneeded.contains(it.name()));
+    let idle_cost = |it: &Candidate| it.group.hourly_price.unwrap_or(1.0) * (1.0 - it.utilisation);
+    candidates.sort_by(|a, b| turn(a).cmp(&turn(b)).then(idle_cost(b).total_cmp(&idle_cost(a))).then(a.name().cmp(b.name())));
+    let is_due = |it: &Candidate| it.is_empty || it.is_under_used() || it.member.health == Health::Unready || brief.replaced.contains(it.name());
+    mover.next_to_go = candidates.iter().filter(|it| is_due(it)).map(|it| it.id).collect::<NodeSet>();
+
+    let mut stayers = Vec::new();
+    for candidate in candidates {
+        let outcome = minimums.check(candidate.group, &candidate.member.node).and_then(|()| match is_due(&candidate) {
+            true => mover.clear(model, candidate.id),
+            false => Err(Stay::Busy(candidate.utilisation, candidate.threshold)),
+        });
+        mover.next_to_go.set(candidate.id, false);
+        match outcome {
+            Ok(moves) => {
+                minimums.take(candidate.group, &candidate.member.node);
+                plan.removals.push(removal(&candidate, &moves, Vec::new()));
+            }
+            Err(stay) => stayers.push((candidate, stay)),
+        }
+    }
+    // While the cluster grows, what is cheapest is about to change.
+    if plan.additions.iter().all(|node| node.replaces.is_some()) {
+        replacement::replace(model, market, &mut mover, &mut minimums, &mut stayers, &mut plan.removals);
+    }
+    plan.kept.extend(stayers.into_iter().map(|(candidate, stay)| (candidate.name().clone(), stay)));
+}
+
+fn removal(candidate: &Candidate, moves: &[Move], replacements: Vec<NewNode>) -> Removal {
+    let evictions = moves.iter().map(|it| (it.pod.key().clone(), it.to.clone())).collect();
+    Removal { node: candidate.name().clone(), group: candidate.group.id.clone(), evictions, replacements }
+}
+
+fn candidates<'a>(cluster: &Cluster, brief: &'a Brief, minimums: &Minimums, kept: &mut Vec<(Name, Stay)>) -> Vec<Candidate<'a>> {
+    let staying = |(_, member): &(_, &Member)| member.health != Health::Leaving && !brief.draining.contains(member.node.name());
+    let candidate = |(group, member): (&'a Group, &'a Member)| {
+        let id = cluster.node_id(member.node.name())?;
+        if let Err(stay) = may_remove(&member.node, member.health, brief).and_then(|()| minimums.check(group, &member.node)) {
+            kept.push((member.node.name().clone(), stay));
+            return None;
+        }
+        let (utilisation, threshold) = utilisation(cluster, id, group, member, brief);
+        let is_empty = cluster.pods_on(id).iter().all(|pod| is_daemon(pod) || is_mirror(pod) || pod.is_terminating());
+        Some(Candidate { id, group, member, utilisation, threshold, is_empty })
+    };
+    brief.fleet.members().filter(staying).filter_map(candidate).collect_vec()
+}
+
+/// Whether the node itself may be removed, whatever runs on it.
+pub(super) fn may_remove(node: &Node, health: Health, brief: &Brief) -> Result<(), Stay> {
+    let settings = &brief.settings.down;
+    match health {
+        _ if KARPENTER_LABELS.iter().any(|label| node.meta.labels.get(label).is_some()) => Err(Stay::Karpenter),
+        _ if node.meta.annotations.get(DISABLED).is_some_and(|value| value.eq_ignore_ascii_case("true")) => Err(Stay::Annotated),
+        _ if !settings.enabled || (health == Health::Unready && !settings.unready_enabled) => Err(Stay::TurnedOff),
+        _ if brief.resting.contains(node.name()) => Err(Stay::Resting),
+        Health::Starting => Err(Stay::Starting),
+        _ => Ok(()),
+    }
+}
+
+/// How much of a node is requested, and the threshold that applies to it.
+fn utilisation(cluster: &Cluster, id: NodeId, group: &Group, member: &Member, brief: &Brief) -> (f64, f64) {
+    let (node, settings) = (&member.node, &brief.settings);
+    let is_overhead = |pod: &SizedPod| {
+        (group.options.ignore_daemon_sets && is_daemon(pod)) || (settings.down.ignore_mirror_pods && is_mirror(pod))
+    };
+    let share = |resource: &str| {
+        let sum = |counts: &dyn Fn(&&Arc<SizedPod>) -> bool| -> f64 {
+            cluster.pods_on(id).iter().filter(counts).map(|pod| pod.requests().get(resource) as f64).sum()
+        };
+        let needed = sum(&|pod| !is_overhead(pod) && !pod.is_terminating() && pod.priority() >= settings.expendable_below);
+        needed / (node.allocatable.get(resource) as f64 - sum(&|pod| is_overhead(pod))).max(1.0)
+    };
+    if brief.fleet.limits.gpu_type(node).is_some() && node.allocatable.get(GPU_RESOURCE) > 0 {
+        (share(GPU_RESOURCE), group.options.gpu_utilization_threshold)
+    } else {
+        (share(CPU).max(share(MEMORY)), group.options.utilization_threshold)
+    }
+}
+
+/// Whether a pod that is not there yet counts on the node. Pods that every node runs do not.
+pub(super) fn is_expected(cluster: &Cluster, node: NodeId) -> bool {
+    cluster.pods_on(node).iter().any(|pod| pod.node.is_none() && !is_daemon(pod))
+}

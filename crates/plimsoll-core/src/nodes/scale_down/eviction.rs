@@ -1,0 +1,137 @@
+//! What removing its node would mean for a pod.
+
+use std::time::Duration;
+
+use crate::cluster::Cluster;
+use crate::nodes::Settings;
+use crate::nodes::timers::has_passed;
+use crate::object::{Name, ObjectKey, Pod, VolumeSource, WorkloadKind};
+
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+const SAFE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+const DAEMON_SET_POD: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
+const MIRROR: &str = "kubernetes.io/config.mirror";
+
+/// How long after its grace period a pod that is still there is given up on.
+const OVERDUE: Duration = Duration::from_secs(30);
+
+/// What has to happen to a pod before its node can go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::nodes) enum Fate {
+    /// Nothing: it is a static pod, or long overdue to be gone.
+    Ignored,
+    /// It is part of the node, and needs no other place.
+    Daemon,
+    /// It is already leaving.
+    Leaving,
+    /// It is evicted, and is owed no other place.
+    Dropped,
+    /// It is evicted, and its replacement needs a place.
+    Moved,
+}
+
+/// Why a pod keeps its node from being removed.
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[non_exhaustive]
+pub enum Anchor {
+    /// It needs something that Plimsoll cannot model, so no other place can be found for it.
+    #[display("uses {_0}, which Plimsoll cannot model")]
+    Unmodelled(Name),
+    /// Its annotation forbids eviction.
+    #[display("is annotated {SAFE_TO_EVICT}={_0}")]
+    Annotated(Name),
+    /// Nothing would replace it.
+    #[display("has no controller to replace it")]
+    NoController,
+    /// Its controller may not expect it to be evicted.
+    #[display("belongs to a {_0}, which is not a built-in controller")]
+    CustomController(Name),
+    /// Its controller has too few replicas.
+    #[display("has fewer replicas than --min-replica-count")]
+    FewReplicas,
+    /// Evicting it would stall the other members.
+    #[display("is a member of the gang {_0}")]
+    Gang(Name),
+    /// It is a young system pod.
+    #[display("is in kube-system, and has no PodDisruptionBudget")]
+    System,
+    /// It would lose this volume.
+    #[display("keeps data on the node, in volume {_0}")]
+    LocalStorage(Name),
+    /// This PodDisruptionBudget allows no eviction now.
+    #[display("is protected by the PodDisruptionBudget {_0}")]
+    Budget(ObjectKey),
+    /// The Eviction API refuses a pod under several budgets.
+    #[display("is under more than one PodDisruptionBudget")]
+    SeveralBudgets,
+    /// The scheduler finds no other node for its replacement.
+    #[display("fits on no other node")]
+    NoRoom,
+    /// Its replacement would fit by its requests, but not by what it has been seen to use.
+    #[display("would overload every node that has room for its requests; raise them to what it uses")]
+    Load,
+    /// Load is measured, but not for this pod's node.
+    #[display("has no recent load figures")]
+    Unmeasured,
+}
+
+pub(in crate::nodes) fn is_mirror(pod: &Pod) -> bool {
+    pod.meta.annotations.get(MIRROR).is_some() || pod.meta.controller.as_ref().is_some_and(|owner| owner.kind == "Node")
+}
+
+pub(in crate::nodes) fn is_daemon(pod: &Pod) -> bool {
+    let owner = pod.meta.controller.as_ref();
+    owner.is_some_and(|owner| owner.kind == WorkloadKind::DaemonSet.name()) || pod.meta.annotations.has(DAEMON_SET_POD, "true")
+}
+
+/// Judges a pod by itself. Whether its budget allows an eviction, and whether it has another place, is asked later.
+pub(in crate::nodes) fn fate(pod: &Pod, cluster: &Cluster, settings: &Settings) -> Result<Fate, Anchor> {
+    if is_mirror(pod) || pod.meta.deleted.is_some_and(|due| has_passed(cluster.now(), due, OVERDUE)) {
+        return Ok(Fate::Ignored);
+    }
+    if pod.is_terminating() {
+        return Ok(Fate::Leaving);
+    }
+    if is_daemon(pod) {
+        return Ok(Fate::Daemon);
+    }
+    if let Some(feature) = &pod.spec.unsupported {
+        return Err(Anchor::Unmodelled(feature.clone()));
+    }
+    let expendable = pod.priority() < settings.expendable_below;
+    match pod.meta.annotations.get(SAFE_TO_EVICT) {
+        Some(value) if !value.eq_ignore_ascii_case("true") => Err(Anchor::Annotated(value.clone())),
+        _ if expendable => Ok(Fate::Dropped),
+        Some(_) => Ok(Fate::Moved),
+        None => anchor(pod, cluster, settings).map_or(Ok(Fate::Moved), Err),
+    }
+}
+
+/// What keeps a pod in place when it has no annotation.
+fn anchor(pod: &Pod, cluster: &Cluster, settings: &Settings) -> Option<Anchor> {
+    let (catalog, settings) = (cluster.catalog(), &settings.down);
+    let Some(owner) = &pod.meta.controller else { return Some(Anchor::NoController) };
+    match (pod.meta.workload(), catalog.controller_of(&pod.meta)) {
+        (None, _) if settings.skip_custom_controllers => return Some(Anchor::CustomController(owner.kind.clone())),
+        // A dump that has no workload of a kind says nothing about whether this one still exists.
+        (Some((kind, _)), None) if catalog.workloads(kind).next().is_some() => return Some(Anchor::NoController),
+        (_, Some(owner)) if owner.kind != WorkloadKind::Job && owner.replicas < settings.min_replica_count => {
+            return Some(Anchor::FewReplicas);
+        }
+        _ => {}
+    }
+    if let Some(gang) = pod.gang() {
+        return Some(Anchor::Gang(gang.clone()));
+    }
+    if settings.skip_system_pods
+        && pod.key().namespace == "kube-system"
+        && !pod.meta.created.is_some_and(|created| has_passed(cluster.now(), created, settings.system_pod_timeout))
+        && !catalog.budgets.in_namespace("kube-system").any(|budget| budget.selector.matches(&pod.meta.labels))
+    {
+        return Some(Anchor::System);
+    }
+    let safe = pod.meta.annotations.get(SAFE_VOLUMES).map_or("", Name::as_str);
+    let mut local = pod.spec.volumes.iter().filter(|volume| settings.skip_local_storage && volume.source == VolumeSource::Local);
+    let lost = local.find(|volume| !safe.split(',').any(|name| name.trim() == volume.name))?;
+    Some(Anchor::LocalStorage(lost.name.clone()))
+}

@@ -1,0 +1,172 @@
+//! Finding other places for a node's pods. Planning, the check before a drain and each eviction all ask this.
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::{Anchor, Fate, Stay, fate, is_expected};
+use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod, Tenure};
+use crate::load::Usage;
+use crate::model::Model;
+use crate::nodes::scale_up::{bulk, is_imagined};
+use crate::nodes::survey::Brief;
+use crate::nodes::taints;
+use crate::object::{DisruptionBudget, Kind, Name, ObjectKey};
+
+/// One eviction of a drain.
+#[derive(Clone, Debug)]
+pub(in crate::nodes) struct Move {
+    /// The pod's replacement as it will be, under the pod's own key.
+    pub pod: Arc<SizedPod>,
+    /// Where that will go; `None` if it is owed no place, or gets a node that does not exist yet.
+    pub to: Option<Name>,
+}
+
+/// The key of the pod that holds room for this pod's replacement. No real pod lacks a namespace.
+pub(in crate::nodes) fn stand_in_key(pod: &ObjectKey) -> ObjectKey {
+    ObjectKey::global(format!("room for {pod}"))
+}
+
+/// Makes it as if these moves had been made. Their stand-ins hold only resources; the pods themselves also count for
+/// affinity, spreading and splits.
+pub(in crate::nodes) fn assume<'a>(model: &mut Model, moves: impl IntoIterator<Item = &'a Move>) {
+    for Move { pod, to } in moves {
+        let is_unevicted = model.cluster().pod(pod.key()).is_some_and(|real| real.node.is_some() && !real.is_terminating());
+        if let Some(node) = to.as_ref().and_then(|name| model.cluster().node_id(name)).filter(|_| is_unevicted) {
+            model.cluster_mut().remove(Kind::Pod, &stand_in_key(pod.key()));
+            model.place(pod, node, Tenure::Assumed);
+        }
+    }
+}
+
+/// Empties nodes in a model, one after another.
+pub(in crate::nodes) struct Mover<'a> {
+    brief: &'a Brief,
+    /// The real, working nodes that are not being emptied.
+    pub destinations: NodeSet,
+    /// Those of them that may be emptied next, and so are used only as a last resort.
+    pub next_to_go: NodeSet,
+    /// Where pods had better go, if they still fit there.
+    pub preferred: FxHashMap<ObjectKey, Name>,
+    /// The evictions that each PodDisruptionBudget owes to other nodes; `None` leaves budgets to the Eviction API.
+    pub charged: Option<FxHashMap<ObjectKey, i32>>,
+}
+
+/// The pods that have to leave a node, the largest first.
+pub(super) struct Departures {
+    pub moved: Vec<Arc<SizedPod>>,
+    pub dropped: Vec<Move>,
+    budgets: Vec<ObjectKey>,
+}
+
+impl Departures {
+    /// Takes the pods off their node. The node stays, as it does during a drain, when it is still a domain to spread over.
+    pub(super) fn vacate(&self, model: &mut Model) {
+        let cluster = model.cluster_mut();
+        for pod in self.moved.iter().chain(self.dropped.iter().map(|it| &it.pod)) {
+            cluster.unplace(pod.key());
+        }
+    }
+}
+
+impl<'a> Mover<'a> {
+    pub(in crate::nodes) fn new(cluster: &Cluster, brief: &'a Brief) -> Self {
+        let works = |name: &Name| !brief.draining.contains(name) && !brief.fleet.not_working.contains(name);
+        let real = cluster.nodes().filter(|(_, node)| !is_imagined(node) && !taints::is_leaving(node));
+        let destinations = real.filter(|(_, node)| node.ready && works(node.name())).map(|(id, _)| id).collect();
+        let budgets = brief.moves.iter().flat_map(|it| budgets_of(cluster, &it.pod));
+        let charged = budgets.fold(FxHashMap::default(), |mut charged, budget| {
+            *charged.entry(budget.meta.key.clone()).or_default() += 1;
+            charged
+        });
+        Self { brief, destinations, next_to_go: NodeSet::default(), preferred: brief.destinations.clone(), charged: Some(charged) }
+    }
+
+    /// Moves a node's pods elsewhere, or changes nothing and says why they cannot go.
+    pub(in crate::nodes) fn clear(&mut self, model: &mut Model, node: NodeId) -> Result<Vec<Move>, Stay> {
+        let departures = self.departures(model.cluster(), node)?;
+        let mut moves = model.all_or_nothing(|model| {
+            departures.vacate(model);
+            let find = |pod: &Arc<SizedPod>| match self.rehouse(model, pod, node) {
+                Ok(to) => Ok(Move { pod: pod.clone(), to: Some(to) }),
+                Err(anchor) => Err(Stay::Pod(pod.key().clone(), anchor)),
+            };
+            departures.moved.iter().map(find).collect::<Result<Vec<_>, _>>()
+        })?;
+        self.settle(node, &departures);
+        moves.extend(departures.dropped);
+        Ok(moves)
+    }
+
+    pub(super) fn departures(&self, cluster: &Cluster, node: NodeId) -> Result<Departures, Stay> {
+        if is_expected(cluster, node) {
+            return Err(Stay::Expected);
+        }
+        let mut departures = Departures { moved: Vec::new(), dropped: Vec::new(), budgets: Vec::new() };
+        for pod in cluster.pods_on(node).iter().sorted_by_key(|pod| (Reverse(bulk(pod)), pod.key())) {
+            let anchored = |anchor| Stay::Pod(pod.key().clone(), anchor);
+            match fate(pod, cluster, &self.brief.settings).map_err(anchored)? {
+                Fate::Moved if self.is_unmeasured(cluster, node) => return Err(anchored(Anchor::Unmeasured)),
+                Fate::Moved => departures.moved.push(self.brief.births.replacement(pod, cluster)),
+                Fate::Dropped => departures.dropped.push(Move { pod: pod.clone(), to: None }),
+                Fate::Ignored | Fate::Daemon | Fate::Leaving => continue,
+            }
+            departures.budgets.extend(self.budget_for(cluster, pod).map_err(anchored)?);
+        }
+        Ok(departures)
+    }
+
+    /// A budget must allow one eviction now. The node's other pods follow as it recovers.
+    fn budget_for(&self, cluster: &Cluster, pod: &SizedPod) -> Result<Option<ObjectKey>, Anchor> {
+        let budget = budgets_of(cluster, pod).at_most_one().map_err(|_| Anchor::SeveralBudgets)?;
+        let Some((budget, charged)) = budget.zip(self.charged.as_ref()) else { return Ok(None) };
+        let key = budget.meta.key.clone();
+        if budget.disruptions_allowed > charged.get(&key).copied().unwrap_or(0) { Ok(Some(key)) } else { Err(Anchor::Budget(key)) }
+    }
+
+    /// Seats a pod's replacement on another node, and returns that node's name.
+    pub(super) fn rehouse(&self, model: &mut Model, pod: &Arc<SizedPod>, from: NodeId) -> Result<Name, Anchor> {
+        let mut open = self.destinations.clone();
+        open.set(from, false);
+        let preferred = self.preferred.get(pod.key()).and_then(|name| model.cluster().node_id(name));
+        let preferred: NodeSet = preferred.filter(|&node| open.contains(node)).into_iter().collect();
+        let mut refusal = Anchor::NoRoom;
+        for mut nodes in [preferred, open.without(&self.next_to_go), open.and(&self.next_to_go)] {
+            while let Some(node) = (!nodes.is_empty()).then(|| model.choose_among(pod, &nodes)).flatten() {
+                if self.can_bear(model.cluster(), node, Some(pod)) {
+                    model.place(pod, node, Tenure::Assumed);
+                    return Ok(model.cluster().node_name(node).clone());
+                }
+                nodes.set(node, false);
+                refusal = Anchor::Load;
+            }
+        }
+        Err(refusal)
+    }
+
+    /// Records that a node has been emptied.
+    pub(super) fn settle(&mut self, node: NodeId, departures: &Departures) {
+        self.destinations.set(node, false);
+        if let Some(charged) = &mut self.charged {
+            departures.budgets.iter().for_each(|budget| *charged.entry(budget.clone()).or_default() += 1);
+        }
+    }
+
+    fn is_unmeasured(&self, cluster: &Cluster, node: NodeId) -> bool {
+        // A node that is down reports nothing, and its pods use nothing there.
+        self.brief.measures_load && cluster.node(node).is_some_and(|node| node.ready) && false // LOAD
+    }
+
+    /// Whether what the node's pods are known to use, with one more, stays within what it has. This holds whichever
+    /// plugins the pod's scheduler has.
+    pub(super) fn can_bear(&self, cluster: &Cluster, node: NodeId, newcomer: Option<&Arc<SizedPod>>) -> bool {
+        let Some(has) = cluster.node(node).map(|node| &node.allocatable).filter(|_| self.brief.measures_load) else { return true };
+        let used: Usage = cluster.pods_on(node).iter().chain(newcomer).map(|_pod| Usage::default()).sum(); // LOAD
+        used.cpu <= has.cpu && used.memory <= has.memory
+    }
+}
+
+fn budgets_of<'a>(cluster: &'a Cluster, pod: &'a SizedPod) -> impl Iterator<Item = &'a DisruptionBudget> {
+    cluster.catalog().budgets.in_namespace(&pod.key().namespace).filter(|budget| budget.charges(pod))
+}

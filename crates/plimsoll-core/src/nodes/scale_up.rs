@@ -1,0 +1,195 @@
+//! Finding nodes for pending pods: those that exist, then those on order, then new ones.
+
+mod market;
+mod packing;
+mod purchase;
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+pub(super) use market::{Market, Source, is_imagined};
+pub(super) use purchase::acquire;
+
+use super::scale_down::{is_daemon, is_mirror};
+use super::survey::Brief;
+use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod, Tenure};
+use crate::model::Model;
+use crate::object::{Name, ObjectKey};
+use crate::units::parse_duration;
+
+const SCALE_UP_DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
+
+/// A node that does not exist yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NewNode {
+    /// The id of its group.
+    pub group: Name,
+    /// Whether it has been ordered already.
+    pub on_order: bool,
+    /// The pods that it is for.
+    pub pods: Vec<ObjectKey>,
+    /// The dearer node that those pods are to leave.
+    pub(super) replaces: Option<Name>,
+}
+
+/// Pending pods for which no node can be bought.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Unhelped {
+    /// The pods.
+    pub pods: Vec<ObjectKey>,
+    /// What stands in the way, for people.
+    pub why: String,
+}
+
+/// Pods that are much alike, the oldest last. What the scheduler refuses one, it is taken to refuse the rest.
+pub(super) type Batch = Vec<Arc<SizedPod>>;
+
+/// Seats every pending pod that can be seated, and says why the others cannot.
+pub(super) fn plan(model: &mut Model, market: &mut Market) -> Vec<Unhelped> {
+    let brief = market.brief;
+    let mut pending = waiting(model, brief);
+
+    // A pod's first order starts its one deadline. After that it stops waiting for groups that may be sold out.
+    market.steady_only = true;
+    market.restore_bookings(model);
+    let overdue = pending.iter().filter(|pod| brief.overdue.contains(pod.key())).cloned().collect();
+    serve(model, market, overdue, false);
+    market.steady_only = false;
+    market.restore_bookings(model);
+
+    let deferred = pending.extract_if(.., |pod| is_deferred(pod, brief)).collect_vec();
+    let unhelped = serve(model, market, pending, true);
+    market.may_buy = false;
+    serve(model, market, deferred, false);
+    market.may_buy = true;
+    if brief.settings.up.enforce_min_size {
+        market.grow_to_minimums(model);
+    }
+    unhelped
+}
+
+/// The pods that wait for a node, the most urgent first. Those that already have a claim on a node are seated there.
+fn waiting(model: &mut Model, brief: &Brief) -> Vec<Arc<SizedPod>> {
+    let unseated = model.cluster().pods().filter(|(pod, seat)| seat.is_none() && !pod.is_terminating()).map(|(pod, _)| pod);
+    let eligible = unseated.filter(|pod| pod.spec.gates.is_empty() && pod.priority() >= brief.settings.expendable_below);
+    let mut pending = eligible.cloned().collect_vec();
+    pending.sort_unstable_by(|a, b| (b.priority(), a.meta.created, a.key()).cmp(&(a.priority(), b.meta.created, b.key())));
+    pending.retain(|pod| {
+        let nominated = pod.status.nominated_node.as_ref().and_then(|node| model.cluster().node_id(node));
+        let claimed = nominated.or_else(|| is_daemon(pod).then(|| model.choose(pod)).flatten());
+        claimed.inspect(|&node| model.place(pod, node, Tenure::Assumed)).is_none() && !is_daemon(pod)
+    });
+    pending
+}
+
+/// Whether a pod may have room that is there or on order, but no new node yet.
+fn is_deferred(pod: &SizedPod, brief: &Brief) -> bool {
+    let own_delay = pod.meta.annotations.get(SCALE_UP_DELAY).and_then(|delay| parse_duration(delay).ok());
+    let delay = brief.settings.up.new_pod_delay.max(own_delay.unwrap_or_default());
+    brief.timers.as_ref().is_some_and(|timers| !delay.is_zero() && timers.running(pod.meta.created, delay))
+        || brief.inherited_order.is_some_and(|ordered| pod.meta.created.is_none_or(|created| created <= ordered))
+}
+
+/// Serves pods in order of priority, so that a limit stops the least urgent. Within a priority, gangs go first.
+fn serve(model: &mut Model, market: &mut Market, mut pods: Vec<Arc<SizedPod>>, explain: bool) -> Vec<Unhelped> {
+    pods.retain(|pod| model.cluster().seat(pod.key()).is_none());
+    let gang_of = |pod: &SizedPod| pod.gang().map(|gang| pod.key().sibling(gang.clone()));
+    let mut units: Vec<(Option<ObjectKey>, Vec<Arc<SizedPod>>)> = Vec::new();
+    let mut positions = FxHashMap::default();
+    for pod in pods {
+        let gang = gang_of(&pod).filter(|_| quorum(model, &pod).is_some());
+        let tier = gang.is_none().then(|| pod.priority());
+        let position = *positions.entry((gang.clone(), tier)).or_insert_with(|| {
+            units.push((gang, Vec::new()));
+            units.len() - 1
+        });
+        units[position].1.push(pod);
+    }
+    units.sort_by_key(|(gang, pods)| (Reverse(pods[0].priority()), gang.is_none()));
+
+    let mut unhelped = Vec::new();
+    for (gang, pods) in units {
+        match gang {
+            Some(gang) => unhelped.extend(serve_gang(model, market, &gang, &pods)),
+            None => {
+                let left = seat(model, market, batches(&pods));
+                unhelped.extend(explain.then(|| market.explain(model, &left)).into_iter().flatten());
+            }
+        }
+    }
+    unhelped
+}
+
+/// Seats enough of a gang for it to start, or else none of it.
+fn serve_gang(model: &mut Model, market: &mut Market, gang: &ObjectKey, pods: &[Arc<SizedPod>]) -> Vec<Unhelped> {
+    let needed = quorum(model, &pods[0]).unwrap_or(0);
+    let refuse = |why: String| vec![Unhelped { pods: pods.iter().map(|pod| pod.key().clone()).collect(), why }];
+    if pods.len() < needed {
+        return refuse(format!("the gang {gang} lacks {} of its members", needed - pods.len()));
+    }
+    let outcome = market.all_or_nothing(model, |model, market| {
+        let left = seat(model, market, batches(pods));
+        let (seated, unhelped) = (pods.len() - left.iter().map(Vec::len).sum::<usize>(), market.explain(model, &left));
+        if seated >= needed {
+            return Ok(unhelped);
+        }
+        let why = unhelped.iter().map(|unhelped| &unhelped.why).format("; ");
+        Err(format!("the gang {gang} needs room for {needed} pods, and there can be room for only {seated}; {why}"))
+    });
+    outcome.unwrap_or_else(refuse)
+}
+
+/// How many more members of the pod's gang need a seat before any may start; `None` if its scheduler knows no gangs.
+fn quorum(_model: &Model, _pod: &SizedPod) -> Option<usize> {
+    None // GANG
+}
+
+/// Returns the pods for which there is no room, even on new nodes.
+fn seat(model: &mut Model, market: &mut Market, mut batches: Vec<Batch>) -> Vec<Batch> {
+    let existing = market.open_nodes(model.cluster());
+    batches.iter_mut().for_each(|batch| seat_among(model, batch, &existing, |_| ()));
+    let batches = acquire(model, market, batches, Source::OnOrder);
+    if market.may_buy { acquire(model, market, batches, Source::New) } else { batches }
+}
+
+/// Seats a batch's pods where the scheduler chooses, until it refuses one.
+fn seat_among(model: &mut Model, batch: &mut Batch, nodes: &NodeSet, mut seated: impl FnMut(&SizedPod)) {
+    while let Some((pod, node)) = batch.last().and_then(|pod| Some((pod, model.choose_among(pod, nodes)?))) {
+        model.place(pod, node, Tenure::Assumed);
+        seated(pod);
+        batch.pop();
+    }
+}
+
+/// Groups pods that are alike, the largest first.
+pub(super) fn batches(pods: &[Arc<SizedPod>]) -> Vec<Batch> {
+    let (mut positions, mut batches) = (FxHashMap::default(), Vec::<Batch>::new());
+    for pod in pods.iter().rev() {
+        // A controller's pods may differ in labels that only number them. Claims of its own make a pod unlike any other.
+        let labels = pod.meta.controller.is_none().then_some(&pod.meta.labels);
+        let claims = pod.claims().next().map(|(claim, _)| claim);
+        let position = *positions.entry((&pod.spec, &pod.key().namespace, &pod.meta.controller, labels, claims)).or_insert(batches.len());
+        if position == batches.len() {
+            batches.push(Vec::new());
+        }
+        batches[position].push(pod.clone());
+    }
+    batches.reverse();
+    batches.sort_by_key(|batch| Reverse(bulk(&batch[0])));
+    batches
+}
+
+/// Orders pods by size, counting a core as four GiB.
+pub(super) fn bulk(pod: &SizedPod) -> i64 {
+    pod.requests().cpu.0.saturating_add(pod.requests().memory.0 >> 22)
+}
+
+/// The pods that a plan has put on a new node, other than the ones that come with it.
+fn passengers(cluster: &Cluster, node: NodeId) -> Vec<ObjectKey> {
+    let pods = cluster.pods_on(node).iter().filter(|pod| !is_daemon(pod) && !is_mirror(pod));
+    pods.map(|pod| pod.key().clone()).collect()
+}

@@ -1,0 +1,217 @@
+//! What can still be had in this round, and what has been taken.
+
+use itertools::Itertools;
+use rand::SeedableRng;
+use rand_pcg::Pcg64Mcg;
+
+use super::{Batch, NewNode, Unhelped, passengers};
+use crate::cluster::{Cluster, NodeId, NodeSet, Tenure};
+use crate::model::Model;
+use crate::nodes::fleet::{Closed, Group};
+use crate::nodes::limits::{Delta, LimitError, ResourcesLeft};
+use crate::nodes::survey::Brief;
+use crate::object::{Name, Node};
+
+/// Starts the names of the nodes that only a plan has. No real node can have a space in its name.
+const IMAGINED: &str = "new node ";
+
+pub(in crate::nodes) fn is_imagined(node: &Node) -> bool {
+    node.name().starts_with(IMAGINED)
+}
+
+/// Where a node that does not exist yet comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::nodes) enum Source {
+    /// An earlier order, so it is paid for already.
+    OnOrder,
+    /// A purchase for pending pods.
+    New,
+    /// A purchase for pods that have a node, which is worth making only at the lowest price.
+    Replacement,
+}
+
+pub(in crate::nodes) struct Market<'a> {
+    pub brief: &'a Brief,
+    /// Whether groups that may be sold out are passed over.
+    pub steady_only: bool,
+    pub may_buy: bool,
+    pub(super) chance: Pcg64Mcg,
+    deltas: Vec<Result<Delta, LimitError>>,
+    stock: Stock,
+    /// The nodes taken so far, each with its group's index.
+    taken: Vec<(NodeId, usize, Source, Option<Name>)>,
+}
+
+#[derive(Clone)]
+struct Stock {
+    left: Result<ResourcesLeft, LimitError>,
+    /// By group.
+    unclaimed: Vec<u32>,
+    bought: Vec<u32>,
+}
+
+impl<'a> Market<'a> {
+    pub(in crate::nodes) fn new(brief: &'a Brief) -> Self {
+        let (fleet, groups) = (&brief.fleet, brief.fleet.groups.iter());
+        let unclaimed = groups.clone().map(|group| group.upcoming).collect();
+        Self {
+            brief,
+            steady_only: false,
+            may_buy: true,
+            chance: Pcg64Mcg::seed_from_u64(brief.round),
+            deltas: groups.map(|group| fleet.delta(group)).collect(),
+            stock: Stock { left: fleet.left.clone(), unclaimed, bought: vec![0; fleet.groups.len()] },
+            taken: Vec::new(),
+        }
+    }
+
+    pub(super) fn groups(&self) -> &'a [Group] {
+        &self.brief.fleet.groups
+    }
+
+    /// A group's size with this round's purchases.
+    pub(super) fn size(&self, group: usize) -> u32 {
+        self.groups()[group].size.saturating_add(self.stock.bought[group])
+    }
+
+    /// How many more nodes of a group can be had.
+    pub(super) fn available(&self, group: usize, source: Source) -> u32 {
+        match source {
+            _ if self.steady_only && self.groups()[group].is_risky => 0,
+            Source::OnOrder => self.groups()[group].template.as_ref().map_or(0, |_| self.stock.unclaimed[group]),
+            Source::Replacement if self.groups()[group].hourly_price.is_none() => 0,
+            Source::New | Source::Replacement => self.for_sale(group).unwrap_or(0),
+        }
+    }
+
+    fn for_sale(&self, index: usize) -> Result<u32, Closed> {
+        let group = &self.groups()[index];
+        let below_maximum = group.max_size.saturating_sub(self.size(index));
+        let this_round = self.brief.settings.up.max_nodes_per_round.saturating_sub(self.stock.bought.iter().sum());
+        match (&group.closed, &self.stock.left, &self.deltas[index]) {
+            (Some(closed), ..) => Err(closed.clone()),
+            _ if below_maximum == 0 => Err(Closed::AtMaximum(group.max_size)),
+            (_, Err(error), _) | (_, _, Err(error)) => Err(Closed::Limit(error.clone())),
+            (_, Ok(left), Ok(delta)) => match left.apply_limits(below_maximum, delta) {
+                Ok(_) if this_round == 0 => Err(Closed::RoundIsFull),
+                allowed => allowed.map(|count| count.min(this_round)).map_err(Closed::Limit),
+            },
+        }
+    }
+
+    /// Adds a node of a group to the model, without taking it from the stock. `tag` tells it from others so added.
+    pub(super) fn sample(&self, model: &mut Model, group: usize, tag: usize) -> Option<NodeId> {
+        let name = format!("{IMAGINED}{}.{tag}", self.taken.len());
+        Some(self.groups()[group].template.as_ref()?.add_to(model, name.into()))
+    }
+
+    /// Takes a node that [`Self::sample`] has added.
+    pub(super) fn take(&mut self, node: NodeId, group: usize, source: Source) {
+        if source == Source::OnOrder {
+            self.stock.unclaimed[group] -= 1;
+        } else {
+            self.stock.bought[group] += 1;
+            if let (Ok(left), Ok(delta)) = (&mut self.stock.left, &self.deltas[group]) {
+                left.take(delta);
+            }
+        }
+        self.taken.push((node, group, source, None));
+    }
+
+    /// Like [`Model::all_or_nothing`], and also puts back what a failed change took.
+    pub(in crate::nodes) fn all_or_nothing<T, E>(
+        &mut self,
+        model: &mut Model,
+        change: impl FnOnce(&mut Model, &mut Self) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let (stock, taken) = (self.stock.clone(), self.taken.len());
+        model.all_or_nothing(|model| change(model, self)).inspect_err(|_| {
+            self.stock = stock;
+            self.taken.truncate(taken);
+        })
+    }
+
+    /// Adds the nodes on order that were bought for particular pods, and seats those pods as they were packed.
+    pub(super) fn restore_bookings(&mut self, model: &mut Model) {
+        for booking in &self.brief.bookings {
+            let Some(group) = self.groups().iter().position(|group| group.id == booking.group) else { continue };
+            if self.groups()[group].is_risky == self.steady_only || self.available(group, Source::OnOrder) == 0 {
+                continue;
+            }
+            let Some(node) = self.sample(model, group, 0) else { continue };
+            self.take(node, group, Source::OnOrder);
+            self.taken.last_mut().into_iter().for_each(|taken| taken.3 = booking.replaces.clone());
+            for key in &booking.pods {
+                let waiting = model.cluster().pod(key).filter(|_| model.cluster().seat(key).is_none()).cloned();
+                if let Some(pod) = waiting.filter(|pod| !pod.is_terminating() && model.fits(pod, node)) {
+                    model.place(&pod, node, Tenure::Assumed);
+                }
+            }
+        }
+    }
+
+    pub(super) fn grow_to_minimums(&mut self, model: &mut Model) {
+        for group in 0..self.groups().len() {
+            while self.size(group) < self.groups()[group].min_size && self.available(group, Source::New) > 0 {
+                let Some(node) = self.sample(model, group, 0) else { break };
+                self.take(node, group, Source::New);
+            }
+        }
+    }
+
+    /// The nodes, real or not, on which a pending pod may count.
+    pub(super) fn open_nodes(&self, cluster: &Cluster) -> NodeSet {
+        let mut nodes = cluster.node_set().clone();
+        let going = self.brief.draining.iter().filter_map(|name| cluster.node_id(name));
+        let promised = self.taken.iter().filter(|(.., replaces)| replaces.is_some()).map(|(node, ..)| *node);
+        going.chain(promised).for_each(|node| nodes.set(node, false));
+        nodes
+    }
+
+    pub(in crate::nodes) fn taken(&self) -> usize {
+        self.taken.len()
+    }
+
+    /// The nodes taken after the first `skipped`.
+    pub(in crate::nodes) fn nodes(&self, cluster: &Cluster, skipped: usize) -> Vec<NewNode> {
+        let describe = |(node, group, source, replaces): &(NodeId, usize, Source, Option<Name>)| NewNode {
+            group: self.groups()[*group].id.clone(),
+            on_order: *source == Source::OnOrder,
+            pods: passengers(cluster, *node),
+            replaces: replaces.clone(),
+        };
+        self.taken[skipped..].iter().map(describe).collect()
+    }
+
+    /// Says for each batch which groups could take it and what closes them, or else why it fits none.
+    pub(super) fn explain(&self, model: &mut Model, batches: &[Batch]) -> Vec<Unhelped> {
+        if batches.is_empty() {
+            return Vec::new();
+        }
+        model.trial(|model| {
+            let samples = (0..self.groups().len()).map(|group| self.sample(model, group, group)).collect_vec();
+            let among: NodeSet = samples.iter().flatten().copied().collect();
+            let closures = (0..self.groups().len()).map(|group| self.for_sale(group).err()).collect_vec();
+            let mut unhelped: Vec<Unhelped> = Vec::new();
+            for batch in batches {
+                let diagnosis = model.diagnose(&batch[0], &among);
+                let suitable = |group: &usize| samples[*group].is_none_or(|node| diagnosis.feasible.contains(node));
+                let closed = (0..samples.len()).filter(suitable).filter_map(|group| Some((group, closures[group].as_ref()?)));
+                let reasons = closed.map(|(group, closed)| format!("group {}: {closed}", self.groups()[group].id));
+                let misfit = diagnosis.feasible.is_empty().then(|| match diagnosis.rejections.as_slice() {
+                    _ if samples.is_empty() => "there is no node group".into(),
+                    [] => "no new node would take it".into(),
+                    all => format!("no new node would take it: {}", all.iter().map(|it| &it.reason.text).unique().format(", ")),
+                });
+                let why = misfit.into_iter().chain(reasons).join("; ");
+                let why = if why.is_empty() { "no new node would take it beside the other pods".into() } else { why };
+                let pods = batch.iter().rev().map(|pod| pod.key().clone());
+                match unhelped.last_mut().filter(|last| last.why == why) {
+                    Some(last) => last.pods.extend(pods),
+                    None => unhelped.push(Unhelped { pods: pods.collect(), why }),
+                }
+            }
+            unhelped
+        })
+    }
+}

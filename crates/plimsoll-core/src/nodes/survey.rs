@@ -1,0 +1,132 @@
+//! One round of planning, on a model of its own.
+
+use jiff::Timestamp;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::Arc;
+
+use super::fleet::{Fleet, Health, Lost, Sources};
+use super::births::Births;
+use super::scale_down::{self, Move, Removal, Stay};
+use super::scale_up::{self, Market, NewNode, Unhelped};
+use super::timers::Timers;
+use super::{Inventory, Priorities, Record, Settings};
+use crate::cluster::SizedPod;
+use crate::model::Model;
+use crate::object::{Name, ObjectKey, Pod};
+
+/// All that planning needs. It shares nothing that changes, so it can be planned on any thread.
+#[derive(Clone, Debug)]
+pub struct Survey {
+    pub(super) model: Model,
+    pub(super) brief: Brief,
+}
+
+/// What the controller knows beside the model.
+#[derive(Clone, Debug)]
+pub(super) struct Brief {
+    pub settings: Arc<Settings>,
+    pub fleet: Arc<Fleet>,
+    pub priorities: Priorities,
+    pub births: Births,
+    /// Whether any source has reported load, so that a node without figures is not known to be idle.
+    pub measures_load: bool,
+    /// `None` takes every waiting period as over.
+    pub timers: Option<Timers>,
+    /// The nodes on order, with the pods that they were bought for.
+    pub bookings: Vec<NewNode>,
+    /// The pods whose first order has not delivered in time.
+    pub overdue: FxHashSet<ObjectKey>,
+    /// The time of an order that a previous process made and that is still on its way. Pods older than this were part
+    /// of that purchase, but which node was meant for which is lost.
+    pub inherited_order: Option<Timestamp>,
+    /// The successors of running pods that have to move to get their size, and have nowhere to go.
+    pub outgrown: Vec<Pod>,
+    /// The moves of the drains under way.
+    pub moves: Vec<Move>,
+    /// The nodes being drained, whether or not their taint shows yet.
+    pub draining: FxHashSet<Name>,
+    /// The nodes that are left alone because their drain failed.
+    pub resting: FxHashSet<Name>,
+    /// The nodes that were unneeded in the last round. They go first, so that their waiting is not in vain.
+    pub unneeded: FxHashSet<Name>,
+    /// The nodes for which cheaper ones have been bought.
+    pub replaced: FxHashSet<Name>,
+    /// The node that was bought for each of their pods.
+    pub destinations: FxHashMap<ObjectKey, Name>,
+    /// Counts rounds, so that chance and sampling differ between them.
+    pub round: u64,
+}
+
+/// What should happen to the cluster's nodes.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The nodes to buy for pending pods, and the ones on order that pending pods will get.
+    pub additions: Vec<NewNode>,
+    /// The pending pods for which no node can be bought.
+    pub unhelped: Vec<Unhelped>,
+    /// The nodes that can go, all together or any of them, in order of preference.
+    pub removals: Vec<Removal>,
+    /// The groups' other nodes, and what keeps each.
+    pub kept: Vec<(Name, Stay)>,
+    pub(super) deletion_costs: Vec<(Arc<SizedPod>, Option<i32>)>,
+    /// When a waiting period will have changed the answer.
+    pub(super) stale_at: Option<Timestamp>,
+}
+
+impl Brief {
+    pub(super) fn new(settings: Arc<Settings>, fleet: Arc<Fleet>) -> Self {
+        Self {
+            settings,
+            fleet,
+            priorities: Priorities::default(),
+            births: Births::default(),
+            measures_load: false,
+            timers: None,
+            bookings: Vec::new(),
+            overdue: FxHashSet::default(),
+            inherited_order: None,
+            outgrown: Vec::new(),
+            moves: Vec::new(),
+            draining: FxHashSet::default(),
+            resting: FxHashSet::default(),
+            unneeded: FxHashSet::default(),
+            replaced: FxHashSet::default(),
+            destinations: FxHashMap::default(),
+            round: 0,
+        }
+    }
+}
+
+impl Survey {
+    /// A survey with no past, in which every waiting period is over.
+    pub fn new(model: Model, inventory: &Inventory, settings: Settings) -> Self {
+        let (cluster, record, lost) = (model.cluster(), &Record::default(), &Lost::default());
+        let timers = &Timers::new(cluster.now());
+        let fleet = Fleet::new(&Sources { cluster, inventory, settings: &settings, record, lost, timers });
+        Self { model, brief: Brief::new(Arc::new(settings), Arc::new(fleet)) }
+    }
+
+    /// Gives the priority expander its table.
+    pub fn set_priorities(&mut self, priorities: Priorities) {
+        self.brief.priorities = priorities;
+    }
+
+    /// Works out which nodes to buy, and then which to return.
+    pub fn plan(self) -> Plan {
+        let Self { mut model, brief } = self;
+        for (group, member) in brief.fleet.members().filter(|(_, member)| member.health == Health::Starting) {
+            if let Some(template) = &group.template {
+                model.cluster_mut().apply_node(template.started(&member.node));
+            }
+        }
+        scale_down::assume(&mut model, &brief.moves);
+        brief.outgrown.iter().for_each(|pod| model.cluster_mut().apply(pod.clone()));
+
+        let mut market = Market::new(&brief);
+        let unhelped = scale_up::plan(&mut model, &mut market);
+        let mut plan = Plan { additions: market.nodes(model.cluster(), 0), unhelped, ..Plan::default() };
+        scale_down::plan(&mut model, &mut market, &mut plan);
+        Plan { stale_at: brief.timers.as_ref().and_then(Timers::next), ..plan }
+    }
+}

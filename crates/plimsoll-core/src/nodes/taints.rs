@@ -1,0 +1,70 @@
+//! The taints that mark a node as starting or leaving.
+
+use jiff::Timestamp;
+
+use crate::object::{Name, Node, Taint, TaintEffect};
+
+const DRAINING: &str = "plimsoll.dev/draining";
+/// Load balancers and kube-proxy stop sending traffic to a node with this taint, whoever set it.
+const TO_BE_DELETED: &str = "ToBeDeletedByClusterAutoscaler";
+
+const STARTING: [&str; 4] = [
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/network-unavailable",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+];
+const PASSING: [&str; 7] = [
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "node.cluster.x-k8s.io/",
+    "status-taint.cluster-autoscaler.kubernetes.io/",
+    "DeletionCandidateOfClusterAutoscaler",
+    TO_BE_DELETED,
+    DRAINING,
+];
+
+/// Adds the taints of a drain that begins at `since`.
+pub fn add(taints: &mut Vec<Taint>, since: Timestamp) {
+    remove(taints);
+    for key in [DRAINING, TO_BE_DELETED] {
+        if !taints.iter().any(|taint| taint.key == key) {
+            let value = since.as_second().to_string().into();
+            taints.push(Taint { key: key.into(), value, effect: TaintEffect::NoSchedule });
+        }
+    }
+}
+
+/// Removes what [`add`] added. Cluster Autoscaler's taint is Plimsoll's only if both carry the same time.
+pub fn remove(taints: &mut Vec<Taint>) {
+    if let Some(since) = value(taints, DRAINING).cloned() {
+        taints.retain(|taint| taint.key != DRAINING && (taint.key != TO_BE_DELETED || taint.value != since));
+    }
+}
+
+fn value<'a>(taints: &'a [Taint], key: &str) -> Option<&'a Name> {
+    taints.iter().find(|taint| taint.key == key).map(|taint| &taint.value)
+}
+
+/// When Plimsoll began to drain the node, if it has.
+pub(super) fn draining_since(node: &Node) -> Option<Timestamp> {
+    let seconds = value(&node.taints, DRAINING)?.parse().unwrap_or(0);
+    Some(Timestamp::from_second(seconds).unwrap_or_default())
+}
+
+/// Whether Plimsoll or another autoscaler is removing the node.
+pub(super) fn is_leaving(node: &Node) -> bool {
+    let leaving = [DRAINING, TO_BE_DELETED, "karpenter.sh/disrupted"];
+    node.meta.deleted.is_some() || node.taints.iter().any(|taint| leaving.contains(&&*taint.key))
+}
+
+/// Whether the taint goes once the node has finished starting.
+pub(super) fn is_starting(taint: &Taint) -> bool {
+    STARTING.iter().any(|prefix| taint.key.starts_with(prefix))
+        || ["/uninitialized", "/agent-not-ready"].iter().any(|suffix| taint.key.ends_with(suffix))
+}
+
+/// Whether the taint is about one node's condition, so that a new node like it would not keep it.
+pub(super) fn is_passing(taint: &Taint) -> bool {
+    is_starting(taint) || PASSING.iter().any(|prefix| taint.key.starts_with(prefix))
+}

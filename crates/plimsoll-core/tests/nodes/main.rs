@@ -1,0 +1,8 @@
+//! Node scaling, driven through the engine against a model of a cloud and an API server.
+
+mod buying;
+mod cloud;
+mod limits;
+mod properties;
+mod returning;
+mod world;
