@@ -80,7 +80,7 @@ impl Engine {
             Input::Load(report) => {
                 model.cluster_mut().record_load(report);
                 self.scheduler.wake(model, Change::Load);
-                self.nodes.iter_mut().for_each(NodeController::see_load);
+                self.nodes.iter_mut().for_each(NodeController::stir);
             }
             Input::Nodes(input) => self.handle_nodes(input),
             Input::WriteFailed { pod, uid, failure } => self.scheduler.write_failed(model, outbox, &pod, &uid, failure),
@@ -92,7 +92,8 @@ impl Engine {
             return self.with_workloads(|workloads, cx| workloads.observe(cx, kind, key, object));
         }
         let sighting = self.workloads.sighting(self.model.cluster(), kind, &key);
-        let newcomer = self.nodes.as_mut().and_then(|nodes| nodes.see(self.model.cluster(), kind, &key, object.as_ref()));
+        let newcomer =
+            self.nodes.as_mut().and_then(|nodes| nodes.see(self.model.cluster(), kind, &key, object.as_ref()));
         self.scheduler.observe(&mut self.model, &mut self.outbox, kind, &key, object);
         if let Some(sighting) = sighting {
             self.with_workloads(|workloads, cx| workloads.observe_pod(cx, &key, sighting));
@@ -111,7 +112,11 @@ impl Engine {
 
     /// When [`Self::tick`] next has something to do.
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        self.scheduler.next_deadline().into_iter().chain(self.nodes.as_ref().and_then(NodeController::next_deadline)).min()
+        self.scheduler
+            .next_deadline()
+            .into_iter()
+            .chain(self.nodes.as_ref().and_then(NodeController::next_deadline))
+            .min()
     }
 
     /// Tries to place the most urgent waiting pod; `None` if no pod is due.

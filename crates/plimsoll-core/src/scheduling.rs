@@ -22,6 +22,7 @@ mod steering;
 pub use attempt::{Attempt, Outcome};
 pub use diagnosis::{Diagnosis, Rejection};
 pub use feasible::{Feasible, Reason};
+pub(crate) use gangs::lacking_min_resource;
 pub use gangs::{Berth, Gang, Shortfall};
 pub use plugin::{Change, Plugin, Point, VictimRule, Wake};
 pub use preemption::{NoPreemption, Preemption};

@@ -20,6 +20,7 @@ const DAY_SECONDS: i64 = 24 * 60 * 60;
 pub(crate) struct Loads {
     histories: Vec<(Option<LoadSource>, Arc<History>)>,
     version: u64,
+    is_measured: bool,
 }
 
 /// What one source has said.
@@ -60,12 +61,27 @@ impl Loads {
         find(Some(source)).or_else(|| find(None)).map(|(_, history)| &**history)
     }
 
+    /// Whether any source has ever reported a figure. From then on, what has none is not known to be idle.
+    pub(crate) fn is_measured(&self) -> bool {
+        self.is_measured
+    }
+
+    /// The first source that has recent figures for this node, or else for this pod.
+    pub(crate) fn covering(&self, node: &str, pod: Option<&Pod>, now: Timestamp) -> Option<&History> {
+        let mut all = self.histories.iter().map(|(_, history)| &**history);
+        let has_pod = |history: &&History| {
+            pod.is_none_or(|pod| history.has_measured(pod)) && now.duration_since(history.reported) <= MAX_AGE
+        };
+        all.clone().find(|history| history.node(node).is_some()).or_else(|| all.find(has_pod))
+    }
+
     /// Changes whenever a figure does.
     pub(crate) fn version(&self) -> u64 {
         self.version
     }
 
     pub(crate) fn record(&mut self, report: LoadReport, cluster: &Cluster) {
+        self.is_measured |= !report.nodes.is_empty() || !report.pods.is_empty();
         let position = self.histories.iter().position(|(source, _)| *source == report.source).unwrap_or_else(|| {
             self.histories.push((report.source, Arc::default()));
             self.histories.len() - 1

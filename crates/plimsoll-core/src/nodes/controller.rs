@@ -56,7 +56,6 @@ pub(crate) struct NodeController {
     births: Births,
     /// See [`Brief::outgrown`].
     outgrown: Vec<Pod>,
-    measures_load: bool,
     has_rival: bool,
     orders: Orders,
     drains: Drains,
@@ -84,7 +83,6 @@ impl NodeController {
             priorities: Priorities::default(),
             births: Births::default(),
             outgrown: Vec::new(),
-            measures_load: false,
             has_rival: false,
             orders: Orders::default(),
             drains: Drains::default(),
@@ -102,13 +100,14 @@ impl NodeController {
         self.rests_until = None;
     }
 
-    pub(crate) fn see_load(&mut self) {
-        self.measures_load = true;
-        self.stir();
-    }
-
     /// Looks at the new state of an object before the model takes it in; `None` if it is gone.
-    pub(crate) fn see(&mut self, cluster: &Cluster, kind: Kind, key: &ObjectKey, object: Option<&Object>) -> Option<Newcomer> {
+    pub(crate) fn see(
+        &mut self,
+        cluster: &Cluster,
+        kind: Kind,
+        key: &ObjectKey,
+        object: Option<&Object>,
+    ) -> Option<Newcomer> {
         let newcomer = match (kind, object) {
             (_, Some(Object::Node(node))) => match cluster.node_id(node.name()).and_then(|id| cluster.node(id)) {
                 Some(known) if **known == *node => return None,
@@ -300,7 +299,6 @@ impl NodeController {
             priorities: self.priorities.clone(),
             births: self.births.clone(),
             outgrown: self.outgrown.clone(),
-            measures_load: self.measures_load,
             inherited_order: self.orders.inherited,
             moves: self.drains.moves().cloned().collect(),
             draining: self.drains.nodes().cloned().collect(),
@@ -320,13 +318,19 @@ impl NodeController {
             unhelped.pods.iter().map(move |pod| (pod.clone(), note.clone()))
         });
         let blocked = plan.kept.iter().filter(|(_, stay)| matches!(stay, Stay::Pod(..)));
-        let nodes = blocked.map(|(node, stay)| (ObjectKey::global(node.clone()), format!("the node is under-used, but stays: {stay}").into()));
+        let nodes = blocked.map(|(node, stay)| {
+            (ObjectKey::global(node.clone()), format!("the node is under-used, but stays: {stay}").into())
+        });
         let (before, mut events) = (std::mem::take(&mut self.told), 0..MOST_EVENTS_A_ROUND);
         for (key, note) in pods.chain(nodes) {
             if before.get(&key) != Some(&note) {
                 let event = match (cx.cluster().pod(&key), cx.node(&key.name)) {
-                    (Some(pod), _) => Event::normal(Reference::pod(pod), "NotTriggerScaleUp", "ScaleUp", note.to_string()),
-                    (None, Some(node)) => Event::normal(reference(node), "ScaleDownBlocked", "ScaleDown", note.to_string()),
+                    (Some(pod), _) => {
+                        Event::normal(Reference::pod(pod), "NotTriggerScaleUp", "ScaleUp", note.to_string())
+                    }
+                    (None, Some(node)) => {
+                        Event::normal(reference(node), "ScaleDownBlocked", "ScaleDown", note.to_string())
+                    }
                     (None, None) => continue,
                 };
                 let Some(_) = events.next() else { continue };

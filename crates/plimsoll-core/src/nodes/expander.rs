@@ -58,7 +58,8 @@ pub struct InvalidPattern {
 impl Priorities {
     /// Takes each priority with its patterns. A pattern may match anywhere in an id.
     pub fn new(table: impl IntoIterator<Item = (i64, Vec<String>)>) -> Result<Self, InvalidPattern> {
-        let rows = table.into_iter().flat_map(|(priority, patterns)| patterns.into_iter().map(move |it| (priority, it)));
+        let rows =
+            table.into_iter().flat_map(|(priority, patterns)| patterns.into_iter().map(move |it| (priority, it)));
         let compiled = rows.map(|(priority, pattern)| match Regex::new(&pattern) {
             Ok(regex) => Ok((priority, regex)),
             Err(cause) => Err(InvalidPattern { pattern, cause: cause.to_string() }),

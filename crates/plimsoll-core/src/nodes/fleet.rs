@@ -110,15 +110,33 @@ impl Fleet {
         let groups = inventory.groups.iter().map(|group| Group::new(group, &limits, sources));
         let groups = groups.sorted_by(|a, b| a.id.cmp(&b.id)).collect_vec();
 
-        let members: FxHashSet<_> = groups.iter().flat_map(|group| &group.members).map(|member| member.node.name()).collect();
+        let members: FxHashSet<_> =
+            groups.iter().flat_map(|group| &group.members).map(|member| member.node.name()).collect();
         let stranger = if inventory.unreadable.is_empty() { Membership::Outside } else { Membership::Unknown };
-        let nodes = cluster.nodes().map(|(_, node)| (&**node, if members.contains(node.name()) { Membership::Member } else { stranger }));
-        let unreadable = inventory.unreadable.iter().map(|id| GroupSize { id, target_size: None, template: None, provider_template: None });
-        let left = limits.resources_left(groups.iter().filter(|group| group.machines > 0).map(Group::counted).chain(unreadable), nodes);
+        let nodes = cluster
+            .nodes()
+            .map(|(_, node)| (&**node, if members.contains(node.name()) { Membership::Member } else { stranger }));
+        let unreadable = inventory.unreadable.iter().map(|id| GroupSize {
+            id,
+            target_size: None,
+            template: None,
+            provider_template: None,
+        });
+        let left = limits.resources_left(
+            groups.iter().filter(|group| group.machines > 0).map(Group::counted).chain(unreadable),
+            nodes,
+        );
         let staying = cluster.nodes().map(|(_, node)| &**node).filter(|node| !taints::is_leaving(node));
         let idle = groups.iter().flat_map(|group| &group.members).filter(|member| member.health != Health::Ready);
         let not_working = idle.map(|member| member.node.name().clone()).collect();
-        Self { nodes: cluster.node_set().len(), not_working, above_minimum: limits.resources_above_minimum(staying), groups, limits, left }
+        Self {
+            nodes: cluster.node_set().len(),
+            not_working,
+            above_minimum: limits.resources_above_minimum(staying),
+            groups,
+            limits,
+            left,
+        }
     }
 
     pub(super) fn group(&self, id: &str) -> Option<&Group> {
@@ -172,7 +190,9 @@ impl Group {
             let health = match is_usable(node, limits.gpu_type(node)) {
                 _ if is_going || taints::is_leaving(node) => Health::Leaving,
                 true => Health::Ready,
-                false if !is_lost(&instance.id) && timers.running(node.meta.created, options.provision_time) => Health::Starting,
+                false if !is_lost(&instance.id) && timers.running(node.meta.created, options.provision_time) => {
+                    Health::Starting
+                }
                 false => Health::Unready,
             };
             members.push(Member { node: node.clone(), instance: instance.clone(), health });
@@ -181,12 +201,16 @@ impl Group {
         let unmade = if is_lost(&Name::default()) { 0 } else { size.saturating_sub(staying) };
 
         let healthy = members.iter().filter(|member| member.health == Health::Ready).map(|member| &*member.node);
-        let newest = healthy.k_smallest_by_key(SAMPLED_MEMBERS, |node| (Reverse(node.meta.created), node.name())).collect_vec();
-        let template = Template::new(group.template.as_deref(), &newest, record.correction.as_ref(), cluster.lent_resources());
+        let newest =
+            healthy.k_smallest_by_key(SAMPLED_MEMBERS, |node| (Reverse(node.meta.created), node.name())).collect_vec();
+        let template =
+            Template::new(group.template.as_deref(), &newest, record.correction.as_ref(), cluster.lent_resources());
         let unready = members.iter().filter(|member| member.health == Health::Unready).count();
         let working = members.iter().filter(|member| member.health != Health::Leaving).count() as u32;
         let closed = match &record.backoff {
-            Some(backoff) if !timers.passed(backoff.failed, backoff.length()) => Some(Closed::BackedOff(backoff.reason.clone())),
+            Some(backoff) if !timers.passed(backoff.failed, backoff.length()) => {
+                Some(Closed::BackedOff(backoff.reason.clone()))
+            }
             _ if record.unconfirmed.is_some() => Some(Closed::Unconfirmed),
             _ if settings.too_many_unready(unready, members.len()) => Some(Closed::Unhealthy),
             _ => template.is_none().then_some(Closed::NoTemplate),
@@ -202,7 +226,9 @@ impl Group {
             hourly_price: group.hourly_price,
             options,
             declared: group.template.clone(),
-            is_risky: record.backoff.is_some() || group.id.contains("spot") || template.as_ref().is_some_and(Template::is_spot),
+            is_risky: record.backoff.is_some()
+                || group.id.contains("spot")
+                || template.as_ref().is_some_and(Template::is_spot),
             template,
             members,
             closed,
@@ -212,7 +238,12 @@ impl Group {
     fn counted(&self) -> GroupSize<'_> {
         let any_member = self.members.first().map(|member| &*member.node);
         let template = self.template.as_ref().map(|template| &template.node).or(any_member);
-        GroupSize { id: &self.id, target_size: Some(self.machines), template, provider_template: self.declared.as_deref() }
+        GroupSize {
+            id: &self.id,
+            target_size: Some(self.machines),
+            template,
+            provider_template: self.declared.as_deref(),
+        }
     }
 }
 

@@ -288,7 +288,10 @@ impl ResourceManager {
             }
         }
         let left = |(resource, bounds): (&Resource, &Bounds)| {
-            (resource.clone(), totals.get(resource).map_or(Left::Unknown, |total| Left::Known(bounds.max.saturating_sub(total))))
+            (
+                resource.clone(),
+                totals.get(resource).map_or(Left::Unknown, |total| Left::Known(bounds.max.saturating_sub(total))),
+            )
         };
         Ok(self.limits.iter().map(left).collect())
     }

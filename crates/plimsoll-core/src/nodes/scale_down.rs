@@ -124,7 +124,8 @@ impl<'a> Minimums<'a> {
     pub(super) fn new(brief: &'a Brief) -> Self {
         let mut taken = FxHashMap::default();
         let mut cluster = brief.fleet.above_minimum.clone();
-        let untainted = |member: &Member| member.health != Health::Leaving && brief.draining.contains(member.node.name());
+        let untainted =
+            |member: &Member| member.health != Health::Leaving && brief.draining.contains(member.node.name());
         for (group, member) in brief.fleet.members().filter(|(_, member)| untainted(member)) {
             *taken.entry(group.id.clone()).or_default() += 1;
             cluster.take(&brief.fleet.size_of(&member.node));
@@ -136,7 +137,8 @@ impl<'a> Minimums<'a> {
         if self.taken.get(&group.id).copied().unwrap_or(0) >= group.above_minimum {
             return Err(Stay::GroupMinimum(group.min_size));
         }
-        let short = self.cluster.iter().next().and_then(|_| self.cluster.check_delta(&self.brief.fleet.size_of(node)).pop());
+        let short =
+            self.cluster.iter().next().and_then(|_| self.cluster.check_delta(&self.brief.fleet.size_of(node)).pop());
         short.map_or(Ok(()), |resource| Err(Stay::ClusterMinimum(resource)))
     }
 
@@ -153,10 +155,14 @@ pub(super) fn plan(model: &mut Model, market: &mut Market, plan: &mut Plan) {
     let mut candidates = candidates(model.cluster(), brief, &minimums, &mut plan.kept);
     plan.deletion_costs = steering::deletion_costs(model.cluster(), brief, &candidates);
 
-    let turn = |it: &Candidate| (!brief.replaced.contains(it.name()), !it.is_empty, !brief.unneeded.contains(it.name()));
+    let turn =
+        |it: &Candidate| (!brief.replaced.contains(it.name()), !it.is_empty, !brief.unneeded.contains(it.name()));
     let idle_cost = |it: &Candidate| it.group.hourly_price.unwrap_or(1.0) * (1.0 - it.utilisation);
-    candidates.sort_by(|a, b| turn(a).cmp(&turn(b)).then(idle_cost(b).total_cmp(&idle_cost(a))).then(a.name().cmp(b.name())));
-    let is_due = |it: &Candidate| it.is_empty || it.is_under_used() || it.member.health == Health::Unready || brief.replaced.contains(it.name());
+    candidates
+        .sort_by(|a, b| turn(a).cmp(&turn(b)).then(idle_cost(b).total_cmp(&idle_cost(a))).then(a.name().cmp(b.name())));
+    let is_due = |it: &Candidate| {
+        it.is_empty || it.is_under_used() || it.member.health == Health::Unready || brief.replaced.contains(it.name())
+    };
     mover.next_to_go = candidates.iter().filter(|it| is_due(it)).map(|it| it.id).collect::<NodeSet>();
 
     let mut stayers = Vec::new();
@@ -186,11 +192,19 @@ fn removal(candidate: &Candidate, moves: &[Move], replacements: Vec<NewNode>) ->
     Removal { node: candidate.name().clone(), group: candidate.group.id.clone(), evictions, replacements }
 }
 
-fn candidates<'a>(cluster: &Cluster, brief: &'a Brief, minimums: &Minimums, kept: &mut Vec<(Name, Stay)>) -> Vec<Candidate<'a>> {
-    let staying = |(_, member): &(_, &Member)| member.health != Health::Leaving && !brief.draining.contains(member.node.name());
+fn candidates<'a>(
+    cluster: &Cluster,
+    brief: &'a Brief,
+    minimums: &Minimums,
+    kept: &mut Vec<(Name, Stay)>,
+) -> Vec<Candidate<'a>> {
+    let staying =
+        |(_, member): &(_, &Member)| member.health != Health::Leaving && !brief.draining.contains(member.node.name());
     let candidate = |(group, member): (&'a Group, &'a Member)| {
         let id = cluster.node_id(member.node.name())?;
-        if let Err(stay) = may_remove(&member.node, member.health, brief).and_then(|()| minimums.check(group, &member.node)) {
+        if let Err(stay) =
+            may_remove(&member.node, member.health, brief).and_then(|()| minimums.check(group, &member.node))
+        {
             kept.push((member.node.name().clone(), stay));
             return None;
         }
@@ -206,7 +220,9 @@ pub(super) fn may_remove(node: &Node, health: Health, brief: &Brief) -> Result<(
     let settings = &brief.settings.down;
     match health {
         _ if KARPENTER_LABELS.iter().any(|label| node.meta.labels.get(label).is_some()) => Err(Stay::Karpenter),
-        _ if node.meta.annotations.get(DISABLED).is_some_and(|value| value.eq_ignore_ascii_case("true")) => Err(Stay::Annotated),
+        _ if node.meta.annotations.get(DISABLED).is_some_and(|value| value.eq_ignore_ascii_case("true")) => {
+            Err(Stay::Annotated)
+        }
         _ if !settings.enabled || (health == Health::Unready && !settings.unready_enabled) => Err(Stay::TurnedOff),
         _ if brief.resting.contains(node.name()) => Err(Stay::Resting),
         Health::Starting => Err(Stay::Starting),
@@ -224,7 +240,8 @@ fn utilisation(cluster: &Cluster, id: NodeId, group: &Group, member: &Member, br
         let sum = |counts: &dyn Fn(&&Arc<SizedPod>) -> bool| -> f64 {
             cluster.pods_on(id).iter().filter(counts).map(|pod| pod.requests().get(resource) as f64).sum()
         };
-        let needed = sum(&|pod| !is_overhead(pod) && !pod.is_terminating() && pod.priority() >= settings.expendable_below);
+        let needed =
+            sum(&|pod| !is_overhead(pod) && !pod.is_terminating() && pod.priority() >= settings.expendable_below);
         needed / (node.allocatable.get(resource) as f64 - sum(&|pod| is_overhead(pod))).max(1.0)
     };
     if brief.fleet.limits.gpu_type(node).is_some() && node.allocatable.get(GPU_RESOURCE) > 0 {

@@ -17,6 +17,7 @@ use super::survey::Brief;
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod, Tenure};
 use crate::model::Model;
 use crate::object::{Name, ObjectKey};
+use crate::scheduling::{Gang, lacking_min_resource};
 use crate::units::parse_duration;
 
 const SCALE_UP_DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
@@ -74,16 +75,37 @@ pub(super) fn plan(model: &mut Model, market: &mut Market) -> Vec<Unhelped> {
 
 /// The pods that wait for a node, the most urgent first. Those that already have a claim on a node are seated there.
 fn waiting(model: &mut Model, brief: &Brief) -> Vec<Arc<SizedPod>> {
-    let unseated = model.cluster().pods().filter(|(pod, seat)| seat.is_none() && !pod.is_terminating()).map(|(pod, _)| pod);
-    let eligible = unseated.filter(|pod| pod.spec.gates.is_empty() && pod.priority() >= brief.settings.expendable_below);
+    free_gang_holds(model);
+    let unseated =
+        model.cluster().pods().filter(|(pod, seat)| seat.is_none() && !pod.is_terminating()).map(|(pod, _)| pod);
+    let eligible =
+        unseated.filter(|pod| pod.spec.gates.is_empty() && pod.priority() >= brief.settings.expendable_below);
     let mut pending = eligible.cloned().collect_vec();
-    pending.sort_unstable_by(|a, b| (b.priority(), a.meta.created, a.key()).cmp(&(a.priority(), b.meta.created, b.key())));
+    pending
+        .sort_unstable_by(|a, b| (b.priority(), a.meta.created, a.key()).cmp(&(a.priority(), b.meta.created, b.key())));
     pending.retain(|pod| {
         let nominated = pod.status.nominated_node.as_ref().and_then(|node| model.cluster().node_id(node));
         let claimed = nominated.or_else(|| is_daemon(pod).then(|| model.choose(pod)).flatten());
         claimed.inspect(|&node| model.place(pod, node, Tenure::Assumed)).is_none() && !is_daemon(pod)
     });
     pending
+}
+
+/// Room held for a gang may be room that other pods have yet to leave, so only the members that fit now keep theirs.
+fn free_gang_holds(model: &mut Model) {
+    let held = model
+        .cluster()
+        .pods()
+        .filter_map(|(pod, seat)| Some((pod, seat.filter(|seat| seat.tenure == Tenure::Held)?.node)));
+    let members = held.filter(|(pod, _)| pod.gang().is_some() && pod.status.nominated_node.is_none());
+    let members =
+        members.map(|(pod, node)| (pod.clone(), node)).sorted_by(|a, b| a.0.key().cmp(b.0.key())).collect_vec();
+    for (pod, node) in members {
+        model.cluster_mut().unplace(pod.key());
+        if model.fits(&pod, node) {
+            model.place(&pod, node, Tenure::Assumed);
+        }
+    }
 }
 
 /// Whether a pod may have room that is there or on order, but no new node yet.
@@ -97,14 +119,12 @@ fn is_deferred(pod: &SizedPod, brief: &Brief) -> bool {
 /// Serves pods in order of priority, so that a limit stops the least urgent. Within a priority, gangs go first.
 fn serve(model: &mut Model, market: &mut Market, mut pods: Vec<Arc<SizedPod>>, explain: bool) -> Vec<Unhelped> {
     pods.retain(|pod| model.cluster().seat(pod.key()).is_none());
-    let gang_of = |pod: &SizedPod| pod.gang().map(|gang| pod.key().sibling(gang.clone()));
-    let mut units: Vec<(Option<ObjectKey>, Vec<Arc<SizedPod>>)> = Vec::new();
-    let mut positions = FxHashMap::default();
+    let (mut units, mut positions) = (Vec::<(Option<Gang>, Vec<Arc<SizedPod>>)>::new(), FxHashMap::default());
     for pod in pods {
-        let gang = gang_of(&pod).filter(|_| quorum(model, &pod).is_some());
+        let gang = pod.gang().map(|gang| pod.key().sibling(gang.clone()));
         let tier = gang.is_none().then(|| pod.priority());
-        let position = *positions.entry((gang.clone(), tier)).or_insert_with(|| {
-            units.push((gang, Vec::new()));
+        let position = *positions.entry((gang, tier)).or_insert_with(|| {
+            units.push((model.gang(&pod), Vec::new()));
             units.len() - 1
         });
         units[position].1.push(pod);
@@ -125,27 +145,22 @@ fn serve(model: &mut Model, market: &mut Market, mut pods: Vec<Arc<SizedPod>>, e
 }
 
 /// Seats enough of a gang for it to start, or else none of it.
-fn serve_gang(model: &mut Model, market: &mut Market, gang: &ObjectKey, pods: &[Arc<SizedPod>]) -> Vec<Unhelped> {
-    let needed = quorum(model, &pods[0]).unwrap_or(0);
+fn serve_gang(model: &mut Model, market: &mut Market, gang: &Gang, pods: &[Arc<SizedPod>]) -> Vec<Unhelped> {
+    let (gang, needed) = (&gang.key, gang.needed);
     let refuse = |why: String| vec![Unhelped { pods: pods.iter().map(|pod| pod.key().clone()).collect(), why }];
-    if pods.len() < needed {
-        return refuse(format!("the gang {gang} lacks {} of its members", needed - pods.len()));
-    }
     let outcome = market.all_or_nothing(model, |model, market| {
         let left = seat(model, market, batches(pods));
         let (seated, unhelped) = (pods.len() - left.iter().map(Vec::len).sum::<usize>(), market.explain(model, &left));
         if seated >= needed {
-            return Ok(unhelped);
+            let lacking = lacking_min_resource(model.cluster(), gang);
+            return lacking.map_or(Ok(unhelped), |name| {
+                Err(format!("the minResources of the gang {gang} ask for more {name} than its pods do"))
+            });
         }
         let why = unhelped.iter().map(|unhelped| &unhelped.why).format("; ");
         Err(format!("the gang {gang} needs room for {needed} pods, and there can be room for only {seated}; {why}"))
     });
     outcome.unwrap_or_else(refuse)
-}
-
-/// How many more members of the pod's gang need a seat before any may start; `None` if its scheduler knows no gangs.
-fn quorum(_model: &Model, _pod: &SizedPod) -> Option<usize> {
-    None // GANG
 }
 
 /// Returns the pods for which there is no room, even on new nodes.
@@ -172,7 +187,9 @@ pub(super) fn batches(pods: &[Arc<SizedPod>]) -> Vec<Batch> {
         // A controller's pods may differ in labels that only number them. Claims of its own make a pod unlike any other.
         let labels = pod.meta.controller.is_none().then_some(&pod.meta.labels);
         let claims = pod.claims().next().map(|(claim, _)| claim);
-        let position = *positions.entry((&pod.spec, &pod.key().namespace, &pod.meta.controller, labels, claims)).or_insert(batches.len());
+        let position = *positions
+            .entry((&pod.spec, &pod.key().namespace, &pod.meta.controller, labels, claims))
+            .or_insert(batches.len());
         if position == batches.len() {
             batches.push(Vec::new());
         }

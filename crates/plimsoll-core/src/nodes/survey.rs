@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
-use super::fleet::{Fleet, Health, Lost, Sources};
 use super::births::Births;
+use super::fleet::{Fleet, Health, Lost, Sources};
 use super::scale_down::{self, Move, Removal, Stay};
 use super::scale_up::{self, Market, NewNode, Unhelped};
 use super::timers::Timers;
@@ -28,8 +28,6 @@ pub(super) struct Brief {
     pub fleet: Arc<Fleet>,
     pub priorities: Priorities,
     pub births: Births,
-    /// Whether any source has reported load, so that a node without figures is not known to be idle.
-    pub measures_load: bool,
     /// `None` takes every waiting period as over.
     pub timers: Option<Timers>,
     /// The nodes on order, with the pods that they were bought for.
@@ -81,7 +79,6 @@ impl Brief {
             fleet,
             priorities: Priorities::default(),
             births: Births::default(),
-            measures_load: false,
             timers: None,
             bookings: Vec::new(),
             overdue: FxHashSet::default(),

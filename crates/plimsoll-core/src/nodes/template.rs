@@ -11,7 +11,7 @@ use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
 use crate::headroom::LentResources;
 use crate::model::Model;
 use crate::object::{
-    CsiNode, HOSTNAME_LABEL, Meta, Name, Node, ObjectKey, PODS, Pod, Resources, WorkloadKind, ZONE_LABEL,
+    CsiNode, HOSTNAME_LABEL, Meta, Name, Node, NodeTopology, ObjectKey, PODS, Pod, Resources, WorkloadKind, ZONE_LABEL,
 };
 
 /// Labels in which groups that are otherwise alike differ: their zone, and the names that providers give them.
@@ -42,7 +42,12 @@ pub(super) struct Template {
 impl Template {
     /// Lays what real nodes show over what the provider declares, taking the less hopeful wherever the two differ.
     /// `members` are a few healthy ones, the newest first. A label or taint counts only if all of them have it.
-    pub(super) fn new(declared: Option<&Node>, members: &[&Node], learned: Option<&Correction>, lent: &LentResources) -> Option<Self> {
+    pub(super) fn new(
+        declared: Option<&Node>,
+        members: &[&Node],
+        learned: Option<&Correction>,
+        lent: &LentResources,
+    ) -> Option<Self> {
         let mut node = Node { ready: true, ..Node::default() };
         if let Some(newest) = members.first() {
             let shared = |key: &str, value: &str| members.iter().all(|member| member.meta.labels.has(key, value));
@@ -51,7 +56,8 @@ impl Template {
             node.taints = newest.taints.clone();
             node.taints.retain(|taint| members.iter().all(|member| member.taints.contains(taint)));
             (node.capacity, node.allocatable) = (newest.capacity.clone(), without_lent(&newest.allocatable, lent));
-        } else if let Some(learned) = learned.filter(|learned| Some(learned.declared) == declared.map(Correction::key)) {
+        } else if let Some(learned) = learned.filter(|learned| Some(learned.declared) == declared.map(Correction::key))
+        {
             let (cpu, memory, pods) = learned.allocatable;
             node.capacity = Resources::new(learned.capacity.0, learned.capacity.1);
             node.allocatable = Resources::new(cpu, memory).with(PODS, pods);
@@ -60,7 +66,8 @@ impl Template {
             declared?;
         }
         if let Some(declared) = declared {
-            let labels = declared.meta.labels.iter().filter(|(key, _)| *key != HOSTNAME_LABEL).chain(node.meta.labels.iter());
+            let labels =
+                declared.meta.labels.iter().filter(|(key, _)| *key != HOSTNAME_LABEL).chain(node.meta.labels.iter());
             node.meta.labels = labels.map(|(key, value)| (key.clone(), value.clone())).collect();
             node.taints = node.taints.iter().chain(&declared.taints).unique().cloned().collect();
             combine(&mut node.capacity, &declared.capacity, i64::max);
@@ -83,7 +90,10 @@ impl Template {
 
     /// Adds a node like this to a model, with the pods that every such node runs.
     pub(super) fn add_to(&self, model: &mut Model, name: Name) -> NodeId {
-        let meta = Meta { labels: self.node.meta.labels.with(HOSTNAME_LABEL, name.clone()), ..Meta::named(ObjectKey::global(name)) };
+        let meta = Meta {
+            labels: self.node.meta.labels.with(HOSTNAME_LABEL, name.clone()),
+            ..Meta::named(ObjectKey::global(name))
+        };
         let node = Node { meta, ..self.node.clone() };
         let mut pods: Vec<_> = daemons(model.cluster(), &node).collect();
         let cluster = model.cluster_mut();
@@ -113,7 +123,11 @@ impl Template {
         let strict = own.meta.labels.iter().filter(|(key, _)| !key.contains("zone"));
         strict.clone().all(|(key, value)| labels.get(key).is_none_or(|real| real == value)).then(|| {
             let differing = own.meta.labels.iter().filter(|(key, value)| !labels.has(key, value)).count();
-            (own.capacity.cpu.0.abs_diff(node.capacity.cpu.0), differing, own.capacity.memory.0.abs_diff(node.capacity.memory.0))
+            (
+                own.capacity.cpu.0.abs_diff(node.capacity.cpu.0),
+                differing,
+                own.capacity.memory.0.abs_diff(node.capacity.memory.0),
+            )
         })
     }
 
@@ -124,7 +138,8 @@ impl Template {
             !is_zone && !DISTINGUISHING_LABELS.contains(&key.as_str()) && !ignored.contains(key)
         };
         let close = |a: &Resources, b: &Resources, tolerance: f64| {
-            let near = |name| a.get(name).abs_diff(b.get(name)) as f64 <= tolerance * a.get(name).max(b.get(name)) as f64;
+            let near =
+                |name| a.get(name).abs_diff(b.get(name)) as f64 <= tolerance * a.get(name).max(b.get(name)) as f64;
             a.iter().chain(b.iter()).all(|(name, _)| near(name))
         };
         let (a, b) = (&self.node, &other.node);
@@ -136,7 +151,8 @@ impl Template {
 
     /// Whether its labels say that the cloud sells these machines from spare capacity.
     pub(super) fn is_spot(&self) -> bool {
-        let marks = |text: &str| ["spot", "preemptible", "interruptible"].iter().any(|mark| text.to_lowercase().contains(mark));
+        let marks =
+            |text: &str| ["spot", "preemptible", "interruptible"].iter().any(|mark| text.to_lowercase().contains(mark));
         self.node.meta.labels.iter().any(|(key, value)| marks(value) || (marks(key) && value != "false"))
     }
 }
@@ -149,7 +165,9 @@ impl Correction {
 
 /// Whether the node can run pods. A GPU node cannot until its driver is up.
 pub(super) fn is_usable(node: &Node, gpu_type: Option<&Name>) -> bool {
-    let has_gpus = || node.allocatable.iter().any(|(name, _)| name == GPU_RESOURCE || name.contains("gpu") || name.contains("/mig-"));
+    let has_gpus = || {
+        node.allocatable.iter().any(|(name, _)| name == GPU_RESOURCE || name.contains("gpu") || name.contains("/mig-"))
+    };
     node.ready && !node.taints.iter().any(taints::is_starting) && (gpu_type.is_none() || has_gpus())
 }
 
@@ -162,7 +180,8 @@ pub(super) fn daemons<'a>(cluster: &'a Cluster, node: &'a Node) -> impl Iterator
 /// Copies of the sample's static pods, and of its per-node pods that no known DaemonSet accounts for.
 fn unowned_daemons(cluster: &Cluster, sample: &str, node: &Name) -> Vec<Pod> {
     let pods = cluster.node_id(sample).map_or(&[][..], |id| cluster.pods_on(id)).iter();
-    let unowned = pods.filter(|pod| (is_mirror(pod) || is_daemon(pod)) && cluster.catalog().controller_of(&pod.meta).is_none());
+    let unowned =
+        pods.filter(|pod| (is_mirror(pod) || is_daemon(pod)) && cluster.catalog().controller_of(&pod.meta).is_none());
     let copy = |pod: &Arc<SizedPod>| {
         let key = pod.key().sibling(format!("{}-{node}", pod.key().name));
         Pod { meta: Meta { key, ..pod.meta.clone() }, spec: pod.spec.clone(), ..Pod::default() }
@@ -176,13 +195,23 @@ fn copy_attachments(cluster: &mut Cluster, sample: &str, node: &Name) {
     if let Some(limits) = cluster.storage().csi_nodes.named(sample).cloned() {
         cluster.apply(CsiNode { meta: meta(), ..limits });
     }
-    // NUMA
+    if let Some(mut topology) = cluster.node_topology(sample).map(|topology| NodeTopology::clone(topology)) {
+        // What the sample's own pods have taken is free on a new node.
+        let resources = topology.zones.iter_mut().flat_map(|zone| &mut zone.resources);
+        resources.for_each(|resource| resource.available = resource.allocatable);
+        cluster.apply(NodeTopology { meta: meta(), fingerprint: None, ..topology });
+    }
 }
 
 /// A new node has lent nothing yet, and no node is bought for a borrower.
 fn without_lent(allocatable: &Resources, lent: &LentResources) -> Resources {
-    let is_lent = |name: &str| lent.contains(name) || name.starts_with("kubernetes.io/batch-") || name.starts_with("kubernetes.io/mid-");
-    allocatable.iter().filter(|(name, _)| !is_lent(name)).fold(Resources::default(), |kept, (name, amount)| kept.with(name, amount))
+    let is_lent = |name: &str| {
+        lent.contains(name) || name.starts_with("kubernetes.io/batch-") || name.starts_with("kubernetes.io/mid-")
+    };
+    allocatable
+        .iter()
+        .filter(|(name, _)| !is_lent(name))
+        .fold(Resources::default(), |kept, (name, amount)| kept.with(name, amount))
 }
 
 /// Takes the amounts that `own` lacks from `other`, and lets `both` settle the rest.

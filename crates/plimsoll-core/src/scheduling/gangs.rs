@@ -165,7 +165,7 @@ fn are_alike(a: &Pod, b: &Pod) -> bool {
 }
 
 /// A resource of which the cluster has less free than the PodGroup's `minResources`, the gang's own pods aside.
-fn lacking_min_resource(cluster: &Cluster, gang: &ObjectKey) -> Option<Name> {
+pub(crate) fn lacking_min_resource(cluster: &Cluster, gang: &ObjectKey) -> Option<Name> {
     let group = cluster.gangs().group(gang).filter(|group| group.min_resources != Default::default())?;
     let own = cluster.gangs().pods(gang).filter_map(|key| Some((cluster.seat(&key)?.node, cluster.pod(&key)?)));
     let own = own.into_group_map();

@@ -258,7 +258,10 @@ impl Workloads {
     pub(crate) fn sized_targets(&self) -> impl Iterator<Item = (crate::object::WorkloadKind, ObjectKey)> {
         self.scalers.iter().filter_map(|(key, scaler)| {
             let target = &scaler.spec.as_ref().ok().filter(|spec| spec.mode != Mode::Recommend)?.target;
-            Some((crate::object::WorkloadKind::find(&target.api_version, &target.kind)?, key.sibling(target.name.clone())))
+            Some((
+                crate::object::WorkloadKind::find(&target.api_version, &target.kind)?,
+                key.sibling(target.name.clone()),
+            ))
         })
     }
 

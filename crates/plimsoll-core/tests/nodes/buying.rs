@@ -52,12 +52,18 @@ fn a_limit_counts_nodes_outside_every_group_and_nodes_still_booting() {
     world.deploy("second", 5, 4000, 1024);
     world.run(5);
     assert_eq!((world.sizes(), world.pending()), (vec![3], 4));
-    assert_eq!(world.note("NotTriggerScaleUp"), "no node is bought for the pod: group std: the limit --cores-total is reached");
+    assert_eq!(
+        world.note("NotTriggerScaleUp"),
+        "no node is bought for the pod: group std: the limit --cores-total is reached"
+    );
 }
 
 #[test]
 fn a_limit_is_spent_on_the_most_urgent_pods() {
-    let mut world = World::new([pool("a", 4, 16).label("for", "a"), pool("b", 4, 16).label("for", "b")], limited(Resource::Nodes, 0, 1));
+    let mut world = World::new(
+        [pool("a", 4, 16).label("for", "a"), pool("b", 4, 16).label("for", "b")],
+        limited(Resource::Nodes, 0, 1),
+    );
     for (name, priority) in [("a", 0), ("b", 100)] {
         let selector = [Requirement::equals("for", name)].into_iter().collect();
         let nodes = NodeConstraints { selector, ..NodeConstraints::default() }.into();
@@ -75,7 +81,8 @@ fn a_gpu_maximum_of_zero_forbids_that_type_only() {
             node.allocatable.set(GPU_RESOURCE, 1);
         })
     };
-    let mut world = World::new([gpus("a100").price(1.0), gpus("t4").price(2.0)], limited(Resource::Gpu("a100".into()), 0, 0));
+    let mut world =
+        World::new([gpus("a100").price(1.0), gpus("t4").price(2.0)], limited(Resource::Gpu("a100".into()), 0, 0));
     let mut training = spec(1000, 1024);
     training.containers[0].resources.requests.set(GPU_RESOURCE, Quantity::from_units(1));
     world.apply(replica_set("training", 2, training));
@@ -96,7 +103,10 @@ fn nothing_is_bought_for_pods_that_are_expendable_gated_too_young_or_too_large()
     assert_eq!(world.sizes(), [0]);
     world.run(2);
     assert_eq!(world.sizes(), [1]);
-    assert_eq!(world.note("NotTriggerScaleUp"), "no node is bought for the pod: no new node would take it: Insufficient cpu");
+    assert_eq!(
+        world.note("NotTriggerScaleUp"),
+        "no node is bought for the pod: no new node would take it: Insufficient cpu"
+    );
 }
 
 #[test]
@@ -132,7 +142,12 @@ fn a_template_that_promised_too_much_is_corrected_after_one_miss_and_for_good() 
 fn pods_that_shun_each_other_get_a_small_node_each() {
     let mut world = World::new([pool("large", 16, 64).price(4.0), pool("small", 2, 8).price(0.6)], Settings::default());
     let selector = [Requirement::equals("app", "db")].into_iter().collect();
-    let term = PodTerm { selector, namespaces: vec!["default".into()], topology_key: HOSTNAME_LABEL.into(), ..PodTerm::default() };
+    let term = PodTerm {
+        selector,
+        namespaces: vec!["default".into()],
+        topology_key: HOSTNAME_LABEL.into(),
+        ..PodTerm::default()
+    };
     let affinity = vec![PodAffinity { kind: PodAffinityKind::Forbidden, term }];
     world.apply(replica_set("db", 16, PodSpec { affinity, ..spec(1000, 4096) }));
     world.run(2);
@@ -143,7 +158,8 @@ fn pods_that_shun_each_other_get_a_small_node_each() {
 fn pods_that_spread_over_zones_get_nodes_in_each_in_one_round() {
     let mut world = World::new(zones(), Settings::default());
     let selector = [Requirement::equals("app", "web")].into_iter().collect();
-    let spread = vec![SpreadConstraint { hard: true, selector, min_domains: 3, ..SpreadConstraint::soft(ZONE_LABEL, 1) }];
+    let spread =
+        vec![SpreadConstraint { hard: true, selector, min_domains: 3, ..SpreadConstraint::soft(ZONE_LABEL, 1) }];
     world.apply(replica_set("web", 24, PodSpec { spread, ..spec(1000, 1024) }));
     world.step();
     assert_eq!(world.sizes(), [2, 2, 2]);
@@ -166,7 +182,11 @@ fn similar_groups_are_evened_out_when_asked() {
 fn each_expander_chooses_by_its_own_measure() {
     use Expander::*;
     let choice = |chain: &[Expander]| {
-        let pools = [pool("cheap", 5, 64).price(0.1).bounds(0, 1), pool("huge", 64, 64).price(9.0), pool("snug", 4, 4).price(1.0).bounds(0, 2)];
+        let pools = [
+            pool("cheap", 5, 64).price(0.1).bounds(0, 1),
+            pool("huge", 64, 64).price(9.0),
+            pool("snug", 4, 4).price(1.0).bounds(0, 2),
+        ];
         let mut world = World::new(pools, expanders(chain));
         let table = [(10, vec!["^sn".into(), "ap$".into()]), (5, vec![".*".into()])];
         world.tell(Input::Nodes(NodeInput::Priorities(Priorities::new(table).unwrap())));
@@ -183,7 +203,10 @@ fn each_expander_chooses_by_its_own_measure() {
 
 #[test]
 fn the_priority_expander_overrules_prices() {
-    let mut world = World::new([pool("cheap", 4, 16).price(1.0), pool("reserved", 4, 16).price(2.0).bounds(0, 2)], expanders(&[Expander::Priority, Expander::Price]));
+    let mut world = World::new(
+        [pool("cheap", 4, 16).price(1.0), pool("reserved", 4, 16).price(2.0).bounds(0, 2)],
+        expanders(&[Expander::Priority, Expander::Price]),
+    );
     world.tell(Input::Nodes(NodeInput::Priorities(Priorities::new([(1, vec!["reserved".into()])]).unwrap())));
     world.deploy("web", 3, 4000, 4096);
     world.step();
@@ -201,13 +224,20 @@ fn one_larger_node_is_bought_when_it_is_cheaper_than_two_better_filled_ones() {
 /// Buys for 2,000 pods of these sizes over nine shapes, and returns the cost as a multiple of their summed demand.
 fn cost_over_demand(cores: [i64; 3], size: impl Fn(&mut rand_pcg::Pcg64) -> (i64, i64)) -> f64 {
     let price = |millicores: i64, mib: i64| 0.032 * millicores as f64 / 1000.0 + 0.0043 * mib as f64 / 1024.0;
-    let shape = |(cores, ratio)| pool(&format!("{cores}x{ratio}"), cores, cores * ratio).price(price(cores * 1000, cores * ratio * 1024));
+    let shape = |(cores, ratio)| {
+        pool(&format!("{cores}x{ratio}"), cores, cores * ratio).price(price(cores * 1000, cores * ratio * 1024))
+    };
     let pools: Vec<_> = itertools::iproduct!(cores, [2, 4, 8]).map(|it| shape(it).bounds(0, 1000)).collect();
-    let (mut world, mut random, mut demand) = (World::new(pools.clone(), Settings::default()), SeedableRng::seed_from_u64(5), 0.0);
+    let (mut world, mut random, mut demand) =
+        (World::new(pools.clone(), Settings::default()), SeedableRng::seed_from_u64(5), 0.0);
     for number in 0..2000 {
         let (millicores, mib) = size(&mut random);
         demand += price(millicores, mib);
-        world.apply(Pod { meta: Meta::named(ObjectKey::new("default", format!("p{number}"))), spec: spec(millicores, mib).into(), ..Pod::default() });
+        world.apply(Pod {
+            meta: Meta::named(ObjectKey::new("default", format!("p{number}"))),
+            spec: spec(millicores, mib).into(),
+            ..Pod::default()
+        });
     }
     let plan = world.plan();
     assert_eq!(plan.additions.iter().map(|node| node.pods.len()).sum::<usize>(), 2000);
@@ -227,7 +257,10 @@ fn pods_of_round_sizes_cost_within_five_percent_of_their_demand() {
 
 #[test]
 fn pods_that_all_differ_cost_within_five_percent_of_their_demand() {
-    assert!(cost_over_demand([8, 16, 32], |random| (random.random_range(100..4000), random.random_range(256..16_000))) <= 1.05);
+    assert!(
+        cost_over_demand([8, 16, 32], |random| (random.random_range(100..4000), random.random_range(256..16_000)))
+            <= 1.05
+    );
 }
 
 #[test]
@@ -249,13 +282,20 @@ fn pods_land_as_they_were_packed_so_a_tight_purchase_is_enough() {
 
 #[test]
 fn a_sold_out_group_is_left_for_the_next_however_it_says_so() {
-    for (shortage, minutes) in [(Shortage::Refuses, 2), (Shortage::Fails, 2), (Shortage::Hangs, 17), (Shortage::Ignores, 17)] {
-        let mut world = World::new([pool("cheap", 4, 16).price(1.0).stock(0, shortage), pool("dear", 4, 16).price(2.0)], Settings::default());
+    for (shortage, minutes) in
+        [(Shortage::Refuses, 2), (Shortage::Fails, 2), (Shortage::Hangs, 17), (Shortage::Ignores, 17)]
+    {
+        let mut world = World::new(
+            [pool("cheap", 4, 16).price(1.0).stock(0, shortage), pool("dear", 4, 16).price(2.0)],
+            Settings::default(),
+        );
         world.deploy("web", 2, 4000, 1024);
         world.run(minutes);
         assert_eq!((world.sizes(), world.pending()), (vec![0, 2], 0), "{shortage:?}");
         assert!(world.pools[0].group.instances.is_empty());
-        assert!(world.note("FailedScaleUp").starts_with("group cheap did not deliver, and is left alone for 5 minutes"));
+        assert!(
+            world.note("FailedScaleUp").starts_with("group cheap did not deliver, and is left alone for 5 minutes")
+        );
     }
 }
 
@@ -263,7 +303,8 @@ fn a_sold_out_group_is_left_for_the_next_however_it_says_so() {
 fn pods_have_one_deadline_for_all_the_spot_groups_together() {
     let mut settings = Settings::default();
     settings.group.provision_time = Duration::from_mins(5);
-    let spot = (0..3).map(|it| pool(&format!("s{it}"), 4, 16).label("capacity-type", "SPOT").price(1.0).stock(0, Shortage::Hangs));
+    let spot = (0..3)
+        .map(|it| pool(&format!("s{it}"), 4, 16).label("capacity-type", "SPOT").price(1.0).stock(0, Shortage::Hangs));
     let on_demand = (0..3).map(|it| pool(&format!("o{it}"), 4, 16).price(3.0));
     let mut world = World::new(spot.chain(on_demand), settings);
     world.deploy("web", 4, 4000, 1024);

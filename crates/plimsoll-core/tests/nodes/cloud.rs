@@ -42,7 +42,14 @@ pub(crate) fn node(name: &str, cores: i64, gib: i64) -> Node {
 /// An empty group of at most 100 nodes.
 pub(crate) fn pool(id: &str, cores: i64, gib: i64) -> Pool {
     let group = NodeGroup { id: id.into(), max_size: 100, ..NodeGroup::default() };
-    let pool = Pool { group, real: node("", cores, gib), stock: u32::MAX, shortage: Shortage::Refuses, booting: Vec::new(), made: 0 };
+    let pool = Pool {
+        group,
+        real: node("", cores, gib),
+        stock: u32::MAX,
+        shortage: Shortage::Refuses,
+        booting: Vec::new(),
+        made: 0,
+    };
     pool.label(GROUP_LABEL, id)
 }
 

@@ -3,6 +3,7 @@
 mod buying;
 mod cloud;
 mod limits;
+mod plugins;
 mod properties;
 mod returning;
 mod world;

@@ -34,7 +34,11 @@ fn step() -> impl Strategy<Value = Step> {
 }
 
 fn pools(prices: [f64; 3]) -> [Pool; 3] {
-    [pool("a", 2, 16).price(prices[0]).bounds(0, 5), pool("b", 4, 8).price(prices[1]).bounds(0, 6), pool("c", 8, 32).price(prices[2])]
+    [
+        pool("a", 2, 16).price(prices[0]).bounds(0, 5),
+        pool("b", 4, 8).price(prices[1]).bounds(0, 6),
+        pool("c", 8, 32).price(prices[2]),
+    ]
 }
 
 /// Short waits, so that a short run goes round the whole cycle.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::buying::limited;
 use crate::cloud::{Shortage, pool};
-use crate::world::{DELETION_COST, Fault, World, replica_set, spec};
+use crate::world::{DELETION_COST, Fault, GANG_LABEL, World, replica_set, spec};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
@@ -36,7 +36,12 @@ fn run_until_tainted(world: &mut World) {
 
 fn budget(app: &str, disruptions_allowed: i32) -> DisruptionBudget {
     let selector = [Requirement::equals("app", app)].into_iter().collect();
-    DisruptionBudget { meta: Meta::named(ObjectKey::new("default", app)), selector, disruptions_allowed, ..Default::default() }
+    DisruptionBudget {
+        meta: Meta::named(ObjectKey::new("default", app)),
+        selector,
+        disruptions_allowed,
+        ..Default::default()
+    }
 }
 
 #[test]
@@ -51,7 +56,8 @@ fn an_under_used_node_is_drained_and_removed_once_it_has_waited() {
 #[test]
 fn empty_nodes_go_down_to_the_groups_minimum_or_the_clusters() {
     for (min_size, min_cores, left) in [(2, 0, 2), (0, 9, 3), (0, 0, 0)] {
-        let mut world = World::new([pool("n", 4, 16).size(5).bounds(min_size, 9)], limited(Resource::Cores, min_cores, 100));
+        let mut world =
+            World::new([pool("n", 4, 16).size(5).bounds(min_size, 9)], limited(Resource::Cores, min_cores, 100));
         world.run(15);
         assert_eq!(world.sizes(), [left]);
     }
@@ -85,9 +91,12 @@ fn pods_that_must_not_move_keep_their_node_and_are_named() {
     let cases: [(fn(&mut Workload), &str); 5] = [
         (|it| it.template.annotations = [(SAFE_TO_EVICT, "false")].into_iter().collect(), "safe-to-evict=false"),
         (|it| edit(it).volumes.push(Volume { name: "data".into(), source: VolumeSource::Local }), "in volume data"),
-        (|it| edit(it).unsupported = Some("resource claims".into()), "uses resource claims, which Plimsoll cannot model"),
+        (
+            |it| edit(it).unsupported = Some("resource claims".into()),
+            "uses resource claims, which Plimsoll cannot model",
+        ),
         (|it| it.meta.key.namespace = "kube-system".into(), "is in kube-system, and has no PodDisruptionBudget"),
-        (|it| it.template.labels = it.template.labels.with(POD_GROUP_LABELS[0], "job"), "is a member of the gang job"),
+        (|it| it.template.labels = it.template.labels.with(GANG_LABEL, "job"), "is a member of the gang job"),
     ];
     for (change, reason) in cases {
         let mut world = one_to_drain(change);
@@ -136,7 +145,10 @@ fn a_drain_whose_evictions_are_refused_is_undone_and_its_room_freed() {
     run_until_tainted(&mut world);
     world.run(3);
     assert_eq!((world.tainted(), world.sizes()), (0, vec![2]));
-    assert_eq!(world.note("ScaleDownFailed"), "the node stays: pod default/small-0001 was not evicted: too many requests");
+    assert_eq!(
+        world.note("ScaleDownFailed"),
+        "the node stays: pod default/small-0001 was not evicted: too many requests"
+    );
     assert_eq!(world.engine.model().cluster().pods().len(), 2);
 }
 
@@ -157,7 +169,8 @@ fn a_deletion_that_is_refused_or_lost_is_undone() {
 fn after_a_crash_only_plimsolls_own_taints_are_removed() {
     let mut world = one_to_drain(|_| ());
     run_until_tainted(&mut world);
-    let foreign = Taint { key: "ToBeDeletedByClusterAutoscaler".into(), value: "7".into(), effect: TaintEffect::NoSchedule };
+    let foreign =
+        Taint { key: "ToBeDeletedByClusterAutoscaler".into(), value: "7".into(), effect: TaintEffect::NoSchedule };
     let now = world.now();
     world.edit_node("n-1", |node| {
         node.taints.push(foreign.clone());
@@ -182,7 +195,11 @@ fn the_default_budget_drains_a_tenth_at_once_and_moves_a_tenth_an_hour_across_re
         }
     }
     assert_eq!(most_tainted, 2);
-    assert!(world.evictions.len() >= 8 && world.evictions.windows(5).all(|five| five[4] - five[0] >= 3600), "{:?}", world.evictions);
+    assert!(
+        world.evictions.len() >= 8 && world.evictions.windows(5).all(|five| five[4] - five[0] >= 3600),
+        "{:?}",
+        world.evictions
+    );
 }
 
 #[test]

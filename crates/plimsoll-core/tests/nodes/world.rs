@@ -15,6 +15,7 @@ use std::sync::Arc;
 use crate::cloud::{BOOT_SECONDS, Pool, Shortage};
 
 pub(crate) const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+pub(crate) const GANG_LABEL: &str = "scheduling.x-k8s.io/pod-group";
 const STEP_SECONDS: i64 = 10;
 
 /// What goes wrong with one request to the cloud.
@@ -33,7 +34,8 @@ pub(crate) enum Fault {
 
 pub(crate) fn spec(millicores: i64, mib: i64) -> PodSpec {
     let requests = [(CPU, Quantity::from_millis(millicores)), (MEMORY, Bytes::mib(mib).into())].into_iter().collect();
-    let container = Container { resources: Requirements { requests, ..Requirements::default() }, ..Container::default() };
+    let container =
+        Container { resources: Requirements { requests, ..Requirements::default() }, ..Container::default() };
     PodSpec { scheduler_name: "plimsoll".into(), priority: Some(0), containers: vec![container], ..PodSpec::default() }
 }
 
@@ -75,13 +77,17 @@ pub(crate) struct World {
 }
 
 fn profiles() -> Profiles {
-    Profiles::new(vec![Profile::stock("plimsoll")])
+    Profiles::new(vec![Profile::packing("plimsoll")])
 }
 
 impl World {
     /// A world whose disruption budget is out of the way.
     pub(crate) fn new(pools: impl IntoIterator<Item = Pool>, settings: Settings) -> Self {
-        Self::with_budget(pools, settings, Allowance { draining_nodes: Share::Count(100), moves_per_hour: Share::Count(1000) })
+        Self::with_budget(
+            pools,
+            settings,
+            Allowance { draining_nodes: Share::Count(100), moves_per_hour: Share::Count(1000) },
+        )
     }
 
     pub(crate) fn with_budget(pools: impl IntoIterator<Item = Pool>, settings: Settings, allowance: Allowance) -> Self {
@@ -248,11 +254,16 @@ impl World {
 
     /// Scales in as the ReplicaSet controller does: pending pods first, then the cheapest to delete, then the newest.
     fn run_workloads(&mut self) {
-        for workload in self.workloads.values().filter(|it| it.kind == WorkloadKind::ReplicaSet).cloned().collect::<Vec<_>>() {
-            let mut pods: Vec<_> = self.pods.values().filter(|pod| workload.selector.matches(&pod.meta.labels)).collect();
-            let cost = |pod: &Pod| pod.meta.annotations.get(DELETION_COST).map_or(0, |cost| cost.parse::<i32>().unwrap());
+        for workload in
+            self.workloads.values().filter(|it| it.kind == WorkloadKind::ReplicaSet).cloned().collect::<Vec<_>>()
+        {
+            let mut pods: Vec<_> =
+                self.pods.values().filter(|pod| workload.selector.matches(&pod.meta.labels)).collect();
+            let cost =
+                |pod: &Pod| pod.meta.annotations.get(DELETION_COST).map_or(0, |cost| cost.parse::<i32>().unwrap());
             pods.sort_by_key(|pod| (pod.node.is_none(), -cost(pod)));
-            let (count, surplus) = (pods.len(), pods.iter().skip(workload.replicas as usize).map(|pod| pod.key().clone()));
+            let (count, surplus) =
+                (pods.len(), pods.iter().skip(workload.replicas as usize).map(|pod| pod.key().clone()));
             surplus.collect::<Vec<_>>().iter().for_each(|pod| self.delete_pod(pod));
             for _ in count..workload.replicas as usize {
                 let pod = self.new_pod(&workload);
@@ -284,11 +295,15 @@ impl World {
                 self.tell(Input::Nodes(NodeInput::Planned(Some(Box::new(survey.plan())))));
             }
             NodeAction::Save(record) => self.record = record,
-            NodeAction::Taint { node, since } => self.edit_node(node.name(), |node| taints::add(&mut node.taints, since)),
+            NodeAction::Taint { node, since } => {
+                self.edit_node(node.name(), |node| taints::add(&mut node.taints, since))
+            }
             NodeAction::Untaint { node, .. } if self.nodes.contains_key(node.name()) => {
                 self.edit_node(node.name(), |node| taints::remove(&mut node.taints));
             }
-            NodeAction::Evict { .. } if self.refuses_evictions => self.fail(action, WriteFailure::Refused("too many requests".into())),
+            NodeAction::Evict { .. } if self.refuses_evictions => {
+                self.fail(action, WriteFailure::Refused("too many requests".into()))
+            }
             NodeAction::Evict { pod, .. } => {
                 self.evictions.push(self.seconds);
                 self.delete_pod(pod.key());
@@ -333,12 +348,17 @@ impl World {
         let (NodeAction::Resize { group, .. } | NodeAction::Delete { group, .. }) = request else { unreachable!() };
         let pool = self.pools.iter_mut().find(|pool| pool.group.id == *group).unwrap();
         match request {
-            NodeAction::Resize { from, to, .. } if pool.shortage == Shortage::Refuses && to.saturating_sub(*from) > pool.stock => {
+            NodeAction::Resize { from, to, .. }
+                if pool.shortage == Shortage::Refuses && to.saturating_sub(*from) > pool.stock =>
+            {
                 return Err("sold out");
             }
-            NodeAction::Resize { from, to, .. } => pool.group.target_size = (pool.group.target_size + to).saturating_sub(*from),
+            NodeAction::Resize { from, to, .. } => {
+                pool.group.target_size = (pool.group.target_size + to).saturating_sub(*from)
+            }
             NodeAction::Delete { instance, .. } => {
-                let position = pool.group.instances.iter().position(|it| it.id == instance.id).ok_or("no such machine")?;
+                let position =
+                    pool.group.instances.iter().position(|it| it.id == instance.id).ok_or("no such machine")?;
                 pool.group.instances.remove(position);
                 pool.group.target_size -= 1;
                 let lost: Vec<_> = self.pods.values().filter(|pod| pod.node.as_ref() == Some(&instance.id)).collect();

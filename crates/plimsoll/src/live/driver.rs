@@ -219,6 +219,8 @@ impl Driver {
             Action::Upkeep(upkeep) => self.writer.keep_up(upkeep),
 
             Action::Workloads(_) => {}
+
+            Action::Nodes(_) | Action::SaveLedger(..) => {}
         }
     }
 }

@@ -100,7 +100,8 @@ impl Drains {
             let member = fleet.members().find(|(_, member)| member.node.name() == node.name());
             let stays = match member {
                 Some((group, Member { instance, .. })) => {
-                    let is_asked = record.groups.get(&group.id).is_some_and(|it| it.deleting.contains_key(&instance.id));
+                    let is_asked =
+                        record.groups.get(&group.id).is_some_and(|it| it.deleting.contains_key(&instance.id));
                     !is_asked && instance.state != InstanceState::Deleting
                 }
                 None => node.ready && timers.passed(since, STRAY_TIME),

@@ -71,7 +71,8 @@ impl Orders {
     pub(super) fn read_back(&mut self, inventory: &Inventory, settings: &Settings, timers: &Timers) {
         for group in &inventory.groups {
             let Some(record) = self.record.groups.get_mut(&group.id) else { continue };
-            let (ordered, longest) = (record.ordered, group.options.unwrap_or(settings.group).provision_time.max(SETTLE_TIME));
+            let (ordered, longest) =
+                (record.ordered, group.options.unwrap_or(settings.group).provision_time.max(SETTLE_TIME));
             record.unconfirmed.take_if(|size| group.target_size >= *size || !timers.running(ordered, longest));
 
             let alive = || group.instances.iter().filter(|instance| instance.state != InstanceState::Deleting);
@@ -86,19 +87,35 @@ impl Orders {
     }
 
     /// Gives up on the machines that have failed or are overdue. Returns whether there were any.
-    pub(super) fn chase(&mut self, cx: &mut Context, inventory: &Inventory, fleet: &Fleet, settings: &Settings, timers: &Timers) -> bool {
+    pub(super) fn chase(
+        &mut self,
+        cx: &mut Context,
+        inventory: &Inventory,
+        fleet: &Fleet,
+        settings: &Settings,
+        timers: &Timers,
+    ) -> bool {
         let (awaited, lost) = (std::mem::take(&mut self.awaited), std::mem::take(&mut self.lost));
         let mut has_failures = false;
         for (reported, group) in inventory.groups.iter().filter_map(|it| Some((it, fleet.group(&it.id)?))) {
             let record = self.record.groups.get(&group.id).cloned().unwrap_or_default();
-            let mut spare = if settings.up.force_delete_unregistered { group.size } else { group.size.saturating_sub(group.min_size) };
+            let mut spare = if settings.up.force_delete_unregistered {
+                group.size
+            } else {
+                group.size.saturating_sub(group.min_size)
+            };
             for (instance, has_node) in unfinished(reported, group, &record, &lost) {
                 let key = (group.id.clone(), instance.map(|instance| instance.id.clone()).unwrap_or_default());
-                let since = *self.awaited.entry(key.clone()).or_insert(awaited.get(&key).copied().unwrap_or(timers.now));
+                let since =
+                    *self.awaited.entry(key.clone()).or_insert(awaited.get(&key).copied().unwrap_or(timers.now));
                 let failure = match (instance.map(|instance| &instance.state), record.unconfirmed) {
                     (Some(InstanceState::Failed(why)), _) if !has_node => why.clone(),
-                    (None, Some(_)) if !timers.running(record.ordered, SETTLE_TIME) => "its last order has had no effect".into(),
-                    _ if timers.passed(since, group.options.provision_time) => "a node did not become ready in time".into(),
+                    (None, Some(_)) if !timers.running(record.ordered, SETTLE_TIME) => {
+                        "its last order has had no effect".into()
+                    }
+                    _ if timers.passed(since, group.options.provision_time) => {
+                        "a node did not become ready in time".into()
+                    }
                     _ => continue,
                 };
                 self.lost.insert(key.clone());
@@ -159,7 +176,11 @@ impl Orders {
         if backoff.as_ref().is_some_and(|backoff| backoff.failed == cx.time()) {
             return;
         }
-        let minutes = backoff.insert(Backoff::after(backoff.clone().as_ref(), cx.time(), why, &settings.up)).length().as_secs_f64() / 60.0;
+        let minutes = backoff
+            .insert(Backoff::after(backoff.clone().as_ref(), cx.time(), why, &settings.up))
+            .length()
+            .as_secs_f64()
+            / 60.0;
         let bookings = self.bookings.iter().filter(|booking| booking.group == *group).collect_vec();
         let note = format!("group {group} did not deliver, and is left alone for {minutes:.0} minutes: {why}");
         tell_pods(cx, &bookings, |pod| Event::warning(pod, "FailedScaleUp", "ScaleUp", note.clone()));
@@ -172,7 +193,8 @@ impl Orders {
     pub(super) fn tidy(&mut self, cluster: &Cluster, fleet: &Fleet, settings: &Settings, timers: &Timers) {
         let memory = settings.up.backoff_reset;
         for group in &fleet.groups {
-            let learned = group.template.as_ref().zip(group.declared.as_ref()).and_then(|(it, declared)| it.correction(declared));
+            let learned =
+                group.template.as_ref().zip(group.declared.as_ref()).and_then(|(it, declared)| it.correction(declared));
             let record = self.of(&group.id);
             record.correction = learned.or(record.correction.take());
         }
@@ -183,7 +205,9 @@ impl Orders {
         });
         self.patience.retain(|pod, _| cluster.pod(pod).is_some_and(|pod| pod.node.is_none()));
         self.destinations.retain(|pod, node| cluster.pod(pod).is_some_and(|pod| pod.node.as_ref() != Some(node)));
-        let is_inherited = |group: &Group| group.upcoming > 0 && self.record.groups.get(&group.id).is_some_and(|it| it.ordered <= self.inherited);
+        let is_inherited = |group: &Group| {
+            group.upcoming > 0 && self.record.groups.get(&group.id).is_some_and(|it| it.ordered <= self.inherited)
+        };
         if !fleet.groups.iter().any(is_inherited) {
             self.inherited = None;
         }
@@ -199,7 +223,9 @@ impl Orders {
         let replacements = self.bookings.extract_if(.., |booking| booking.replaces.is_some());
         let expected = |booking: &NewNode| additions.iter().any(|node| node.replaces == booking.replaces);
         self.bookings = replacements.filter(expected).collect();
-        let wanted = additions.iter().filter(|node| node.replaces.is_none() && (node.pods.is_empty() || node.pods.iter().any(waits)));
+        let wanted = additions
+            .iter()
+            .filter(|node| node.replaces.is_none() && (node.pods.is_empty() || node.pods.iter().any(waits)));
         let (on_order, new): (Vec<_>, Vec<_>) = wanted.cloned().partition(|node| node.on_order);
         self.bookings.extend(on_order.into_iter().filter(|node| !node.pods.is_empty()));
         if self.may_order(brief, &new) {
@@ -268,18 +294,35 @@ impl Orders {
 
 /// A group's machines that have no working node yet, each with whether it has a node at all. `None` stands for those that
 /// the target size asks for and the provider has not made.
-fn unfinished<'a>(reported: &'a NodeGroup, group: &'a Group, record: &GroupRecord, lost: &Lost) -> Vec<(Option<&'a Instance>, bool)> {
+fn unfinished<'a>(
+    reported: &'a NodeGroup,
+    group: &'a Group,
+    record: &GroupRecord,
+    lost: &Lost,
+) -> Vec<(Option<&'a Instance>, bool)> {
     let registered: FxHashSet<_> = group.members.iter().map(|member| &member.instance.id).collect();
     let staying = reported.instances.iter().filter(|instance| instance.state != InstanceState::Deleting);
     let unmade = (group.size as usize > staying.clone().count()).then_some((None, false));
-    let unregistered = staying.filter(|instance| !registered.contains(&instance.id) && !record.deleting.contains_key(&instance.id));
+    let unregistered =
+        staying.filter(|instance| !registered.contains(&instance.id) && !record.deleting.contains_key(&instance.id));
     let is_late = |id: &Name| lost.contains(&(group.id.clone(), id.clone()));
-    let starting = group.members.iter().filter(|it| it.health == Health::Starting || (it.health == Health::Unready && is_late(&it.instance.id)));
-    unregistered.map(|it| (Some(it), false)).chain(starting.map(|it| (Some(&it.instance), true))).chain(unmade).collect()
+    let starting = group
+        .members
+        .iter()
+        .filter(|it| it.health == Health::Starting || (it.health == Health::Unready && is_late(&it.instance.id)));
+    unregistered
+        .map(|it| (Some(it), false))
+        .chain(starting.map(|it| (Some(&it.instance), true)))
+        .chain(unmade)
+        .collect()
 }
 
 fn tell_pods(cx: &mut Context, nodes: &[&NewNode], event: impl Fn(Reference) -> Event) {
-    let pods = nodes.iter().flat_map(|node| &node.pods).filter_map(|key| cx.cluster().pod(key)).filter(|pod| pod.node.is_none());
+    let pods = nodes
+        .iter()
+        .flat_map(|node| &node.pods)
+        .filter_map(|key| cx.cluster().pod(key))
+        .filter(|pod| pod.node.is_none());
     let events = pods.take(MOST_EVENTS_AN_ORDER).map(|pod| event(Reference::pod(pod))).collect_vec();
     events.into_iter().for_each(|event| cx.tell(event));
 }

@@ -43,9 +43,13 @@ impl StandIns {
         }
         let PodSpec { containers, resources, overhead, .. } = PodSpec::clone(&pod.spec);
         // At the highest priority it is never chosen as a victim, which could not be deleted.
-        let spec = Arc::new(PodSpec { containers, resources, overhead, priority: Some(i32::MAX), ..PodSpec::default() });
-        let meta = Meta { controller: pod.meta.controller.clone().filter(|_| is_daemon(pod)), ..Meta::named(key.clone()) };
-        cx.model.cluster_mut().place(&SizedPod::new(Pod { meta, spec, ..Pod::default() }), Seat::new(node, Tenure::Held));
+        let spec =
+            Arc::new(PodSpec { containers, resources, overhead, priority: Some(i32::MAX), ..PodSpec::default() });
+        let meta =
+            Meta { controller: pod.meta.controller.clone().filter(|_| is_daemon(pod)), ..Meta::named(key.clone()) };
+        cx.model
+            .cluster_mut()
+            .place(&SizedPod::new(Pod { meta, spec, ..Pod::default() }), Seat::new(node, Tenure::Held));
         self.owners.insert(key, owner_of(pod));
     }
 
@@ -89,10 +93,12 @@ impl StandIns {
         let mut seated = seated.filter_map(|stand_in| Some((stand_in, cluster.seat(stand_in)?.node)));
         let found = match pod.meta.workload().map(|(kind, _)| kind) {
             // Another scheduler's pod cannot be promised room, so its stand-in stays until it is bound.
-            Some(WorkloadKind::DaemonSet) if pod.node.is_some() || cx.model.profiles().serves(pod) => seated.find(|(_, node)| {
-                let is_pinned_there = || cluster.node(*node).is_some_and(|node| pod.spec.nodes.selects(node));
-                pod.node.as_ref().map_or_else(is_pinned_there, |bound| bound == cluster.node_name(*node))
-            }),
+            Some(WorkloadKind::DaemonSet) if pod.node.is_some() || cx.model.profiles().serves(pod) => {
+                seated.find(|(_, node)| {
+                    let is_pinned_there = || cluster.node(*node).is_some_and(|node| pod.spec.nodes.selects(node));
+                    pod.node.as_ref().map_or_else(is_pinned_there, |bound| bound == cluster.node_name(*node))
+                })
+            }
             Some(WorkloadKind::DaemonSet) => None,
             _ if cluster.seat(key).is_some() => None,
             Some(WorkloadKind::StatefulSet) => seated.find(|(stand_in, _)| **stand_in == stand_in_key(key)),

@@ -81,7 +81,8 @@ pub(in crate::nodes) fn is_mirror(pod: &Pod) -> bool {
 
 pub(in crate::nodes) fn is_daemon(pod: &Pod) -> bool {
     let owner = pod.meta.controller.as_ref();
-    owner.is_some_and(|owner| owner.kind == WorkloadKind::DaemonSet.name()) || pod.meta.annotations.has(DAEMON_SET_POD, "true")
+    owner.is_some_and(|owner| owner.kind == WorkloadKind::DaemonSet.name())
+        || pod.meta.annotations.has(DAEMON_SET_POD, "true")
 }
 
 /// Judges a pod by itself. Whether its budget allows an eviction, and whether it has another place, is asked later.
@@ -131,7 +132,8 @@ fn anchor(pod: &Pod, cluster: &Cluster, settings: &Settings) -> Option<Anchor> {
         return Some(Anchor::System);
     }
     let safe = pod.meta.annotations.get(SAFE_VOLUMES).map_or("", Name::as_str);
-    let mut local = pod.spec.volumes.iter().filter(|volume| settings.skip_local_storage && volume.source == VolumeSource::Local);
+    let mut local =
+        pod.spec.volumes.iter().filter(|volume| settings.skip_local_storage && volume.source == VolumeSource::Local);
     let lost = local.find(|volume| !safe.split(',').any(|name| name.trim() == volume.name))?;
     Some(Anchor::LocalStorage(lost.name.clone()))
 }

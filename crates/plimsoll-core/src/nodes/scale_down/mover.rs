@@ -13,6 +13,8 @@ use crate::nodes::scale_up::{bulk, is_imagined};
 use crate::nodes::survey::Brief;
 use crate::nodes::taints;
 use crate::object::{DisruptionBudget, Kind, Name, ObjectKey};
+use crate::scheduling::Rejection;
+use crate::units::{Bytes, Millicores};
 
 /// One eviction of a drain.
 #[derive(Clone, Debug)]
@@ -32,7 +34,8 @@ pub(in crate::nodes) fn stand_in_key(pod: &ObjectKey) -> ObjectKey {
 /// affinity, spreading and splits.
 pub(in crate::nodes) fn assume<'a>(model: &mut Model, moves: impl IntoIterator<Item = &'a Move>) {
     for Move { pod, to } in moves {
-        let is_unevicted = model.cluster().pod(pod.key()).is_some_and(|real| real.node.is_some() && !real.is_terminating());
+        let is_unevicted =
+            model.cluster().pod(pod.key()).is_some_and(|real| real.node.is_some() && !real.is_terminating());
         if let Some(node) = to.as_ref().and_then(|name| model.cluster().node_id(name)).filter(|_| is_unevicted) {
             model.cluster_mut().remove(Kind::Pod, &stand_in_key(pod.key()));
             model.place(pod, node, Tenure::Assumed);
@@ -51,6 +54,8 @@ pub(in crate::nodes) struct Mover<'a> {
     pub preferred: FxHashMap<ObjectKey, Name>,
     /// The evictions that each PodDisruptionBudget owes to other nodes; `None` leaves budgets to the Eviction API.
     pub charged: Option<FxHashMap<ObjectKey, i32>>,
+    /// What the departing pods are known to use.
+    footprints: FxHashMap<ObjectKey, Usage>,
 }
 
 /// The pods that have to leave a node, the largest first.
@@ -80,7 +85,14 @@ impl<'a> Mover<'a> {
             *charged.entry(budget.meta.key.clone()).or_default() += 1;
             charged
         });
-        Self { brief, destinations, next_to_go: NodeSet::default(), preferred: brief.destinations.clone(), charged: Some(charged) }
+        Self {
+            brief,
+            destinations,
+            next_to_go: NodeSet::default(),
+            preferred: brief.destinations.clone(),
+            charged: Some(charged),
+            footprints: FxHashMap::default(),
+        }
     }
 
     /// Moves a node's pods elsewhere, or changes nothing and says why they cannot go.
@@ -99,7 +111,7 @@ impl<'a> Mover<'a> {
         Ok(moves)
     }
 
-    pub(super) fn departures(&self, cluster: &Cluster, node: NodeId) -> Result<Departures, Stay> {
+    pub(super) fn departures(&mut self, cluster: &Cluster, node: NodeId) -> Result<Departures, Stay> {
         if is_expected(cluster, node) {
             return Err(Stay::Expected);
         }
@@ -107,8 +119,11 @@ impl<'a> Mover<'a> {
         for pod in cluster.pods_on(node).iter().sorted_by_key(|pod| (Reverse(bulk(pod)), pod.key())) {
             let anchored = |anchor| Stay::Pod(pod.key().clone(), anchor);
             match fate(pod, cluster, &self.brief.settings).map_err(anchored)? {
-                Fate::Moved if self.is_unmeasured(cluster, node) => return Err(anchored(Anchor::Unmeasured)),
-                Fate::Moved => departures.moved.push(self.brief.births.replacement(pod, cluster)),
+                Fate::Moved => {
+                    let footprint = Self::footprint(cluster, pod, node).map_err(anchored)?;
+                    self.footprints.extend(footprint.map(|footprint| (pod.key().clone(), footprint)));
+                    departures.moved.push(self.brief.births.replacement(pod, cluster));
+                }
                 Fate::Dropped => departures.dropped.push(Move { pod: pod.clone(), to: None }),
                 Fate::Ignored | Fate::Daemon | Fate::Leaving => continue,
             }
@@ -122,7 +137,11 @@ impl<'a> Mover<'a> {
         let budget = budgets_of(cluster, pod).at_most_one().map_err(|_| Anchor::SeveralBudgets)?;
         let Some((budget, charged)) = budget.zip(self.charged.as_ref()) else { return Ok(None) };
         let key = budget.meta.key.clone();
-        if budget.disruptions_allowed > charged.get(&key).copied().unwrap_or(0) { Ok(Some(key)) } else { Err(Anchor::Budget(key)) }
+        if budget.disruptions_allowed > charged.get(&key).copied().unwrap_or(0) {
+            Ok(Some(key))
+        } else {
+            Err(Anchor::Budget(key))
+        }
     }
 
     /// Seats a pod's replacement on another node, and returns that node's name.
@@ -142,7 +161,10 @@ impl<'a> Mover<'a> {
                 refusal = Anchor::Load;
             }
         }
-        Err(refusal)
+        let is_ceiling = |rejection: &Rejection| rejection.plugin == "LoadCeiling";
+        let is_load =
+            model.cluster().loads().is_measured() && model.diagnose(pod, &open).rejections.iter().any(is_ceiling);
+        Err(if is_load { Anchor::Load } else { refusal })
     }
 
     /// Records that a node has been emptied.
@@ -153,18 +175,46 @@ impl<'a> Mover<'a> {
         }
     }
 
-    fn is_unmeasured(&self, cluster: &Cluster, node: NodeId) -> bool {
-        // A node that is down reports nothing, and its pods use nothing there.
-        self.brief.measures_load && cluster.node(node).is_some_and(|node| node.ready) && false // LOAD
+    /// What a pod takes with it: its own figures, or else its share, by requests, of what no measured pod accounts for.
+    fn footprint(cluster: &Cluster, pod: &SizedPod, node: NodeId) -> Result<Option<Usage>, Anchor> {
+        let name = cluster.node_name(node);
+        let Some(history) = cluster.loads().covering(name, Some(pod), cluster.now()) else {
+            // A node that is down reports nothing, and its pods use nothing there.
+            let should_report = cluster.loads().is_measured() && cluster.node(node).is_some_and(|node| node.ready);
+            return if should_report { Err(Anchor::Unmeasured) } else { Ok(None) };
+        };
+        Ok(history.known_use(pod).or_else(|| {
+            let unmeasured = cluster.pods_on(node).iter().filter(|other| !history.has_measured(other));
+            let (all, rest): (Usage, _) =
+                (unmeasured.map(|other| requested(other)).sum(), history.node(name)?.background);
+            let share = |rest: i64, own: i64, all: i64| (rest as f64 * own as f64 / all.max(1) as f64) as i64;
+            let cpu = Millicores(share(rest.cpu.0, requested(pod).cpu.0, all.cpu.0));
+            Some(Usage { cpu, memory: Bytes(share(rest.memory.0, requested(pod).memory.0, all.memory.0)) })
+        }))
     }
 
-    /// Whether what the node's pods are known to use, with one more, stays within what it has. This holds whichever
-    /// plugins the pod's scheduler has.
-    pub(super) fn can_bear(&self, cluster: &Cluster, node: NodeId, newcomer: Option<&Arc<SizedPod>>) -> bool {
-        let Some(has) = cluster.node(node).map(|node| &node.allocatable).filter(|_| self.brief.measures_load) else { return true };
-        let used: Usage = cluster.pods_on(node).iter().chain(newcomer).map(|_pod| Usage::default()).sum(); // LOAD
-        used.cpu <= has.cpu && used.memory <= has.memory
+    /// Whether what the node's pods are known to use, with a newcomer, stays within what it has. This holds whichever
+    /// plugins the pods' scheduler has.
+    pub(super) fn can_bear(&self, cluster: &Cluster, id: NodeId, newcomer: Option<&Arc<SizedPod>>) -> bool {
+        let Some(node) = cluster.node(id).filter(|_| cluster.loads().is_measured()) else { return true };
+        let history = cluster.loads().covering(node.name(), None, cluster.now());
+        let reading = history.and_then(|history| history.node(node.name()));
+        let use_of = |pod: &Arc<SizedPod>| match self.footprints.get(pod.key()) {
+            Some(footprint) if pod.node.is_none() => *footprint,
+            _ if reading.is_some() && pod.node.is_some() && history.is_some_and(|it| !it.has_measured(pod)) => {
+                Usage::default()
+            }
+            _ => history.and_then(|history| history.known_use(pod)).unwrap_or_else(|| requested(pod)),
+        };
+        // Borrowers give way when a node fills up.
+        let pods = cluster.pods_on(id).iter().chain(newcomer).filter(|pod| !cluster.is_borrower(pod));
+        let used = pods.map(use_of).sum::<Usage>() + reading.map(|reading| reading.background).unwrap_or_default();
+        used.cpu <= node.capacity.cpu && used.memory <= node.capacity.memory
     }
+}
+
+fn requested(pod: &SizedPod) -> Usage {
+    Usage { cpu: pod.size().scored.cpu, memory: pod.size().scored.memory }.bounded()
 }
 
 fn budgets_of<'a>(cluster: &'a Cluster, pod: &'a SizedPod) -> impl Iterator<Item = &'a DisruptionBudget> {

@@ -8,7 +8,6 @@ use crate::nodes::NewNode;
 use crate::nodes::fleet::{Group, Health};
 use crate::nodes::scale_up::{Market, Source, acquire, batches};
 
-
 /// How many nodes one round tries to replace. Each try is a small purchase, so the rest wait for later rounds.
 const TRIES_A_ROUND: usize = 32;
 
@@ -23,7 +22,8 @@ pub(super) fn replace(
 ) {
     let brief = market.brief;
     let cheapest = brief.fleet.groups.iter().filter_map(|group| group.hourly_price).fold(f64::INFINITY, f64::min);
-    let budget = |group: &Group| group.hourly_price.map(|price| price * (1.0 - brief.settings.down.min_replacement_saving));
+    let budget =
+        |group: &Group| group.hourly_price.map(|price| price * (1.0 - brief.settings.down.min_replacement_saving));
     let is_hopeful = |(it, stay): &(Candidate, Stay)| {
         matches!(stay, Stay::Busy(..) | Stay::Pod(_, Anchor::NoRoom | Anchor::Load))
             && it.member.health == Health::Ready
@@ -63,7 +63,8 @@ fn try_replacing(
     let outcome = market.all_or_nothing(model, |model, market| {
         departures.vacate(model);
         // The threshold says that a busy node's pods are not to be squeezed in elsewhere, so they all get new nodes.
-        let mut squeeze = |pod| candidate.is_under_used().then(|| mover.rehouse(model, pod, candidate.id).ok()).flatten();
+        let mut squeeze =
+            |pod| candidate.is_under_used().then(|| mover.rehouse(model, pod, candidate.id).ok()).flatten();
         let mut moves = departures.moved.iter().map(|pod| Move { pod: pod.clone(), to: squeeze(pod) }).collect_vec();
         let homeless = moves.iter().filter(|it| it.to.is_none()).map(|it| it.pod.clone()).collect_vec();
         let is_housed = acquire(model, market, batches(&homeless), Source::Replacement).is_empty();

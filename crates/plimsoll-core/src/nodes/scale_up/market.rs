@@ -196,12 +196,16 @@ impl<'a> Market<'a> {
             for batch in batches {
                 let diagnosis = model.diagnose(&batch[0], &among);
                 let suitable = |group: &usize| samples[*group].is_none_or(|node| diagnosis.feasible.contains(node));
-                let closed = (0..samples.len()).filter(suitable).filter_map(|group| Some((group, closures[group].as_ref()?)));
+                let closed =
+                    (0..samples.len()).filter(suitable).filter_map(|group| Some((group, closures[group].as_ref()?)));
                 let reasons = closed.map(|(group, closed)| format!("group {}: {closed}", self.groups()[group].id));
                 let misfit = diagnosis.feasible.is_empty().then(|| match diagnosis.rejections.as_slice() {
                     _ if samples.is_empty() => "there is no node group".into(),
                     [] => "no new node would take it".into(),
-                    all => format!("no new node would take it: {}", all.iter().map(|it| &it.reason.text).unique().format(", ")),
+                    all => format!(
+                        "no new node would take it: {}",
+                        all.iter().map(|it| &it.reason.text).unique().format(", ")
+                    ),
                 });
                 let why = misfit.into_iter().chain(reasons).join("; ");
                 let why = if why.is_empty() { "no new node would take it beside the other pods".into() } else { why };

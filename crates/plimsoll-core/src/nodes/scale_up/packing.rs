@@ -89,7 +89,10 @@ impl Packing {
     pub(super) fn new(shapes: Vec<Shape>, mut kinds: Vec<Kind>, mut waiting: Vec<usize>) -> Self {
         let mut demand = vec![0.0; kinds.first().map_or(0, |kind| kind.size.len())];
         for (kind, waiting) in kinds.iter_mut().zip(&mut waiting) {
-            kind.eligible.iter_mut().zip(&shapes).for_each(|(eligible, shape)| *eligible &= fits(&kind.size, &shape.room));
+            kind.eligible
+                .iter_mut()
+                .zip(&shapes)
+                .for_each(|(eligible, shape)| *eligible &= fits(&kind.size, &shape.room));
             if !kind.eligible.contains(&true) {
                 *waiting = 0;
             }
@@ -183,7 +186,8 @@ impl Packing {
                 self.proposal(unseen);
                 continue;
             }
-            let (best, _) = self.best_of(shapes.iter().filter_map(|&shape| Some((shape, self.proposals[shape].as_ref()?))))?;
+            let (best, _) =
+                self.best_of(shapes.iter().filter_map(|&shape| Some((shape, self.proposals[shape].as_ref()?))))?;
             if self.is_current(best) {
                 break best;
             }
@@ -194,7 +198,8 @@ impl Packing {
 
     /// The cargo that is worth most for its node's price. Of equals the larger wins, since every node has overheads.
     fn best_of<C: Borrow<Cargo>>(&self, cargoes: impl Iterator<Item = (usize, C)>) -> Option<(usize, C)> {
-        let merit = |(shape, cargo): &(usize, C)| (cargo.borrow().worth / self.shapes[*shape].price, cargo.borrow().worth);
+        let merit =
+            |(shape, cargo): &(usize, C)| (cargo.borrow().worth / self.shapes[*shape].price, cargo.borrow().worth);
         cargoes.filter(|(_, cargo)| !cargo.borrow().pods.is_empty()).reduce(|best, next| {
             let ((best_ratio, best_worth), (ratio, worth)) = (merit(&best), merit(&next));
             let tied = (ratio - best_ratio).abs() <= TOLERANCE;
@@ -206,7 +211,8 @@ impl Packing {
     fn cheaper_finish(&mut self, shapes: &[usize]) -> Option<usize> {
         let left = self.waiting.iter().zip(&self.value);
         let (pods, value) = left.fold((0, 0.0), |sum, (count, value)| (sum.0 + count, sum.1 + *count as f64 * value));
-        let mut finishers: Vec<_> = shapes.iter().copied().filter(|&shape| value <= 1.1 * self.shapes[shape].price).collect();
+        let mut finishers: Vec<_> =
+            shapes.iter().copied().filter(|&shape| value <= 1.1 * self.shapes[shape].price).collect();
         finishers.retain(|&shape| self.proposal(shape).count() == pods);
         let finisher = finishers.into_iter().min_by(|&a, &b| self.shapes[a].price.total_cmp(&self.shapes[b].price))?;
 
@@ -233,7 +239,9 @@ impl Packing {
             for &(kind, count) in &cargo.pods {
                 waiting[kind] -= count * repeats;
                 let sizes = estimate.used.iter_mut().zip(&self.kinds[kind].size);
-                sizes.for_each(|(used, size)| *used = used.saturating_add(size.saturating_mul((count * repeats) as i64)));
+                sizes.for_each(|(used, size)| {
+                    *used = used.saturating_add(size.saturating_mul((count * repeats) as i64))
+                });
             }
             estimate.nodes += repeats as u32;
             estimate.pods += cargo.count() * repeats;

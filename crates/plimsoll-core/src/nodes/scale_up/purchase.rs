@@ -14,7 +14,12 @@ use crate::object::{CPU, MEMORY, Node, PODS};
 const RECONSIDERATIONS: usize = 4;
 
 /// Takes nodes for these pods from one source, and returns the pods that are left.
-pub(in crate::nodes) fn acquire(model: &mut Model, market: &mut Market, mut batches: Vec<Batch>, source: Source) -> Vec<Batch> {
+pub(in crate::nodes) fn acquire(
+    model: &mut Model,
+    market: &mut Market,
+    mut batches: Vec<Batch>,
+    source: Source,
+) -> Vec<Batch> {
     let mut left = Vec::new();
     loop {
         batches.retain(|batch| !batch.is_empty());
@@ -57,7 +62,12 @@ struct Purchase<'a, 'brief> {
 struct Lesson;
 
 impl<'a, 'brief> Purchase<'a, 'brief> {
-    fn new(model: &'a mut Model, market: &'a mut Market<'brief>, batches: &'a mut [Batch], source: Source) -> Option<Self> {
+    fn new(
+        model: &'a mut Model,
+        market: &'a mut Market<'brief>,
+        batches: &'a mut [Batch],
+        source: Source,
+    ) -> Option<Self> {
         let groups = (0..market.groups().len()).filter(|&group| market.available(group, source) > 0).collect_vec();
         if groups.is_empty() || batches.is_empty() {
             return None;
@@ -84,12 +94,16 @@ impl<'a, 'brief> Purchase<'a, 'brief> {
         let shape = |(&group, room): (&usize, &Vec<i64>)| {
             let group = &market.groups()[group];
             let size = group.template.as_ref().map_or(0.0, |template| nominal_price(&template.node));
-            let price = if all_priced || wants_prices(market) { group.hourly_price.or(dearest).unwrap_or(size) } else { size };
+            let price =
+                if all_priced || wants_prices(market) { group.hourly_price.or(dearest).unwrap_or(size) } else { size };
             Shape { room: room.clone(), price: price.max(LOWEST_PRICE) }
         };
         let shapes = groups.iter().zip(&rooms).map(shape).collect();
         let packing = Packing::new(shapes, kinds, batches.iter().map(Vec::len).collect());
-        let choosy = batches.iter().map(|batch| !batch[0].spec.affinity.is_empty() || !batch[0].spec.spread.is_empty()).collect();
+        let choosy = batches
+            .iter()
+            .map(|batch| !batch[0].spec.affinity.is_empty() || !batch[0].spec.spread.is_empty())
+            .collect();
         Some(Self { model, market, source, batches, choosy, groups, rooms, packing, added: NodeSet::default() })
     }
 
@@ -130,7 +144,9 @@ impl<'a, 'brief> Purchase<'a, 'brief> {
         let is_priced = |shape: &usize| groups[self.groups[*shape]].hourly_price.is_some();
         let expanders = match (self.source, brief.settings.up.expanders.as_slice()) {
             (Source::OnOrder, _) => return shapes,
-            (Source::Replacement, chain) if chain.first() == Some(&Expander::Priority) => &[Expander::Priority, Expander::Price],
+            (Source::Replacement, chain) if chain.first() == Some(&Expander::Priority) => {
+                &[Expander::Priority, Expander::Price]
+            }
             (Source::Replacement, _) => &[Expander::Price][..],
             (_, []) if shapes.iter().all(is_priced) => &[Expander::Price],
             (_, []) => &[Expander::LeastWaste],
@@ -140,9 +156,13 @@ impl<'a, 'brief> Purchase<'a, 'brief> {
             shapes = match expander {
                 _ if shapes.len() < 2 => break,
                 Expander::Random => break,
-                Expander::Price if shapes.iter().any(is_priced) => return shapes.into_iter().filter(is_priced).collect(),
+                Expander::Price if shapes.iter().any(is_priced) => {
+                    return shapes.into_iter().filter(is_priced).collect();
+                }
                 Expander::Price => shapes,
-                Expander::Priority => shapes.into_iter().max_set_by_key(|&shape| brief.priorities.of(&groups[self.groups[shape]].id)),
+                Expander::Priority => {
+                    shapes.into_iter().max_set_by_key(|&shape| brief.priorities.of(&groups[self.groups[shape]].id))
+                }
                 Expander::MostPods => self.least(shapes, |_, estimate| -(estimate.pods as f64)),
                 Expander::LeastNodes => self.least(shapes, |_, estimate| estimate.nodes.into()),
                 Expander::LeastWaste => self.least(shapes, waste),
@@ -167,7 +187,8 @@ impl<'a, 'brief> Purchase<'a, 'brief> {
     }
 
     fn with_similar(&self, shortlist: Vec<usize>) -> Vec<usize> {
-        let belongs = |shape: &usize| shortlist.iter().any(|listed| listed == shape || self.are_similar(*listed, *shape));
+        let belongs =
+            |shape: &usize| shortlist.iter().any(|listed| listed == shape || self.are_similar(*listed, *shape));
         (0..self.groups.len()).filter(belongs).collect()
     }
 
@@ -189,7 +210,14 @@ impl<'a, 'brief> Purchase<'a, 'brief> {
             let (mut seated, mut has_learned) = (Vec::new(), false);
             for &(kind, wanted) in &cargo {
                 let pods = batches[kind].iter().rev().take(wanted);
-                let count = pods.take_while(|pod| model.fits(pod, node) && { model.place(pod, node, Tenure::Assumed); true }).count();
+                let count = pods
+                    .take_while(|pod| {
+                        model.fits(pod, node) && {
+                            model.place(pod, node, Tenure::Assumed);
+                            true
+                        }
+                    })
+                    .count();
                 if count < wanted {
                     choosy[kind] = true;
                     has_learned |= learn(packing, kind, shape, count, seated.is_empty());
@@ -207,7 +235,11 @@ impl<'a, 'brief> Purchase<'a, 'brief> {
         self.top_up(shape, node, room);
 
         // A new node in one zone can make room for a spread pod on an earlier node in another.
-        let nodes = if self.source == Source::Replacement { self.added.clone() } else { self.market.open_nodes(self.model.cluster()) };
+        let nodes = if self.source == Source::Replacement {
+            self.added.clone()
+        } else {
+            self.market.open_nodes(self.model.cluster())
+        };
         for kind in seated.into_iter().dedup().filter(|&kind| self.choosy[kind]) {
             seat_among(self.model, &mut self.batches[kind], &nodes, |_| self.packing.placed(kind));
         }

@@ -61,7 +61,8 @@ impl Drains {
             return;
         }
         let mut allowed = self.allowed(cx, brief);
-        let (drains, replacements): (Vec<_>, Vec<_>) = ripe.into_iter().partition(|(removal, ..)| removal.replacements.is_empty());
+        let (drains, replacements): (Vec<_>, Vec<_>) =
+            ripe.into_iter().partition(|(removal, ..)| removal.replacements.is_empty());
         for (group, member, moves) in check_again(cx, brief, drains, &mut allowed) {
             hold_room(cx, stand_ins, &moves);
             self.begin(cx, group, member, moves);
@@ -74,7 +75,12 @@ impl Drains {
         for node in in_flight.filter_map(|(node, _)| cx.cluster().node_id(node)) {
             allowed.take(cx.cluster().pods_on(node).len());
         }
-        let affordable = |(removal, ..): &Ripe| allowed.covers(removal.evictions.len()) && { allowed.take(removal.evictions.len()); true };
+        let affordable = |(removal, ..): &Ripe| {
+            allowed.covers(removal.evictions.len()) && {
+                allowed.take(removal.evictions.len());
+                true
+            }
+        };
         replace(cx, brief, replacements.into_iter().filter(affordable).collect(), orders);
         // Nothing signals that the budget has recovered, so look again soon.
         if !cx.budget.is_paused() {
@@ -96,13 +102,17 @@ impl Drains {
             _ => brief.fleet.members().map(|(group, member)| (member.node.name(), (group, member))).collect(),
         };
         let is_ripe = |(removal, group, member): &Ripe| {
-            let wait = if member.health == Health::Ready { group.options.unneeded_time } else { group.options.unready_time };
+            let wait =
+                if member.health == Health::Ready { group.options.unneeded_time } else { group.options.unready_time };
             let is_paused = if settings.delays_per_group { pausing.contains(&&group.id) } else { !pausing.is_empty() };
             // A replaced node has done its waiting, and now both it and its replacement are being paid for.
-            let has_waited = brief.replaced.contains(&removal.node) || (timers.passed(self.unneeded[&removal.node], wait) && !is_paused);
+            let has_waited = brief.replaced.contains(&removal.node)
+                || (timers.passed(self.unneeded[&removal.node], wait) && !is_paused);
             has_waited && member.health != Health::Leaving && may_remove(&member.node, member.health, brief).is_ok()
         };
-        let known = removals.iter().filter_map(|removal| members.get(&removal.node).map(|(group, member)| (removal, *group, *member)));
+        let known = removals
+            .iter()
+            .filter_map(|removal| members.get(&removal.node).map(|(group, member)| (removal, *group, *member)));
         known.filter(is_ripe).collect()
     }
 
@@ -149,13 +159,19 @@ impl Drains {
 }
 
 /// The drains that still work out in the cluster as it is now, with their moves.
-fn check_again<'a>(cx: &mut Context, brief: &Brief, drains: Vec<Ripe<'a>>, allowed: &mut Allowed) -> Vec<(&'a Group, &'a Member, Vec<Move>)> {
+fn check_again<'a>(
+    cx: &mut Context,
+    brief: &Brief,
+    drains: Vec<Ripe<'a>>,
+    allowed: &mut Allowed,
+) -> Vec<(&'a Group, &'a Member, Vec<Move>)> {
     if !drains.iter().any(|(removal, ..)| allowed.covers(removal.evictions.len())) {
         return Vec::new();
     }
     cx.model.trial(|model| {
         assume(model, &brief.moves);
-        let (mut minimums, mut mover, mut confirmed) = (Minimums::new(brief), Mover::new(model.cluster(), brief), Vec::new());
+        let (mut minimums, mut mover, mut confirmed) =
+            (Minimums::new(brief), Mover::new(model.cluster(), brief), Vec::new());
         mover.next_to_go = drains.iter().filter_map(|(removal, ..)| model.cluster().node_id(&removal.node)).collect();
         for (removal, group, member) in drains {
             mover.preferred.extend(removal.evictions.iter().filter_map(|(pod, to)| Some((pod.clone(), to.clone()?))));

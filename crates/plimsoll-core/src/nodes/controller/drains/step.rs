@@ -51,10 +51,14 @@ impl Drains {
         orders: &mut Orders,
         stand_ins: &mut StandIns,
     ) {
-        let stop = has_rival.then_some("a Cluster Autoscaler has started").or(cx.budget.is_paused().then_some("disruptions are paused"));
+        let stop = has_rival
+            .then_some("a Cluster Autoscaler has started")
+            .or(cx.budget.is_paused().then_some("disruptions are paused"));
         let (mut evictable, mut is_busy) = (Vec::new(), false);
         for name in self.active.keys().cloned().collect_vec() {
-            let (Some(drain), Some((id, node))) = (self.active.get_mut(&name), cx.cluster().node_id(&name).zip(cx.node(&name).cloned())) else {
+            let (Some(drain), Some((id, node))) =
+                (self.active.get_mut(&name), cx.cluster().node_id(&name).zip(cx.node(&name).cloned()))
+            else {
                 self.end(cx, &name, stand_ins, None);
                 continue;
             };
@@ -67,7 +71,12 @@ impl Drains {
                 Ok(Progress::Empty) if orders.of(&drain.group).unconfirmed.is_some() => {}
                 Ok(Progress::Empty) => {
                     orders.delete(cx, &drain.group, &drain.instance, Some(node.clone()));
-                    cx.tell(Event::normal(reference(&node), "ScaleDownDelete", "ScaleDown", "the node is being deleted".into()));
+                    cx.tell(Event::normal(
+                        reference(&node),
+                        "ScaleDownDelete",
+                        "ScaleDown",
+                        "the node is being deleted".into(),
+                    ));
                     self.deleted.insert(drain.group.clone(), cx.time());
                     self.end(cx, &name, stand_ins, None);
                 }
@@ -84,7 +93,12 @@ impl Drains {
     }
 
     /// Finds places for the pods still on these nodes, keeping to the room held for them where it still does.
-    fn find_room(&self, cx: &mut Context, brief: &Brief, nodes: Vec<(Name, NodeId)>) -> Vec<(Name, Result<Vec<Move>, Stay>)> {
+    fn find_room(
+        &self,
+        cx: &mut Context,
+        brief: &Brief,
+        nodes: Vec<(Name, NodeId)>,
+    ) -> Vec<(Name, Result<Vec<Move>, Stay>)> {
         if nodes.is_empty() {
             return Vec::new();
         }
@@ -116,7 +130,14 @@ impl Drains {
 
 impl Drain {
     /// Does what needs no planning, and says what comes next or why the drain has to be undone.
-    fn advance(&mut self, cx: &mut Context, brief: &Brief, id: NodeId, node: &Node, stand_ins: &mut StandIns) -> Result<Progress, String> {
+    fn advance(
+        &mut self,
+        cx: &mut Context,
+        brief: &Brief,
+        id: NodeId,
+        node: &Node,
+        stand_ins: &mut StandIns,
+    ) -> Result<Progress, String> {
         let (now, settings) = (cx.time(), &brief.settings.down);
         may_remove(node, Health::Leaving, brief).map_err(|stay| stay.to_string())?;
         let tainted = match (taints::draining_since(node), self.tainted) {
@@ -136,7 +157,11 @@ impl Drain {
             return Err(Stay::Expected.to_string());
         }
         let pods: Vec<_> = cx.cluster().pods_on(id).iter().filter(|pod| pod.node.is_some()).map(judge).try_collect()?;
-        let staying = pods.iter().filter(|(fate, _)| matches!(fate, Fate::Moved | Fate::Dropped)).map(|(_, pod)| pod.key()).collect_vec();
+        let staying = pods
+            .iter()
+            .filter(|(fate, _)| matches!(fate, Fate::Moved | Fate::Dropped))
+            .map(|(_, pod)| pod.key())
+            .collect_vec();
         for gone in self.moves.extract_if(.., |it| !staying.contains(&it.pod.key())).collect_vec() {
             self.progress = now;
             if self.asked.remove(gone.pod.key()).is_none() {
@@ -180,7 +205,10 @@ impl Drain {
             // A StatefulSet makes the replacement only once the pod is gone.
             stand_ins.expect(pod.key(), after(now, grace(&pod, settings) + PATIENCE));
             if is_first {
-                let note = format!("the pod is evicted so that node {} can be removed", pod.node.as_deref().unwrap_or_default());
+                let note = format!(
+                    "the pod is evicted so that node {} can be removed",
+                    pod.node.as_deref().unwrap_or_default()
+                );
                 cx.tell(Event::normal(Reference::pod(&pod), "ScaleDown", "ScaleDown", note));
             }
             cx.ask(NodeAction::Evict { grace: grace(&pod, settings), pod });
@@ -188,15 +216,24 @@ impl Drain {
     }
 
     /// Waits for evicted pods to end, and then gives the DaemonSet pods their turn to.
-    fn finish(&mut self, cx: &mut Context, settings: &ScaleDownSettings, node: &Node, pods: &[(Fate, Arc<SizedPod>)]) -> Progress {
+    fn finish(
+        &mut self,
+        cx: &mut Context,
+        settings: &ScaleDownSettings,
+        node: &Node,
+        pods: &[(Fate, Arc<SizedPod>)],
+    ) -> Progress {
         let now = cx.time();
         // A pod is given up on soon after its grace period, which may have been set by someone else.
-        if pods.iter().any(|(fate, _)| *fate == Fate::Leaving) && !has_passed(now, self.progress, settings.max_grace + LONGEST_DELAY) {
+        if pods.iter().any(|(fate, _)| *fate == Fate::Leaving)
+            && !has_passed(now, self.progress, settings.max_grace + LONGEST_DELAY)
+        {
             return Progress::Waiting;
         }
         if self.emptied.is_none() {
             self.emptied = Some(now);
-            let is_wanted = |pod: &SizedPod| pod.meta.annotations.get(EVICT_DAEMON).map_or(self.had_pods, |value| value == "true");
+            let is_wanted =
+                |pod: &SizedPod| pod.meta.annotations.get(EVICT_DAEMON).map_or(self.had_pods, |value| value == "true");
             let daemons = pods.iter().filter(|(fate, pod)| *fate == Fate::Daemon && is_wanted(pod)).collect_vec();
             for (_, pod) in &daemons {
                 cx.ask(NodeAction::Evict { pod: pod.clone(), grace: grace(pod, settings) });
@@ -206,7 +243,11 @@ impl Drain {
             }
         }
         let is_held = node.meta.annotations.iter().any(|(key, _)| key.starts_with(DELAY_DELETION));
-        if is_held && self.emptied.is_some_and(|since| !has_passed(now, since, LONGEST_DELAY)) { Progress::Waiting } else { Progress::Empty }
+        if is_held && self.emptied.is_some_and(|since| !has_passed(now, since, LONGEST_DELAY)) {
+            Progress::Waiting
+        } else {
+            Progress::Empty
+        }
     }
 }
 

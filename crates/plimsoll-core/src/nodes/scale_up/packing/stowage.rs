@@ -48,7 +48,13 @@ pub(super) struct Stowage<'a> {
 
 impl<'a> Stowage<'a> {
     /// Chooses among an even sample of `candidates`, which keeps their spread of sizes.
-    pub(super) fn new(packing: &'a Packing, shape: usize, candidates: &[usize], waiting: &[usize], sample: usize) -> Self {
+    pub(super) fn new(
+        packing: &'a Packing,
+        shape: usize,
+        candidates: &[usize],
+        waiting: &[usize],
+        sample: usize,
+    ) -> Self {
         let weight = |price: &f64| if *price > 0.0 { 1.0 } else { SURPLUS_WEIGHT };
         let room = packing.shapes[shape].room.iter().zip(&packing.unit_prices);
         let scale: SmallVec<_> = room.map(|(room, price)| weight(price) / (*room).max(1) as f64).collect();
@@ -124,7 +130,8 @@ impl<'a> Stowage<'a> {
         loop {
             let clashes = |item: usize| self.items[item].loner && loner.is_some_and(|aboard| aboard != item);
             choice.retain(|&item| left[item] > 0 && fits(self.items[item].size, &hold.room) && !clashes(item));
-            let free: SmallVec<[f64; 4]> = hold.room.iter().zip(&self.scale).map(|(room, scale)| *room as f64 * scale).collect();
+            let free: SmallVec<[f64; 4]> =
+                hold.room.iter().zip(&self.scale).map(|(room, scale)| *room as f64 * scale).collect();
             let score = |item: &Item| {
                 let reach: f64 = item.shares.iter().zip(&free).map(|(share, free)| share * free).sum();
                 reach * (reach * reach / item.length_squared).powi(closeness) * item.urge

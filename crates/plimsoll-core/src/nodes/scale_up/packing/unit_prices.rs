@@ -27,7 +27,9 @@ pub(super) fn unit_prices(shapes: &[Shape], demand: &[f64]) -> Vec<f64> {
         let Some(entering) = gains[..columns].iter().position(|gain| *gain > EPSILON) else { break };
         let ratio = |row: usize| rows[row][columns] / rows[row][entering];
         let binding = (0..rows.len()).filter(|&row| rows[row][entering] > EPSILON);
-        let Some(leaving) = binding.min_by(|&a, &b| ratio(a).total_cmp(&ratio(b)).then(basis[a].cmp(&basis[b]))) else { break };
+        let Some(leaving) = binding.min_by(|&a, &b| ratio(a).total_cmp(&ratio(b)).then(basis[a].cmp(&basis[b]))) else {
+            break;
+        };
         let pivot: Vec<f64> = rows[leaving].iter().map(|cell| cell / rows[leaving][entering]).collect();
         for row in rows.iter_mut().chain([&mut gains]) {
             let factor = row[entering];
