@@ -2,3 +2,7 @@
 
 mod agent;
 mod export_trace;
+mod faults;
+mod parity;
+mod scheduling;
+mod support;
