@@ -1,5 +1,6 @@
 //! Node scaling, driven through the engine against a model of a cloud and an API server.
 
+mod borrowers;
 mod buying;
 mod cloud;
 mod limits;

@@ -10,7 +10,7 @@ use crate::buying::limited;
 use crate::cloud::{Shortage, pool};
 use crate::world::{DELETION_COST, Fault, GANG_LABEL, World, replica_set, spec};
 
-const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+pub(crate) const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
 /// Two nodes: `n-0` with one small pod, and `n-1`, which is busy but has room for it.
 pub(crate) fn one_to_drain(change: impl FnOnce(&mut Workload)) -> World {
@@ -34,7 +34,7 @@ fn run_until_tainted(world: &mut World) {
     }));
 }
 
-fn budget(app: &str, disruptions_allowed: i32) -> DisruptionBudget {
+pub(crate) fn budget(app: &str, disruptions_allowed: i32) -> DisruptionBudget {
     let selector = [Requirement::equals("app", app)].into_iter().collect();
     DisruptionBudget {
         meta: Meta::named(ObjectKey::new("default", app)),

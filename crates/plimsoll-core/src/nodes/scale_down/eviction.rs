@@ -22,6 +22,8 @@ pub(in crate::nodes) enum Fate {
     Ignored,
     /// It is part of the node, and needs no other place.
     Daemon,
+    /// It runs on lent capacity, so nothing about it keeps the node. It is asked once to leave, last of all.
+    Borrower,
     /// It is already leaving.
     Leaving,
     /// It is evicted, and is owed no other place.
@@ -95,6 +97,9 @@ pub(in crate::nodes) fn fate(pod: &Pod, cluster: &Cluster, settings: &Settings) 
     }
     if is_daemon(pod) {
         return Ok(Fate::Daemon);
+    }
+    if cluster.is_borrower(pod) {
+        return Ok(Fate::Borrower);
     }
     if let Some(feature) = &pod.spec.unsupported {
         return Err(Anchor::Unmodelled(feature.clone()));

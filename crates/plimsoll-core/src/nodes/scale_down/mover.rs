@@ -125,7 +125,7 @@ impl<'a> Mover<'a> {
                     departures.moved.push(self.brief.births.replacement(pod, cluster));
                 }
                 Fate::Dropped => departures.dropped.push(Move { pod: pod.clone(), to: None }),
-                Fate::Ignored | Fate::Daemon | Fate::Leaving => continue,
+                Fate::Ignored | Fate::Daemon | Fate::Borrower | Fate::Leaving => continue,
             }
             departures.budgets.extend(self.budget_for(cluster, pod).map_err(anchored)?);
         }

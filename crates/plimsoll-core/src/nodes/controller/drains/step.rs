@@ -215,7 +215,7 @@ impl Drain {
         }
     }
 
-    /// Waits for evicted pods to end, and then gives the DaemonSet pods their turn to.
+    /// Waits for evicted pods to end, and then gives borrowers and DaemonSet pods their turn to.
     fn finish(
         &mut self,
         cx: &mut Context,
@@ -234,11 +234,14 @@ impl Drain {
             self.emptied = Some(now);
             let is_wanted =
                 |pod: &SizedPod| pod.meta.annotations.get(EVICT_DAEMON).map_or(self.had_pods, |value| value == "true");
-            let daemons = pods.iter().filter(|(fate, pod)| *fate == Fate::Daemon && is_wanted(pod)).collect_vec();
-            for (_, pod) in &daemons {
+            let last = pods
+                .iter()
+                .filter(|(fate, pod)| *fate == Fate::Borrower || (*fate == Fate::Daemon && is_wanted(pod)))
+                .collect_vec();
+            for (_, pod) in &last {
                 cx.ask(NodeAction::Evict { pod: pod.clone(), grace: grace(pod, settings) });
             }
-            if !daemons.is_empty() {
+            if !last.is_empty() {
                 return Progress::Waiting;
             }
         }
