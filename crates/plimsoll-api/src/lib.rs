@@ -1,5 +1,6 @@
 //! Kubernetes objects and configuration as Plimsoll reads and writes them.
 
+pub mod cluster_api;
 pub mod config;
 pub mod crds;
 mod decode;
@@ -8,6 +9,7 @@ pub mod load_watcher;
 pub mod manifests;
 pub mod metrics;
 pub mod migrate;
+pub mod node_groups;
 mod wire;
 
 pub use decode::{InvalidField, decode};

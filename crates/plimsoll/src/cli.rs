@@ -6,6 +6,7 @@ mod config;
 mod crds;
 mod export_trace;
 pub(crate) mod lent;
+pub(crate) mod node_flags;
 mod plan;
 mod run;
 pub(crate) mod table;

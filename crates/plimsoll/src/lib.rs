@@ -9,5 +9,6 @@ mod load;
 mod plan;
 #[allow(dead_code)]
 mod prometheus;
+mod providers;
 
 pub use cli::main;

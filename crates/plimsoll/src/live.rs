@@ -1,11 +1,14 @@
 //! The live driver: watches feed the engine, and a writer carries out what it decides.
 
 mod api_server;
+mod budget;
 mod clock;
+pub(crate) mod config_map;
 mod driver;
 mod health;
 mod lease;
 mod metrics;
+mod nodes;
 mod poll;
 mod role;
 mod server;
@@ -16,5 +19,6 @@ pub(crate) use api_server::{ApiError, ApiServer, Call, MERGE_PATCH, object_url};
 pub(crate) use driver::{Driver, Message};
 pub(crate) use health::Health;
 pub(crate) use lease::Candidate;
+pub(crate) use nodes::NodeSetup;
 pub(crate) use server::{ListenArgs, termination};
 pub(crate) use watch::{Watch, list};

@@ -1,5 +1,6 @@
 //! The driver behind `plimsoll plan`: runs the engine until nothing more happens, with every write succeeding at once.
 
+pub(crate) mod nodes;
 pub(crate) mod table;
 
 use jiff::{SignedDuration, Timestamp};
@@ -27,6 +28,9 @@ pub(crate) struct Plan {
     pub(crate) pods: Vec<PlannedPod>,
     pub(crate) scale_up: BTreeMap<Name, u32>,
     pub(crate) scale_down: Vec<Name>,
+    /// `None` without node groups.
+    #[serde(flatten)]
+    nodes: Option<nodes::NodeDetails>,
 }
 
 /// What would happen to one pending pod.
@@ -88,7 +92,7 @@ impl Planner {
         self.load.push(report);
     }
 
-    pub(crate) fn plan(mut self, explain: bool) -> Result<Plan, Failure> {
+    pub(crate) fn plan(mut self, explain: bool, groups: Option<nodes::Groups>) -> Result<Plan, Failure> {
         if explain {
             self.engine.keep_scores();
         }
@@ -106,7 +110,9 @@ impl Planner {
             pod.message = pod.message.take().filter(|_| seat.is_none());
             pod.scores = explain.then(|| pod.scores.take().unwrap_or_default());
         }
-        Ok(Plan { pods: self.pods, ..Plan::default() })
+        let mut plan = Plan { pods: self.pods, ..Plan::default() };
+        groups.into_iter().for_each(|groups| plan.add_nodes(self.engine.model(), groups));
+        Ok(plan)
     }
 
     /// Does what the control plane would have done by now, had the objects been applied to it.
@@ -188,7 +194,7 @@ impl Planner {
         self.engine.handle(self.now, Input::Apply(object.into()));
     }
 
-    fn cluster(&self) -> &Cluster {
+    pub(crate) fn cluster(&self) -> &Cluster {
         self.engine.model().cluster()
     }
 }

@@ -203,8 +203,9 @@ impl Group {
         let healthy = members.iter().filter(|member| member.health == Health::Ready).map(|member| &*member.node);
         let newest =
             healthy.k_smallest_by_key(SAMPLED_MEMBERS, |node| (Reverse(node.meta.created), node.name())).collect_vec();
-        let template =
-            Template::new(group.template.as_deref(), &newest, record.correction.as_ref(), cluster.lent_resources());
+        let is_fresh = newest.first().is_some_and(|node| timers.running(node.meta.created, options.provision_time));
+        let (declared, learned) = (group.template.as_deref(), record.correction.as_ref());
+        let template = Template::new(declared, &newest, is_fresh, learned, cluster.lent_resources());
         let unready = members.iter().filter(|member| member.health == Health::Unready).count();
         let working = members.iter().filter(|member| member.health != Health::Leaving).count() as u32;
         let closed = match &record.backoff {
@@ -236,8 +237,9 @@ impl Group {
     }
 
     fn counted(&self) -> GroupSize<'_> {
-        let any_member = self.members.first().map(|member| &*member.node);
-        let template = self.template.as_ref().map(|template| &template.node).or(any_member);
+        // While a group changes its type of machine, all of them count as the larger one.
+        let shapes = self.members.iter().map(|member| &*member.node).chain(self.template.as_ref().map(|it| &it.node));
+        let template = shapes.max_by_key(|node| (node.capacity.cpu, node.capacity.memory));
         GroupSize {
             id: &self.id,
             target_size: Some(self.machines),

@@ -61,6 +61,8 @@ pub(super) struct Brief {
 pub struct Plan {
     /// The nodes to buy for pending pods, and the ones on order that pending pods will get.
     pub additions: Vec<NewNode>,
+    /// The pending pods that would go to existing nodes, given those additions, each with its node.
+    pub placements: Vec<(ObjectKey, Name)>,
     /// The pending pods for which no node can be bought.
     pub unhelped: Vec<Unhelped>,
     /// The nodes that can go, all together or any of them, in order of preference.
@@ -121,8 +123,15 @@ impl Survey {
         brief.outgrown.iter().for_each(|pod| model.cluster_mut().apply(pod.clone()));
 
         let mut market = Market::new(&brief);
+        let pending = model.cluster().pods().filter(|(_, seat)| seat.is_none()).map(|(pod, _)| pod.key().clone());
+        let pending: Vec<_> = pending.collect();
         let unhelped = scale_up::plan(&mut model, &mut market);
-        let mut plan = Plan { additions: market.nodes(model.cluster(), 0), unhelped, ..Plan::default() };
+        let place_of = |pod: ObjectKey| {
+            let node = model.cluster().node(model.cluster().seat(&pod)?.node)?;
+            (!scale_up::is_imagined(node)).then(|| (pod, node.name().clone()))
+        };
+        let placements = pending.into_iter().filter_map(place_of).collect();
+        let mut plan = Plan { additions: market.nodes(model.cluster(), 0), placements, unhelped, ..Plan::default() };
         scale_down::plan(&mut model, &mut market, &mut plan);
         Plan { stale_at: brief.timers.as_ref().and_then(Timers::next), ..plan }
     }

@@ -47,7 +47,7 @@ fn value<'a>(taints: &'a [Taint], key: &str) -> Option<&'a Name> {
 }
 
 /// When Plimsoll began to drain the node, if it has.
-pub(super) fn draining_since(node: &Node) -> Option<Timestamp> {
+pub fn draining_since(node: &Node) -> Option<Timestamp> {
     let seconds = value(&node.taints, DRAINING)?.parse().unwrap_or(0);
     Some(Timestamp::from_second(seconds).unwrap_or_default())
 }

@@ -13,6 +13,7 @@ use crate::model::Model;
 use crate::object::{
     CsiNode, HOSTNAME_LABEL, Meta, Name, Node, NodeTopology, ObjectKey, PODS, Pod, Resources, WorkloadKind, ZONE_LABEL,
 };
+use crate::units::{Bytes, Millicores};
 
 /// Labels in which groups that are otherwise alike differ: their zone, and the names that providers give them.
 const DISTINGUISHING_LABELS: [&str; 12] = [
@@ -37,27 +38,40 @@ pub(super) struct Template {
     pub node: Node,
     /// A real member, whose static pods, NUMA zones and volume limits a new node will have too.
     sample: Option<Name>,
+    real_capacity: (Millicores, Bytes),
 }
 
 impl Template {
     /// Lays what real nodes show over what the provider declares, taking the less hopeful wherever the two differ.
-    /// `members` are a few healthy ones, the newest first. A label or taint counts only if all of them have it.
+    ///
+    /// `members` are a few healthy ones, the newest first; a label or taint counts only if all of them have it. An old
+    /// node may be of an earlier type, or have been tainted by hand, so it overrules the provider on those points only
+    /// if it showed the same when it was new. `is_fresh` says that the newest still is.
     pub(super) fn new(
         declared: Option<&Node>,
         members: &[&Node],
+        is_fresh: bool,
         learned: Option<&Correction>,
         lent: &LentResources,
     ) -> Option<Self> {
-        let mut node = Node { ready: true, ..Node::default() };
-        if let Some(newest) = members.first() {
+        let learned = learned.filter(|learned| Some(learned.declared) == declared.map(Correction::key));
+        let is_trusted = is_fresh || declared.is_none();
+        let is_current = |member: &&&Node| {
+            let expected = learned.map(|learned| learned.capacity.0).or(declared.map(|declared| declared.capacity.cpu));
+            is_trusted || Some(member.capacity.cpu) == expected
+        };
+        let (mut node, newest) = (Node { ready: true, ..Node::default() }, members.first().filter(is_current));
+        if let Some(newest) = newest {
             let shared = |key: &str, value: &str| members.iter().all(|member| member.meta.labels.has(key, value));
             let labels = newest.meta.labels.iter().filter(|(key, value)| *key != HOSTNAME_LABEL && shared(key, value));
             node.meta.labels = labels.map(|(key, value)| (key.clone(), value.clone())).collect();
             node.taints = newest.taints.clone();
-            node.taints.retain(|taint| members.iter().all(|member| member.taints.contains(taint)));
+            node.taints.retain(|taint| {
+                let is_native = is_trusted || members.len() > 1 || learned.is_some_and(|it| it.taints.contains(taint));
+                is_native && members.iter().all(|member| member.taints.contains(taint))
+            });
             (node.capacity, node.allocatable) = (newest.capacity.clone(), without_lent(&newest.allocatable, lent));
-        } else if let Some(learned) = learned.filter(|learned| Some(learned.declared) == declared.map(Correction::key))
-        {
+        } else if let Some(learned) = learned {
             let (cpu, memory, pods) = learned.allocatable;
             node.capacity = Resources::new(learned.capacity.0, learned.capacity.1);
             node.allocatable = Resources::new(cpu, memory).with(PODS, pods);
@@ -65,6 +79,7 @@ impl Template {
         } else {
             declared?;
         }
+        let real_capacity = (node.capacity.cpu, node.capacity.memory);
         if let Some(declared) = declared {
             let labels =
                 declared.meta.labels.iter().filter(|(key, _)| *key != HOSTNAME_LABEL).chain(node.meta.labels.iter());
@@ -74,15 +89,15 @@ impl Template {
             combine(&mut node.allocatable, &declared.allocatable, i64::min);
         }
         node.taints.retain(|taint| !taints::is_passing(taint));
-        Some(Self { node, sample: members.first().map(|member| member.name().clone()) })
+        Some(Self { node, real_capacity, sample: newest.map(|member| member.name().clone()) })
     }
 
     /// What to remember for when the group has no member left; `None` if it has none now.
     pub(super) fn correction(&self, declared: &Node) -> Option<Correction> {
-        let Node { capacity, allocatable, taints, .. } = &self.node;
+        let Node { allocatable, taints, .. } = &self.node;
         self.sample.as_ref().map(|_| Correction {
             declared: Correction::key(declared),
-            capacity: (capacity.cpu, capacity.memory),
+            capacity: self.real_capacity,
             allocatable: (allocatable.cpu, allocatable.memory, allocatable.get(PODS)),
             taints: taints.clone(),
         })
@@ -158,7 +173,7 @@ impl Template {
 }
 
 impl Correction {
-    fn key(declared: &Node) -> (crate::units::Millicores, crate::units::Bytes) {
+    fn key(declared: &Node) -> (Millicores, Bytes) {
         (declared.capacity.cpu, declared.capacity.memory)
     }
 }

@@ -3,25 +3,33 @@
 use itertools::Itertools;
 use plimsoll_api::config::Config;
 use plimsoll_api::kinds::RESOURCES;
+use plimsoll_core::disruption::Budget;
 use plimsoll_core::engine::Engine;
 use plimsoll_core::object::ObjectKey;
 use plimsoll_core::scheduling::Profiles;
+use plimsoll_core::units::parse_duration;
 use prometheus_client::registry::Registry;
+use std::time::Duration;
 
 use super::config::ConfigArgs;
 use super::lent::LentResourceArgs;
+use super::node_flags::{BudgetFlags, NodeFlags};
 use crate::connection::ConnectionArgs;
 use crate::failure::Failure;
-use crate::live::{self, ApiServer, Candidate, Driver, Health, ListenArgs};
+use crate::live::{self, ApiServer, Candidate, Driver, Health, ListenArgs, NodeSetup};
 use crate::load::Feed;
+use crate::providers::ProviderArgs;
 
 const STOCK_LEASE: &str = "kube-scheduler";
+const SHORTEST_SCAN_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Run the controllers against a cluster
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   plimsoll run                            Schedule the pods with `schedulerName: plimsoll`
-  plimsoll run --config scheduler.yaml    Serve the profiles of a KubeSchedulerConfiguration")]
+  plimsoll run --config scheduler.yaml    Serve the profiles of a KubeSchedulerConfiguration
+  plimsoll run --cloud-provider clusterapi --cores-total 0:640
+                                          Also buy and return nodes, up to 640 cores")]
 pub(super) struct Args {
     /// The controllers to run [default: all that are configured]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
@@ -38,17 +46,49 @@ pub(super) struct Args {
 
     #[command(flatten)]
     connection: ConnectionArgs,
+
+    #[command(flatten)]
+    provider: ProviderArgs,
+
+    /// How often the node groups are read
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
+    scan_interval: Duration,
+
+    #[command(flatten)]
+    nodes: NodeFlags,
+
+    #[command(flatten)]
+    budget: BudgetFlags,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 enum Controller {
     /// Place pods
     Scheduler,
+    /// Buy and return nodes; needs --cloud-provider
+    Nodes,
 }
 
 impl Args {
     fn runs(&self, controller: Controller) -> bool {
         self.controllers.is_empty() || self.controllers.contains(&controller)
+    }
+
+    async fn node_setup(&self, cluster: &ConnectionArgs, namespace: &str) -> Result<Option<NodeSetup>, Failure> {
+        if self.controllers.contains(&Controller::Nodes) && !self.provider.is_given() {
+            return Err(Failure::bad_input("the nodes controller needs --cloud-provider"));
+        }
+        let provider = self.provider.provider(cluster, self.nodes.settings().group).await?;
+        let Some(provider) = provider.filter(|_| self.runs(Controller::Nodes)) else { return Ok(None) };
+        let mut config = cluster.config().await?;
+        config.default_retry = false;
+        Ok(Some(NodeSetup {
+            provider,
+            flags: self.nodes.clone(),
+            scan_interval: self.scan_interval.max(SHORTEST_SCAN_INTERVAL),
+            api: ApiServer::new(config)?,
+            namespace: namespace.into(),
+        }))
     }
 
     /// Processes that do different jobs hold different Leases, and only a default scheduler holds kube-scheduler's.
@@ -77,7 +117,9 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let stop = live::termination()?;
     let config = args.config.read()?;
     let lease = config.leader_election.enabled.then(|| args.lease(&config)).transpose()?;
-    let api = ApiServer::connect(&args.connection.or_kubeconfig(config.kubeconfig.as_ref())).await?;
+    let cluster = args.connection.or_kubeconfig(config.kubeconfig.as_ref());
+    let nodes = args.node_setup(&cluster, &config.leader_election.namespace).await?;
+    let api = ApiServer::connect(&cluster).await?;
 
     tracing::info!("serving the scheduler names {}", config.profiles.iter().map(|profile| profile.name()).join(", "));
     let profiles = Profiles::new(config.profiles);
@@ -85,10 +127,13 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let feeds = Feed::all(&profiles, &api)?;
     let mut engine = Engine::new(profiles, config.backoff);
     engine.set_lent_resources(args.lent.names()?);
+    *engine.budget_mut() = Budget::new(args.budget.allowance());
     let candidate = lease.map(|lease| Candidate::new(api.clone(), lease, config.leader_election));
     let (health, mut registry) = (Health::default(), Registry::default());
     let mut driver = Driver::new(engine, api, candidate, config.rate_limit, health.clone(), &mut registry);
-    resources.into_iter().filter(|resource| resource.scheduling).for_each(|resource| driver.watch(resource));
+    driver.schedules = args.runs(Controller::Scheduler);
+    resources.into_iter().filter(|it| it.scheduling || nodes.is_some()).for_each(|resource| driver.watch(resource));
+    nodes.into_iter().for_each(|setup| driver.scale_nodes(setup, &mut registry));
     driver.poll(feeds, &mut registry);
 
     args.listen.serve(health, registry).await?;

@@ -1,5 +1,6 @@
 //! The loop of `plimsoll run`: take in what was observed, decide, write.
 
+use futures::future::OptionFuture;
 use plimsoll_api::config::RateLimit;
 use plimsoll_api::kinds::Resource;
 use plimsoll_core::engine::{Action, Engine, Event, Input};
@@ -11,8 +12,10 @@ use tokio::sync::mpsc;
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::budget::{BudgetStore, Stored};
 use super::clock::Clock;
 use super::metrics::{Metrics, register};
+use super::nodes::{NodeDriver, NodeSetup};
 use super::poll;
 use super::role::{Role, Standing};
 use super::watch::Watch;
@@ -34,6 +37,8 @@ const LAST_WRITES: Duration = Duration::from_secs(2);
 pub(crate) enum Message {
     Input(Input),
     Event(Event),
+    /// The stored disruption budget has changed.
+    Budget(Stored),
     /// A watch has sent its first whole list, or a load source has had its chance to.
     Listed,
 }
@@ -47,6 +52,10 @@ pub(crate) struct Driver {
     role: Role,
     writer: Writer,
     metrics: Metrics,
+    budget: Option<BudgetStore>,
+    nodes: Option<NodeDriver>,
+    /// Whether this process places pods.
+    pub(crate) schedules: bool,
     inbox: mpsc::Receiver<Message>,
     sender: mpsc::Sender<Message>,
     /// How many watches have yet to send their first list.
@@ -70,6 +79,9 @@ impl Driver {
             role: Role::new(api.clone(), candidate, &health),
             writer: Writer::new(api.clone(), rate_limit, registry),
             clock: Clock::start(),
+            budget: None,
+            nodes: None,
+            schedules: true,
             unlisted: 0,
             early_load: Vec::new(),
             engine,
@@ -100,6 +112,22 @@ impl Driver {
         }
     }
 
+    /// Starts following the disruption budget that is stored in `namespace`. Until it has been read, it is paused.
+    pub(crate) fn follow_budget(&mut self, namespace: &str) {
+        if self.budget.is_none() {
+            self.engine.budget_mut().set_paused(true);
+            self.budget =
+                Some(BudgetStore::start(self.api.clone(), namespace, self.health.clone(), self.sender.clone()));
+        }
+    }
+
+    /// Turns node scaling on, and with it the disruption budget.
+    pub(crate) fn scale_nodes(&mut self, setup: NodeSetup, registry: &mut Registry) {
+        self.follow_budget(&setup.namespace);
+        self.engine.scale_nodes(setup.flags.settings());
+        self.nodes = self.budget.clone().map(|budget| NodeDriver::new(setup, budget, self.health.clone(), registry));
+    }
+
     /// Runs until `stop` ends, then hands the lease over.
     pub(crate) async fn run(mut self, stop: impl Future<Output = ()>) {
         let (mut stop, mut messages) = (pin!(stop), Vec::new());
@@ -123,6 +151,9 @@ impl Driver {
                 biased;
                 () = &mut stop => break,
                 () = self.role.changed(self.engine.model().cluster()), if self.unlisted == 0 => {}
+                Some(inputs) = OptionFuture::from(self.nodes.as_mut().map(NodeDriver::finished)) => {
+                    self.take_in(inputs.into_iter().map(|input| Message::Input(Input::Nodes(input))));
+                }
                 failure = self.writer.finished() => self.take_in(failure.map(Message::Input)),
                 _ = self.inbox.recv_many(&mut messages, 256) => self.take_in(messages.drain(..)),
                 () = &mut alarm => {}
@@ -143,6 +174,7 @@ impl Driver {
                     self.early_load.push(report);
                 }
                 Message::Event(event) => self.writer.record(event),
+                Message::Budget(stored) => stored.restore(self.engine.budget_mut()),
                 Message::Input(input) => self.engine.handle(now, input),
                 Message::Listed => {
                     self.unlisted -= 1;
@@ -160,6 +192,7 @@ impl Driver {
         let standing = self.role.standing(self.engine.model().cluster());
         if standing == Standing::Deposed {
             self.writer.drop_all();
+            self.nodes.iter_mut().for_each(NodeDriver::drop_all);
             self.engine.stand_down();
         }
         standing == Standing::Leading
@@ -172,7 +205,7 @@ impl Driver {
             return None;
         }
         self.engine.tick(self.clock.now());
-        let has_more = self.writer.wants_bindings() && self.decide();
+        let has_more = self.schedules && self.writer.wants_bindings() && self.decide();
         while let Some(action) = self.engine.poll_action() {
             self.carry_out(action);
         }
@@ -186,7 +219,8 @@ impl Driver {
             _ if has_more => Some(Instant::now()),
             deadline => deadline.map(|deadline| self.clock.instant_of(deadline)),
         };
-        next_write.into_iter().chain(next_decision).min()
+        let next_scan = self.nodes.as_mut().and_then(|nodes| nodes.send_due(self.engine.model().cluster()));
+        next_write.into_iter().chain(next_decision).chain(next_scan).min()
     }
 
     /// Makes one run of decisions, and returns whether it was cut short.
@@ -216,11 +250,17 @@ impl Driver {
             }
             Action::Scheduled(scheduled) => self.metrics.scheduled(&scheduled),
             Action::Event(event) => self.writer.record(event),
-            Action::Upkeep(upkeep) => self.writer.keep_up(upkeep),
+            Action::Upkeep(upkeep) if self.schedules => self.writer.keep_up(upkeep),
+            Action::Upkeep(_) => {}
 
             Action::Workloads(_) => {}
 
-            Action::Nodes(_) | Action::SaveLedger(..) => {}
+            Action::Nodes(action) => {
+                if let Some(nodes) = &mut self.nodes {
+                    nodes.carry_out(action);
+                }
+            }
+            Action::SaveLedger(spender, ledger) => self.budget.iter().for_each(|it| it.save(spender, ledger.clone())),
         }
     }
 }

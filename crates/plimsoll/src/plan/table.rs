@@ -8,10 +8,15 @@ use super::{Plan, PlannedPod, ScoreSheet};
 use crate::cli::table::{count, write_table};
 
 /// The most rows in any table.
-const MOST_ROWS: usize = 50;
+pub(super) const MOST_ROWS: usize = 50;
 const MOST_SCORED_NODES: usize = 10;
 
 pub(crate) fn write(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
+    write_pods(out, plan)?;
+    plan.nodes.iter().try_for_each(|nodes| super::nodes::write(out, plan, nodes))
+}
+
+fn write_pods(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
     if plan.pods.is_empty() {
         return writeln!(out, "No pods are pending.");
     }

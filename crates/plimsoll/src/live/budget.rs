@@ -1,0 +1,123 @@
+//! Keeping the disruption budget and its pause switch in a ConfigMap, which every Plimsoll process follows.
+
+use plimsoll_core::disruption::{Budget, Ledger, Spender};
+use plimsoll_core::object::ObjectKey;
+use serde_json::json;
+use std::collections::BTreeMap;
+use std::time::Duration;
+use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
+
+use super::api_server::ApiError;
+use super::driver::Message;
+use super::{ApiServer, Health, config_map};
+
+const CONFIG_MAP: &str = "plimsoll-disruption";
+const PART: &str = "disruption budget";
+/// About how long the pause takes to reach a process.
+const PERIOD: Duration = Duration::from_secs(2);
+
+type Ledgers = BTreeMap<Spender, Ledger>;
+
+/// What the ConfigMap says.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Stored {
+    paused: bool,
+    ledgers: Ledgers,
+}
+
+impl Stored {
+    fn of(data: &config_map::Data) -> Self {
+        // Whoever wrote anything but "false" there wanted the disruptions to stop.
+        let paused = data.get("paused").is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"));
+        let ledger = |spender: Spender| Some((spender, serde_json::from_str(data.get(&entry(spender))?).ok()?));
+        Self { paused, ledgers: Spender::ALL.into_iter().filter_map(ledger).collect() }
+    }
+
+    pub(super) fn restore(&self, budget: &mut Budget) {
+        budget.set_paused(self.paused);
+        self.ledgers.iter().for_each(|(spender, ledger)| budget.restore(*spender, ledger));
+    }
+}
+
+fn entry(spender: Spender) -> String {
+    format!("moves.{}", spender.name())
+}
+
+/// Stores what this process spends. Clones share one store.
+#[derive(Clone)]
+pub(super) struct BudgetStore {
+    spent: watch::Sender<Ledgers>,
+    saved: watch::Receiver<Ledgers>,
+}
+
+impl BudgetStore {
+    /// Starts following the ConfigMap in `namespace`. Each change goes to the driver as a [`Message::Budget`].
+    pub(super) fn start(api: ApiServer, namespace: &str, health: Health, inbox: mpsc::Sender<Message>) -> Self {
+        let ((spent, to_save), (has_saved, saved)) = (watch::channel(Ledgers::new()), watch::channel(Ledgers::new()));
+        health.starting(PART);
+        let key = ObjectKey::new(namespace, CONFIG_MAP);
+        tokio::spawn(Follower { api, key, to_save, has_saved, inbox, last: None }.run(health));
+        Self { spent, saved }
+    }
+
+    pub(super) fn save(&self, spender: Spender, ledger: Ledger) {
+        self.spent.send_modify(|ledgers| drop(ledgers.insert(spender, ledger)));
+    }
+
+    /// Waits a little for everything spent to be stored, and returns whether it is. An eviction goes out only then, so
+    /// that no restart forgets it.
+    pub(super) async fn is_saved(mut self) -> bool {
+        let is_current = |saved: &Ledgers| *saved == *self.spent.borrow();
+        timeout(PERIOD, self.saved.wait_for(is_current)).await.is_ok_and(|saved| saved.is_ok())
+    }
+}
+
+struct Follower {
+    api: ApiServer,
+    key: ObjectKey,
+    to_save: watch::Receiver<Ledgers>,
+    has_saved: watch::Sender<Ledgers>,
+    inbox: mpsc::Sender<Message>,
+    last: Option<Stored>,
+}
+
+impl Follower {
+    async fn run(mut self, health: Health) {
+        loop {
+            match self.exchange().await {
+                Ok(()) => health.recover(PART),
+                Err(error) => health.fail(PART, error),
+            }
+            if let Ok(Err(_)) = timeout(PERIOD, self.to_save.changed()).await {
+                return;
+            }
+        }
+    }
+
+    async fn exchange(&mut self) -> Result<(), ApiError> {
+        let data = config_map::read(&self.api, &self.key).await?;
+        if data.is_none() {
+            // So that it is there to be patched when someone needs the pause in a hurry.
+            config_map::write(&self.api, &self.key, "budget", json!({})).await?;
+        }
+        let stored = Stored::of(&data.unwrap_or_default());
+        if self.last.as_ref() != Some(&stored) {
+            if stored.paused != self.last.as_ref().is_some_and(|last| last.paused) {
+                tracing::info!("disruptions are {}", if stored.paused { "paused" } else { "no longer paused" });
+            }
+            // The driver outlives its tasks.
+            let _ = self.inbox.send(Message::Budget(stored.clone())).await;
+            self.last = Some(stored);
+        }
+        let spent = self.to_save.borrow_and_update().clone();
+        for (spender, ledger) in &spent {
+            if self.has_saved.borrow().get(spender) != Some(ledger) {
+                let data = json!({entry(*spender): json!(ledger).to_string()});
+                config_map::write(&self.api, &self.key, spender.name(), data).await?;
+            }
+        }
+        self.has_saved.send_replace(spent);
+        Ok(())
+    }
+}

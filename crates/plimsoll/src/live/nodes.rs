@@ -1,0 +1,312 @@
+//! The live side of node scaling: reading the provider, planning on another thread, and sending what was decided.
+//!
+//! Calls to the provider go one at a time, each after the record that mentions it has been stored. Writes to nodes and
+//! pods go beside them.
+
+mod metrics;
+mod rival;
+mod writes;
+
+use futures::future::{FutureExt, LocalBoxFuture};
+use futures::stream::{FuturesUnordered, StreamExt};
+use plimsoll_api::node_groups::{PRIORITIES_CONFIG_MAP, priorities};
+use plimsoll_core::cluster::Cluster;
+use plimsoll_core::engine::WriteFailure;
+use plimsoll_core::nodes::{Expander, NodeAction, NodeInput, Priorities, Record, Status, Survey, taints};
+use plimsoll_core::object::{Node, ObjectKey};
+use prometheus_client::registry::Registry;
+use serde_json::json;
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::future::pending;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::budget::BudgetStore;
+use super::{ApiServer, Health, config_map};
+use crate::cli::node_flags::NodeFlags;
+use crate::providers::Provider;
+use metrics::Metrics;
+
+const CONFIG_MAP: &str = "plimsoll-nodes";
+const RECORD: &str = "record";
+const PART: &str = "node groups";
+const WRITES_IN_FLIGHT: usize = 16;
+
+/// What node scaling is set up with.
+pub(crate) struct NodeSetup {
+    pub(crate) provider: Box<dyn Provider>,
+    pub(crate) flags: NodeFlags,
+    pub(crate) scan_interval: Duration,
+    /// It must not repeat requests: an eviction that a budget refuses would be retried past the end of its drain.
+    pub(crate) api: ApiServer,
+    /// Where Plimsoll's ConfigMaps are.
+    pub(crate) namespace: String,
+}
+
+pub(super) struct NodeDriver {
+    shared: Rc<Shared>,
+    scan_interval: Duration,
+    term: Term,
+}
+
+/// What the requests in flight need.
+struct Shared {
+    api: ApiServer,
+    provider: Mutex<Box<dyn Provider>>,
+    flags: NodeFlags,
+    record: ObjectKey,
+    budget: BudgetStore,
+    health: Health,
+    metrics: Metrics,
+    rival: Mutex<rival::Lookout>,
+    /// The standing problems that have been logged.
+    warned: RefCell<Vec<String>>,
+}
+
+/// What is dropped when the lease is lost.
+#[derive(Default)]
+struct Term {
+    is_restored: bool,
+    next_scan: Option<Instant>,
+    unsaved: Option<Record>,
+    /// After a failure to store, nothing is sent until the next scan tries again.
+    cannot_save: bool,
+    calls: VecDeque<NodeAction>,
+    is_calling: bool,
+    writes: VecDeque<NodeAction>,
+    in_flight: FuturesUnordered<LocalBoxFuture<'static, Finished>>,
+}
+
+enum Finished {
+    Scan(Vec<NodeInput>),
+    Save(Result<(), Record>),
+    Call(Option<NodeInput>),
+    Other(Option<NodeInput>),
+}
+
+impl NodeDriver {
+    pub(super) fn new(setup: NodeSetup, budget: BudgetStore, health: Health, registry: &mut Registry) -> Self {
+        let shared = Shared {
+            api: setup.api,
+            provider: Mutex::new(setup.provider),
+            flags: setup.flags,
+            record: ObjectKey::new(setup.namespace, CONFIG_MAP),
+            budget,
+            health,
+            metrics: Metrics::new(registry),
+            rival: Mutex::default(),
+            warned: RefCell::default(),
+        };
+        Self { shared: Rc::new(shared), scan_interval: setup.scan_interval, term: Term::default() }
+    }
+
+    pub(super) fn carry_out(&mut self, action: NodeAction) {
+        match action {
+            NodeAction::Plan(survey) => {
+                self.start(|shared| async move { Finished::Other(Some(shared.plan(*survey).await)) })
+            }
+            NodeAction::Save(record) => self.term.unsaved = Some(record),
+            NodeAction::Report(status) => self.shared.report(&status),
+            NodeAction::Resize { .. } | NodeAction::Delete { .. } => self.term.calls.push_back(action),
+            // Steering can wait; a drain's deadlines cannot.
+            NodeAction::SetDeletionCost { .. } => self.term.writes.push_back(action),
+            _ => self.term.writes.push_front(action),
+        }
+    }
+
+    /// Starts what is due, and returns when the next scan is. Call it only while leading.
+    pub(super) fn send_due(&mut self, cluster: &Cluster) -> Option<Instant> {
+        while self.term.in_flight.len() < WRITES_IN_FLIGHT
+            && let Some(write) = self.term.writes.pop_front()
+        {
+            if still_stands(&write, cluster) {
+                self.start(|shared| async move { Finished::Other(shared.send(write).await) });
+            }
+        }
+        if self.term.is_calling {
+            return None;
+        }
+        let term = &mut self.term;
+        if let Some(record) = term.unsaved.take_if(|_| !term.cannot_save) {
+            self.start(|shared| async move { Finished::Save(shared.save(record).await) });
+        } else if let Some(call) = term.calls.pop_front() {
+            let refusal = term.cannot_save.then(|| WriteFailure::Refused("the request could not be recorded".into()));
+            self.start(|shared| async move {
+                Finished::Call(match refusal {
+                    Some(refusal) => Some(NodeInput::Failed(Box::new(call), refusal)),
+                    None => shared.send(call).await,
+                })
+            });
+        } else if term.next_scan.is_none_or(|due| due <= Instant::now()) {
+            (term.next_scan, term.cannot_save) = (Some(Instant::now() + self.scan_interval), false);
+            let (nodes, is_restored) = (cluster.nodes().map(|(_, node)| node.clone()).collect(), term.is_restored);
+            self.start(|shared| async move { Finished::Scan(shared.scan(nodes, is_restored).await) });
+        } else {
+            return term.next_scan;
+        }
+        self.term.is_calling = true;
+        None
+    }
+
+    /// Waits for a request to end, and returns what the engine must be told of it.
+    pub(super) async fn finished(&mut self) -> Vec<NodeInput> {
+        let term = &mut self.term;
+        let Some(finished) = term.in_flight.next().await else { return pending().await };
+        term.is_calling &= matches!(finished, Finished::Other(_));
+        match finished {
+            Finished::Scan(inputs) => {
+                term.is_restored |= !inputs.is_empty();
+                inputs
+            }
+            Finished::Save(outcome) => {
+                term.cannot_save = outcome.is_err();
+                term.unsaved = term.unsaved.take().or(outcome.err());
+                Vec::new()
+            }
+            Finished::Call(input) | Finished::Other(input) => input.into_iter().collect(),
+        }
+    }
+
+    /// Abandons every request, queued or under way. The next leader reads back what became of them.
+    pub(super) fn drop_all(&mut self) {
+        self.term = Term::default();
+        self.shared.metrics.clear();
+        self.shared.health.recover(PART);
+    }
+
+    fn start<F: Future<Output = Finished> + 'static>(&mut self, work: impl FnOnce(Rc<Shared>) -> F) {
+        self.term.in_flight.push(work(self.shared.clone()).boxed_local());
+    }
+}
+
+/// An eviction is withdrawn if its drain was undone while it waited here.
+fn still_stands(write: &NodeAction, cluster: &Cluster) -> bool {
+    let NodeAction::Evict { pod, .. } = write else { return true };
+    let node = pod.node.as_ref().and_then(|name| cluster.node(cluster.node_id(name)?));
+    node.is_some_and(|node| taints::draining_since(node).is_some())
+}
+
+impl Shared {
+    /// Everything that a round starts from, or nothing if any of it cannot be read.
+    async fn scan(&self, nodes: Vec<Arc<Node>>, is_restored: bool) -> Vec<NodeInput> {
+        let read = async {
+            let record = if is_restored { None } else { Some(self.stored_record().await?) };
+            let has_rival = self.rival.lock().await.is_there(&self.api).await.map_err(|error| error.to_string())?;
+            let priorities = self.priorities().await?;
+            let inventory = self.provider.lock().await.inventory(&nodes).await;
+            let mut inventory = inventory.map_err(|error| format!("cannot read the node groups: {error}"))?;
+            for name in self.flags.narrow(&mut inventory) {
+                self.warn_once(format!("--nodes names the group {name:?}, which the provider does not have"));
+            }
+            let round = [
+                NodeInput::Rival(has_rival),
+                NodeInput::Priorities(priorities),
+                NodeInput::Inventory(Arc::new(inventory)),
+            ];
+            Ok::<_, String>(record.map(NodeInput::Restore).into_iter().chain(round).collect())
+        };
+        let outcome = read.await.inspect(|_| self.health.recover(PART));
+        self.metrics.scanned(outcome.is_ok());
+        outcome.inspect_err(|problem| self.health.fail(PART, problem)).unwrap_or_default()
+    }
+
+    async fn stored_record(&self) -> Result<Record, String> {
+        let data = config_map::read(&self.api, &self.record).await.map_err(|error| error.to_string())?;
+        let unreadable =
+            |error| format!("cannot read the ConfigMap {}, which may name orders in flight: {error}", self.record);
+        data.unwrap_or_default()
+            .get(RECORD)
+            .map_or(Ok(Record::default()), |text| serde_json::from_str(text).map_err(unreadable))
+    }
+
+    async fn priorities(&self) -> Result<Priorities, String> {
+        if !self.flags.expanders().contains(&Expander::Priority) {
+            return Ok(Priorities::default());
+        }
+        let key = self.record.sibling(PRIORITIES_CONFIG_MAP);
+        let data = config_map::read(&self.api, &key).await.map_err(|error| error.to_string())?;
+        let table =
+            data.map_or(Err("it does not exist".into()), |data| priorities(&data).map_err(|error| error.to_string()));
+        Ok(table.unwrap_or_else(|problem| {
+            self.warn_once(format!("the ConfigMap {key} is not used, so all groups rank alike: {problem}"));
+            Priorities::default()
+        }))
+    }
+
+    async fn save(&self, record: Record) -> Result<(), Record> {
+        let saved =
+            config_map::write(&self.api, &self.record, "nodes", json!({RECORD: json!(record).to_string()})).await;
+        saved.map_err(|error| {
+            tracing::error!("{error}; no node is ordered or deleted until that works");
+            record
+        })
+    }
+
+    /// Binding goes on meanwhile, and also if planning panics.
+    async fn plan(&self, survey: Survey) -> NodeInput {
+        let started = Instant::now();
+        let plan = tokio::task::spawn_blocking(|| Box::new(survey.plan())).await;
+        self.metrics.planned(started.elapsed());
+        NodeInput::Planned(plan.inspect_err(|error| tracing::error!("node planning failed: {error}")).ok())
+    }
+
+    async fn send(&self, action: NodeAction) -> Option<NodeInput> {
+        let outcome = match &action {
+            NodeAction::Resize { group, from, to } => {
+                tracing::info!("resizing the group {group:?} from {from} to {to}");
+                self.provider.lock().await.resize(group, *from, *to).await
+            }
+            NodeAction::Delete { group, instance, node } => {
+                tracing::info!("deleting the machine {:?} of the group {group:?}", instance.id);
+                self.provider.lock().await.delete(group, instance, node.as_deref()).await
+            }
+            NodeAction::Taint { node, since } => {
+                tracing::info!("draining the node {}", node.name());
+                writes::change_taints(&self.api, node, |all| taints::add(all, *since)).await
+            }
+            NodeAction::Untaint { node, machine } => {
+                tracing::info!("keeping the node {} after all", node.name());
+                let kept = match machine {
+                    Some((group, instance)) => self.provider.lock().await.keep(group, instance).await,
+                    None => Ok(()),
+                };
+                writes::change_taints(&self.api, node, taints::remove).await.and(kept)
+            }
+            NodeAction::Evict { .. } if !self.budget.clone().is_saved().await => {
+                Err(WriteFailure::Refused("the disruption budget could not be stored".into()))
+            }
+            NodeAction::Evict { pod, grace } => writes::evict(&self.api, pod, *grace).await,
+            NodeAction::SetDeletionCost { pod, cost } => writes::set_deletion_cost(&self.api, pod, *cost).await,
+            _ => Ok(()),
+        };
+        self.metrics.sent(&action, &outcome);
+        let failure = outcome.err()?;
+        match action {
+            // Budgets refuse evictions and pods vanish all the time. A drain that fails because of it says so.
+            NodeAction::Evict { .. } | NodeAction::SetDeletionCost { .. } => tracing::debug!("{failure}"),
+            _ => tracing::warn!("node scaling: {failure}"),
+        }
+        Some(NodeInput::Failed(Box::new(action), failure))
+    }
+
+    fn report(&self, status: &Status) {
+        self.metrics.publish(status);
+        match &status.halted {
+            Some(why) => self.warn_once(format!("{HALTED}{why}")),
+            None => self.warned.borrow_mut().retain(|warning| !warning.starts_with(HALTED)),
+        }
+    }
+
+    fn warn_once(&self, warning: String) {
+        if !self.warned.borrow().contains(&warning) {
+            tracing::warn!("{warning}");
+            self.warned.borrow_mut().push(warning);
+        }
+    }
+}
+
+const HALTED: &str = "node scaling is halted: ";

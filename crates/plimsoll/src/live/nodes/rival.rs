@@ -1,0 +1,43 @@
+//! Whether a Cluster Autoscaler is running.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::List;
+use k8s_openapi::api::coordination::v1::Lease;
+use tokio::time::Instant;
+
+use crate::live::ApiServer;
+use crate::live::api_server::{ApiError, Call};
+
+/// It keeps its Lease in its own namespace, whichever that is.
+const LEASES: &str = "/apis/coordination.k8s.io/v1/leases?fieldSelector=metadata.name%3Dcluster-autoscaler";
+
+#[derive(Default)]
+pub(super) struct Lookout {
+    /// The renewal times last seen; `None` before the first look.
+    renewals: Option<Vec<Timestamp>>,
+    /// When they were last seen to change.
+    renewed: Option<Instant>,
+}
+
+impl Lookout {
+    /// A Lease is live by its own time, or because it was seen being renewed, which holds however the clocks differ.
+    pub(super) async fn is_there(&mut self, api: &ApiServer) -> Result<bool, ApiError> {
+        let leases: List<Lease> = api.fetch(Call::read("list", "leases", LEASES)).await?;
+        let held = leases.items.into_iter().filter_map(|lease| {
+            let spec =
+                lease.spec.filter(|spec| spec.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty()))?;
+            let length = SignedDuration::from_secs(spec.lease_duration_seconds.unwrap_or(15).into());
+            Some((spec.renew_time.or(spec.acquire_time)?.0, length))
+        });
+        let (renewals, lengths): (Vec<_>, Vec<_>) = held.unzip();
+        if self.renewals.replace(renewals.clone()).is_some_and(|before| renewals.iter().any(|it| !before.contains(it)))
+        {
+            self.renewed = Some(Instant::now());
+        }
+        let is_live = |(renewal, length): (&Timestamp, &SignedDuration)| {
+            Timestamp::now().duration_since(*renewal) < *length
+                || self.renewed.is_some_and(|seen| seen.elapsed() < length.unsigned_abs())
+        };
+        Ok(renewals.iter().zip(&lengths).any(is_live))
+    }
+}

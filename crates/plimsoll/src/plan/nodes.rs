@@ -1,0 +1,151 @@
+//! The part of a plan that adds and removes nodes.
+
+use itertools::Itertools;
+use plimsoll_core::model::Model;
+use plimsoll_core::nodes::{self, Inventory, NewNode, Priorities, Settings, Stay, Survey};
+use plimsoll_core::object::{Name, ObjectKey};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use super::Plan;
+use super::table::MOST_ROWS;
+use crate::cli::table::{count, write_table};
+
+/// What is needed to plan nodes.
+pub(crate) struct Groups {
+    pub(crate) inventory: Inventory,
+    pub(crate) settings: Settings,
+    pub(crate) priorities: Priorities,
+}
+
+/// What goes with `scaleUp` and `scaleDown`.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct NodeDetails {
+    /// `None` if a group that changes has no price.
+    hourly_cost_change: Option<f64>,
+    removals: BTreeMap<Name, Removal>,
+    /// Why each of the groups' other nodes stays.
+    kept: BTreeMap<Name, String>,
+    #[serde(skip)]
+    prices: BTreeMap<Name, f64>,
+    /// The kept nodes that are under-used.
+    #[serde(skip)]
+    blocked: Vec<Name>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Removal {
+    group: Name,
+    /// Each evicted pod, with the existing node that its replacement would go to.
+    evictions: BTreeMap<String, Option<Name>>,
+    /// The groups of the nodes that must be ready first.
+    replaced_by: Vec<Name>,
+}
+
+impl Plan {
+    /// Adds what node scaling would do once the scheduler has placed what it can.
+    pub(super) fn add_nodes(&mut self, model: &Model, Groups { inventory, settings, priorities }: Groups) {
+        let mut survey = Survey::new(model.clone(), &inventory, settings);
+        survey.set_priorities(priorities);
+        let plan = survey.plan();
+        self.settle_pods(&plan);
+
+        let replacements = plan.removals.iter().flat_map(|removal| &removal.replacements);
+        for NewNode { group, .. } in plan.additions.iter().chain(replacements).filter(|node| !node.on_order) {
+            *self.scale_up.entry(group.clone()).or_default() += 1;
+        }
+        self.scale_down = plan.removals.iter().map(|removal| removal.node.clone()).sorted().collect();
+
+        let prices = inventory.groups.iter().filter_map(|group| Some((group.id.clone(), group.hourly_price?)));
+        let prices: BTreeMap<_, _> = prices.collect();
+        let added = self.scale_up.iter().map(|(group, nodes)| Some(prices.get(group)? * f64::from(*nodes)));
+        let removed = plan.removals.iter().map(|removal| Some(-prices.get(&removal.group)?));
+        let describe = |removal: &nodes::Removal| Removal {
+            group: removal.group.clone(),
+            evictions: removal.evictions.iter().map(|(pod, to)| (pod.to_string(), to.clone())).collect(),
+            replaced_by: removal.replacements.iter().map(|node| node.group.clone()).collect(),
+        };
+        let is_blocked = |(_, stay): &&(Name, Stay)| !matches!(stay, Stay::Busy(..) | Stay::Expected | Stay::TurnedOff);
+        self.nodes = Some(NodeDetails {
+            hourly_cost_change: added.chain(removed).sum::<Option<f64>>().map(|sum| (sum * 1e6).round() / 1e6 + 0.0),
+            removals: plan.removals.iter().map(|removal| (removal.node.clone(), describe(removal))).collect(),
+            kept: plan.kept.iter().map(|(node, stay)| (node.clone(), stay.to_string())).collect(),
+            blocked: plan.kept.iter().filter(is_blocked).map(|(node, _)| node.clone()).sorted().collect(),
+            prices,
+        });
+    }
+
+    fn settle_pods(&mut self, plan: &nodes::Plan) {
+        let waiting = self.pods.iter_mut().filter(|pod| pod.node.is_none());
+        let mut waiting: FxHashMap<_, _> =
+            waiting.map(|pod| (ObjectKey::new(pod.namespace.clone(), pod.name.clone()), pod)).collect();
+        let on_new = plan.additions.iter().flat_map(|node| node.pods.iter().map(|pod| (pod, None, Some(&node.group))));
+        for (key, node, group) in on_new.chain(plan.placements.iter().map(|(pod, node)| (pod, Some(node), None))) {
+            if let Some(pod) = waiting.remove(key) {
+                (pod.node, pod.group, pod.message) = (node.cloned(), group.cloned(), None);
+            }
+        }
+        for unhelped in &plan.unhelped {
+            for pod in unhelped.pods.iter().filter_map(|key| waiting.remove(key)) {
+                pod.message =
+                    Some(format!("{} No node is added: {}.", pod.message.take().unwrap_or_default(), unhelped.why));
+            }
+        }
+    }
+}
+
+pub(super) fn write(out: &mut dyn Write, plan: &Plan, nodes: &NodeDetails) -> io::Result<()> {
+    let cost = |group: &Name, change: f64| nodes.prices.get(group).map_or("-".into(), |price| money(price * change));
+    if !plan.scale_up.is_empty() {
+        writeln!(out)?;
+        let rows = plan
+            .scale_up
+            .iter()
+            .map(|(group, added)| [group.to_string(), added.to_string(), cost(group, f64::from(*added))]);
+        write_table(out, ["ADD TO GROUP", "NODES", "COST AN HOUR"], rows)?;
+    }
+    let removal = |(node, removal): (&Name, &Removal)| {
+        let note = match (removal.evictions.len(), removal.replaced_by.iter().join(", ")) {
+            (0, _) => "empty".into(),
+            (pods, groups) if groups.is_empty() => format!("evicts {}", count(pods, "pod")),
+            (pods, groups) => format!("evicts {} once its replacement is ready: {groups}", count(pods, "pod")),
+        };
+        [node.to_string(), removal.group.to_string(), cost(&removal.group, -1.0), note]
+    };
+    write_some(out, ["REMOVE NODE", "GROUP", "COST AN HOUR", "NOTE"], nodes.removals.iter().map(removal))?;
+    write_some(
+        out,
+        ["KEEP NODE", "BECAUSE"],
+        nodes.blocked.iter().map(|node| [node.to_string(), nodes.kept[node].clone()]),
+    )?;
+
+    let added = count(plan.scale_up.values().sum::<u32>() as usize, "node");
+    let change = nodes.hourly_cost_change.map(|change| format!("; hourly cost {}", money(change))).unwrap_or_default();
+    writeln!(out, "\n{added} to add, {} to remove{change}.", plan.scale_down.len())
+}
+
+fn write_some<const N: usize>(
+    out: &mut dyn Write,
+    header: [&str; N],
+    rows: impl ExactSizeIterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let all = rows.len();
+    if all > 0 {
+        writeln!(out)?;
+        write_table(out, header, rows.take(MOST_ROWS))?;
+    }
+    if all > MOST_ROWS {
+        writeln!(out, "... and {}. Use -o json to see every node.", count(all - MOST_ROWS, "more node"))?;
+    }
+    Ok(())
+}
+
+/// With its sign and two decimals, or up to four where they matter.
+fn money(amount: f64) -> String {
+    let text = format!("{amount:+.4}");
+    text[..text.trim_end_matches('0').len().max(text.len() - 2)].to_owned()
+}
