@@ -5,6 +5,8 @@ mod file;
 mod leader_election;
 mod legacy;
 mod profile;
+#[cfg(test)]
+mod tests;
 
 use jiff::SignedDuration;
 use plimsoll_core::scheduling::{Backoff, Profile};

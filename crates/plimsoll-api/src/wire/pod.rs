@@ -140,3 +140,32 @@ pub(crate) fn salvage(json: &str, mut error: InvalidField) -> Option<object::Pod
     }
     Some(pod)
 }
+
+#[cfg(test)]
+mod tests {
+    use plimsoll_core::object::PodSize;
+    use plimsoll_core::units::Millicores;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::decode::decode;
+
+    fn salvaged(cpu: &str, operator: &str) -> object::Pod {
+        let containers = json!([{"name": "main", "resources": {"requests": {"cpu": cpu}}}]);
+        let spec: Value = json!({"nodeName": "n1", "containers": containers, "tolerations": [{"operator": operator}]});
+        let json = json!({"metadata": {"name": "web"}, "spec": spec}).to_string();
+        salvage(&json, decode::<Pod>(&json).err().unwrap()).unwrap()
+    }
+
+    #[test]
+    fn a_pod_with_a_value_from_a_newer_kubernetes_keeps_its_requests() {
+        let pod = salvaged("2", "Gt");
+        assert_eq!((pod.node.as_deref(), PodSize::of(&pod).requests.cpu), (Some("n1"), Millicores(2000)));
+        assert_eq!(pod.spec.unsupported.as_deref(), Some("this value of spec.tolerations[0].operator"));
+    }
+
+    #[test]
+    fn a_pod_whose_requests_cannot_be_read_fills_its_node() {
+        assert!(PodSize::of(&salvaged("two", "Gt")).requests.cpu > Millicores::from_cores(1e6));
+    }
+}
