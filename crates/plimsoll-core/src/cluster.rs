@@ -293,7 +293,8 @@ impl Cluster {
         self.set_pod(pod.key().clone(), Some(Entry { pod, seat }));
     }
 
-    fn slot(&mut self, name: &Name) -> NodeId {
+    /// The id for a name, whether or not the node has been seen. It lasts only while something sits there.
+    pub(crate) fn slot(&mut self, name: &Name) -> NodeId {
         let id = self.nodes.slot(name);
         self.ledger.make_room_for(id);
         id

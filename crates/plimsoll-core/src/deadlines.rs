@@ -25,7 +25,10 @@ impl Deadlines {
     }
 
     pub(crate) fn cancel(&mut self, key: &ObjectKey) {
-        if let Some((key, time)) = self.by_key.remove_entry(key) {
+        // Usually there are none, and then the key need not be hashed.
+        if !self.by_key.is_empty()
+            && let Some((key, time)) = self.by_key.remove_entry(key)
+        {
             self.by_time.remove(&(time, key));
         }
     }

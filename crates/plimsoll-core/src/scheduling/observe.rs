@@ -105,9 +105,11 @@ impl Scheduler {
         if matches!(self.holds.get(pod.key()), Some(Hold::Nomination(victims)) if victims.is_empty()) {
             self.release(model, pod.key());
         }
-        let cluster = model.cluster();
-        if let Some(node) = node.and_then(|node| cluster.node_id(node)).filter(|_| cluster.seat(pod.key()).is_none()) {
-            let until = after(cluster.now(), time_to_vacate(cluster.pods_on(node).iter()));
+        let cluster = model.cluster_mut();
+        if let Some(name) = node.filter(|_| cluster.seat(pod.key()).is_none()) {
+            // At start-up the pod may be listed before its node and its victims are.
+            let node = cluster.slot(name);
+            let until = after(cluster.now(), time_to_vacate(cluster.pods_on(node).iter().chain([pod])));
             self.hold(model, pod, node, Hold::Nomination(Vec::new()), until);
         }
     }

@@ -37,8 +37,8 @@ pub struct NodeScores {
 }
 
 impl Profile {
-    /// The greatest weight of a score. A hundred plugins at this weight still leave a total within 32 bits.
-    pub const MOST_WEIGHT: i32 = 200_000;
+    /// The greatest weight of a score. Forty plugins at this weight still leave a total within 30 bits.
+    pub const MOST_WEIGHT: i32 = 100_000;
 
     /// A profile that lets any pod onto any node.
     pub fn empty(name: impl Into<Name>) -> Self {
@@ -136,12 +136,12 @@ impl Profile {
         feasible: &NodeSet,
         scores: &mut Scores,
     ) -> Option<NodeId> {
-        scores.reset(cluster.width());
+        scores.reset(cluster.width(), feasible);
         for step in self.steps.iter().filter(|step| step.point == Point::Score) {
             scores.weight = step.weight;
             self.plugins[step.plugin].score(cluster, pod, feasible, scores);
         }
-        scores.best(feasible)
+        scores.best()
     }
 
     pub(crate) fn explain(&mut self, cluster: &Cluster, pod: &SizedPod) -> Vec<NodeScores> {
@@ -151,7 +151,7 @@ impl Profile {
         let mut scores = Scores::default();
         for step in self.steps.iter().filter(|step| step.point == Point::Score && !feasible.is_empty()) {
             let plugin = &mut self.plugins[step.plugin];
-            scores.reset(cluster.width());
+            scores.reset(cluster.width(), &feasible);
             scores.weight = step.weight;
             plugin.score(cluster, pod, &feasible, &mut scores);
             for (node, explained) in feasible.iter().zip(&mut explained).filter(|_| scores.touched) {

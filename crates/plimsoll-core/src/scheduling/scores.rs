@@ -50,9 +50,11 @@ impl Scores {
         points * self.weight
     }
 
-    pub(super) fn reset(&mut self, width: usize) {
+    /// Starts `nodes` at zero, and the others so far below that they cannot win.
+    pub(super) fn reset(&mut self, width: usize, nodes: &NodeSet) {
         self.totals.clear();
-        self.totals.resize(width, 0);
+        self.totals.resize(width, -HANDICAP);
+        add_masked(&mut self.totals, nodes, HANDICAP);
         (self.common, self.touched) = (0, false);
     }
 
@@ -60,14 +62,13 @@ impl Scores {
         self.totals[node.index()] + self.common
     }
 
-    /// The first of these nodes with the highest total.
-    pub(super) fn best(&self, nodes: &NodeSet) -> Option<NodeId> {
-        let (start, highest) = best_block(&self.totals, nodes)?;
-        (start..start + BLOCK)
-            .map(NodeId::new)
-            .find(|&node| nodes.contains(node) && self.totals[node.index()] == highest)
+    /// The first node with the highest total.
+    pub(super) fn best(&self) -> Option<NodeId> {
+        first_highest(&self.totals).map(NodeId::new)
     }
 }
+
+const HANDICAP: i32 = 1 << 30;
 
 /// Nodes go through the loops below 32 at a time, so that a block's mask is as wide as one total.
 const BLOCK: usize = 32;
@@ -95,18 +96,11 @@ fn add_scaled(totals: &mut [i32], row: &[u8], weight: i32) {
     }
 }
 
-/// Where the first block with the highest total starts, and that total.
+/// Two passes that vectorise are much quicker than one that does not.
 #[multiversion(targets("x86_64+avx2"))]
-fn best_block(totals: &[i32], nodes: &NodeSet) -> Option<(usize, i32)> {
-    let mut best = (0, i32::MIN);
-    for (index, (block, mask)) in totals.as_chunks::<BLOCK>().0.iter().zip(block_masks(nodes)).enumerate() {
-        let mut highest = i32::MIN;
-        for (lane, &total) in block.iter().enumerate() {
-            highest = highest.max(if mask & (1 << lane) == 0 { i32::MIN } else { total });
-        }
-        if highest > best.1 {
-            best = (index * BLOCK, highest);
-        }
-    }
-    (best.1 > i32::MIN).then_some(best)
+fn first_highest(totals: &[i32]) -> Option<usize> {
+    let highest = totals.iter().copied().fold(i32::MIN, i32::max);
+    let has_it = |block: &[i32; 64]| block.iter().fold(false, |found, &total| found | (total == highest));
+    let start = 64 * totals.as_chunks().0.iter().position(has_it)?;
+    Some(start + totals[start..].iter().position(|&total| total == highest)?)
 }

@@ -112,3 +112,15 @@ fn a_victim_that_never_leaves_does_not_keep_the_preemptor_waiting_for_ever() {
     assert_eq!(world.run_for(89).victims(), ["low1", "low2"]);
     assert_eq!(world.run_for(1).victims(), ["low1", "low2", "newer"]);
 }
+
+#[test]
+fn a_nomination_in_a_pods_status_is_honoured_even_if_the_pod_is_seen_before_its_node() {
+    let (mut urgent, mut victim) = (pod("urgent", 4), pod("low", 2).at_priority(-1).on("n"));
+    urgent.status.nominated_node = Some("n".into());
+    (victim.status.preempted, victim.meta.deleted) = (true, Some(Timestamp::UNIX_EPOCH));
+    let mut world = World::of([], [pod("earlier", 2).with(|spec| spec.never_preempts = true), urgent, victim]);
+    world.apply(node("n", 4));
+    assert!(world.run_for(20).bindings().is_empty() && world.victims().is_empty());
+    world.remove(Kind::Pod, &key("low"));
+    assert_eq!(world.run_for(0).bindings(), ["urgent>n"]);
+}

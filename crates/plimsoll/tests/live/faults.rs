@@ -49,7 +49,8 @@ fn leads(replica: &Plimsoll) -> bool {
 fn leader_and_standby(plane: &ControlPlane, leader: Run<'_>) -> (Plimsoll, Plimsoll) {
     let leader = leader.start();
     wait_for("a leader", || leads(&leader));
-    (leader, paced(plane).start())
+    let patient = json!({"leaderElection": {"leaseDuration": "15s", "renewDeadline": "10s"}});
+    (leader, paced(plane).config(patient).start())
 }
 
 #[test]

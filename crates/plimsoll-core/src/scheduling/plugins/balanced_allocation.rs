@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::utilisation::{self, Demand, Formula, Wants, to_points};
+use super::utilisation::{self, Demand, Formula, Wants, lesser, ratio, to_points};
 use crate::cluster::{Cluster, Memo, NodeSet, SizedPod};
 use crate::object::{CPU, MEMORY, Name};
 use crate::scheduling::{Plugin, Point, Scores};
@@ -56,17 +56,16 @@ impl Formula for Balance<'_> {
     fn block<const N: usize>(&self, start: usize) -> [u8; N] {
         let mut points = [0; N];
         if let [first, second] = self.0.as_slice() {
-            let (first, second) = (first.lanes::<N>(start), second.lanes::<N>(start));
-            for (lane, points) in points.iter_mut().enumerate() {
-                let ((used_a, of_a), (used_b, of_b)) = (first(lane), second(lane));
-                let deviation = ((used_a / of_a - used_b / of_b) / 2.0).abs();
-                *points = to_points((1.0 - if of_a * of_b > 0.0 { deviation } else { 0.0 }) * 100.0);
+            let amounts = first.amounts::<N>(start).zip(second.amounts::<N>(start));
+            for (points, ((used_a, of_a), (used_b, of_b))) in points.iter_mut().zip(amounts) {
+                let deviation = ((ratio(used_a, of_a) - ratio(used_b, of_b)) / 2.0).abs();
+                let has_both = lesser(lesser(of_a, of_b), 1.0);
+                *points = to_points((1.0 - deviation * has_both) * 100.0);
             }
         } else {
-            for (lane, points) in points.iter_mut().enumerate() {
-                let amounts = self.0.iter().map(|demand| demand.lanes::<N>(start)(lane));
-                let shares: SmallVec<[f64; 4]> =
-                    amounts.filter(|&(_, of)| of > 0.0).map(|(used, of)| used / of).collect();
+            for (node, points) in (start..).zip(&mut points) {
+                let present = self.0.iter().flat_map(|demand| demand.amounts::<1>(node)).filter(|&(_, of)| of > 0.0);
+                let shares: SmallVec<[f64; 4]> = present.map(|(used, of)| used / of).collect();
                 *points = to_points((1.0 - deviation(&shares)) * 100.0);
             }
         }

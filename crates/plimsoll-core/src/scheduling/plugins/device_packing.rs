@@ -4,7 +4,7 @@
 
 use smallvec::SmallVec;
 
-use super::utilisation::{self, Demand, Formula, Wants, to_points};
+use super::utilisation::{self, Demand, Formula, Wants, lesser, ratio, to_points};
 use crate::cluster::{Cluster, Memo, NodeSet, SizedPod};
 use crate::object::{CPU, MEMORY};
 use crate::scheduling::{Plugin, Point, Scores};
@@ -38,25 +38,25 @@ struct Stranding<'a> {
 impl Formula for Stranding<'_> {
     #[inline(always)]
     fn block<const N: usize>(&self, start: usize) -> [u8; N] {
+        /// What a node lacks counts as all taken.
         #[inline(always)]
         fn share((used, all): (f64, f64)) -> f64 {
-            if all > 0.0 { used / all } else { 1.0 }
+            ratio(used, all) + (1.0 - lesser(all, 1.0))
         }
         let mut devices = [(0.0, 0.0); N];
         for demand in &self.devices {
-            let amounts = demand.lanes::<N>(start);
-            for (lane, (used, all)) in devices.iter_mut().enumerate() {
-                (*used, *all) = (*used + amounts(lane).0, *all + amounts(lane).1);
+            for (sum, (used, all)) in devices.iter_mut().zip(demand.amounts::<N>(start)) {
+                *sum = (sum.0 + used, sum.1 + all);
             }
         }
-        let (cpu, memory) = (self.cpu.lanes::<N>(start), self.memory.lanes::<N>(start));
+        let basics = self.cpu.amounts::<N>(start).zip(self.memory.amounts::<N>(start));
         let mut points = [0; N];
-        for lane in 0..N {
-            let taken = share(devices[lane]);
-            let stranded = (share(cpu(lane)).max(share(memory(lane))) - taken).max(0.0);
+        for ((points, &devices), (cpu, memory)) in points.iter_mut().zip(&devices).zip(basics) {
+            let taken = share(devices);
+            let stranded = (share(cpu).max(share(memory)) - taken).max(0.0);
             // A pod that needs no device should go where none is free.
             let fullness = if self.wants_devices { taken } else { taken.floor() };
-            points[lane] = to_points(FOR_FULLNESS * fullness + (100.0 - FOR_FULLNESS) * (1.0 - stranded));
+            *points = to_points(FOR_FULLNESS * fullness + (100.0 - FOR_FULLNESS) * (1.0 - stranded));
         }
         points
     }

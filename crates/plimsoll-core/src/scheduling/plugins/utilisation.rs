@@ -21,6 +21,18 @@ fn to_float(amount: i64) -> f64 {
     f64::from_bits(amount as u64 | TWO_TO_THE_52.to_bits()) - TWO_TO_THE_52
 }
 
+/// One instruction, where `f64::min` needs three to deal with NaN.
+#[inline(always)]
+pub(super) fn lesser(a: f64, b: f64) -> f64 {
+    if a < b { a } else { b }
+}
+
+/// `part / whole` for a whole number, and 0 for 0 of 0. A branch around the division would not vectorise.
+#[inline(always)]
+pub(super) fn ratio(part: f64, whole: f64) -> f64 {
+    part / if whole > 1.0 { whole } else { 1.0 }
+}
+
 /// Rounds down a score of 0 to 100.
 #[inline(always)]
 pub(super) fn to_points(score: f64) -> u8 {
@@ -57,14 +69,10 @@ impl<'a> Demand<'a> {
 
     /// For `N` nodes from `start`: the amount in use, which is never above the other, and the amount allocatable.
     #[inline(always)]
-    pub(super) fn lanes<const N: usize>(&self, start: usize) -> impl Fn(usize) -> (f64, f64) {
-        let (allocatable, requested) = (&self.allocatable[start..start + N], &self.requested[start..start + N]);
-        let wanted = self.wanted;
-        #[inline(always)]
-        move |lane| {
-            let used = requested[lane].wrapping_add(wanted).min(allocatable[lane]);
-            (to_float(used), to_float(allocatable[lane]))
-        }
+    pub(super) fn amounts<const N: usize>(&self, start: usize) -> impl Iterator<Item = (f64, f64)> {
+        let wanted = self.wanted as f64;
+        let columns = self.requested[start..start + N].iter().zip(&self.allocatable[start..start + N]);
+        columns.map(move |(&requested, &all)| (lesser(to_float(requested) + wanted, to_float(all)), to_float(all)))
     }
 }
 

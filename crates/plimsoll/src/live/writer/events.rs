@@ -65,7 +65,11 @@ impl Events {
     }
 
     pub(super) fn retry(&mut self, event: Queued) {
-        if self.queue.len() < MOST_QUEUED { self.queue.push_back(event) } else { drop(self.dropped.inc()) }
+        if self.queue.len() < MOST_QUEUED {
+            self.queue.push_back(event);
+        } else {
+            self.dropped.inc();
+        }
     }
 
     pub(super) fn pop(&mut self) -> Option<Queued> {

@@ -37,7 +37,7 @@ fn volumes_are_those_that_kube_scheduler_chooses() {
             "pair on b with b-small, b-large",
             "single on a with a-medium",
             "starved: 3 node(s) didn't find available persistent volumes to bind",
-            "unblocked on a with ",
+            "unblocked on c with ",
             "made on b with made",
             "huge: 1 node(s) didn't find available persistent volumes to bind, 2 node(s) did not have enough free storage",
         ]

@@ -56,7 +56,8 @@ fn narrow(words: &mut [usize], column: &Column, amount: i64) {
     for ((word, allocatable), requested) in words.iter_mut().zip(allocatable).zip(requested) {
         let mut short = 0;
         for lane in 0..NodeSet::WORD {
-            short |= if amount > allocatable[lane].wrapping_sub(requested[lane]) { 1 << lane } else { 0 };
+            let left = allocatable[lane].wrapping_sub(requested[lane]).wrapping_sub(amount);
+            short |= ((left as u64 >> 63) as usize) << lane;
         }
         *word &= !short;
     }

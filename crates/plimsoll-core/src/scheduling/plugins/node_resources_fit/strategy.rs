@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::super::utilisation::{Demand, Formula, to_points};
+use super::super::utilisation::{Demand, Formula, lesser, ratio, to_points};
 
 /// Which nodes [`NodeResourcesFit`](super::NodeResourcesFit) prefers.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,23 +42,22 @@ pub(super) struct Fullness<'a> {
 }
 
 impl Fullness<'_> {
-    /// The weighted mean of each resource's score, where `score` gives one. `bias` is added before rounding down.
+    /// The weighted mean of each resource's score. `bias` is added before rounding down.
+    /// `score` also gives 1 if the resource counts and 0 if not; one that the node lacks never does.
     #[inline(always)]
-    fn mean<const N: usize>(&self, start: usize, bias: f64, score: impl Fn(f64, f64) -> (f64, bool)) -> [u8; N] {
+    fn mean<const N: usize>(&self, start: usize, bias: f64, score: impl Fn(f64, f64) -> (f64, f64)) -> [u8; N] {
         let (mut sums, mut weights) = ([0.0; N], [0.0; N]);
         for (demand, weight) in &self.demands {
-            let amounts = demand.lanes::<N>(start);
-            for lane in 0..N {
-                let (used, allocatable) = amounts(lane);
-                let (score, counts) = score(used, allocatable);
-                let counts = counts & (allocatable > 0.0);
-                sums[lane] += if counts { score * weight } else { 0.0 };
-                weights[lane] += if counts { *weight } else { 0.0 };
+            for (((used, all), sum), weights) in demand.amounts::<N>(start).zip(&mut sums).zip(&mut weights) {
+                let (score, counts) = score(used, all);
+                let weight = lesser(all, counts) * weight;
+                *sum += score * weight;
+                *weights += weight;
             }
         }
         let mut points = [0; N];
-        for lane in 0..N {
-            points[lane] = to_points(if weights[lane] > 0.0 { sums[lane] / weights[lane] + bias } else { 0.0 });
+        for ((points, &sum), &weights) in points.iter_mut().zip(&sums).zip(&weights) {
+            *points = to_points(ratio(sum, weights) + bias);
         }
         points
     }
@@ -69,14 +68,14 @@ impl Formula for Fullness<'_> {
     fn block<const N: usize>(&self, start: usize) -> [u8; N] {
         #[inline(always)]
         fn percent(part: f64, whole: f64) -> f64 {
-            (part * 100.0 / whole).floor()
+            ratio(part * 100.0, whole).floor()
         }
         match self.strategy {
-            Strategy::LeastAllocated => self.mean(start, 0.0, |used, all| (percent(all - used, all), true)),
-            Strategy::MostAllocated => self.mean(start, 0.0, |used, all| (percent(used, all), true)),
+            Strategy::LeastAllocated => self.mean(start, 0.0, |used, all| (percent(all - used, all), 1.0)),
+            Strategy::MostAllocated => self.mean(start, 0.0, |used, all| (percent(used, all), 1.0)),
             Strategy::RequestedToCapacityRatio(shape) => self.mean(start, 0.5, |used, all| {
-                let score = shape.0[(percent(used, all) as usize).min(100)];
-                (score.into(), score > 0)
+                let score = f64::from(shape.0[(percent(used, all) as usize).min(100)]);
+                (score, lesser(score, 1.0))
             }),
         }
     }
