@@ -62,7 +62,9 @@ pub fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<(), Failure> {
     // One thread: decisions take microseconds, so handing work between threads would cost more than doing it.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().or_fail("starting up")?;
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime =
+        runtime.enable_all().on_thread_park(crate::live::pause_before_parking).build().or_fail("starting up")?;
     let outcome = runtime.block_on(async {
         match command {
             Command::Plan(args) => plan::run(&args).await,

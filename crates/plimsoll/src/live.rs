@@ -3,6 +3,7 @@
 mod api_server;
 mod budget;
 mod clock;
+mod coalesce;
 pub(crate) mod config_map;
 mod driver;
 mod health;
@@ -16,6 +17,7 @@ mod watch;
 mod writer;
 
 pub(crate) use api_server::{ApiError, ApiServer, Call, MERGE_PATCH, object_url};
+pub(crate) use coalesce::pause_before_parking;
 pub(crate) use driver::{Driver, Message};
 pub(crate) use health::Health;
 pub(crate) use lease::Candidate;

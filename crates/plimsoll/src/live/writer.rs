@@ -17,18 +17,20 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, VecDeque};
 use std::future::pending;
 use std::sync::Arc;
+use std::time::Duration;
 use tokio::time::Instant;
 
 use super::ApiServer;
 use super::api_server::ApiError;
+use super::coalesce::Coalescing;
 use super::metrics::register;
 use events::{Events, Queued};
 use pace::Pace;
 
 /// Requests at once, each on a connection of its own. More only lengthens the API server's queue.
-const IN_FLIGHT: usize = 32;
+const IN_FLIGHT: usize = 64;
 /// Statuses and events leave some of those free, so that a binding never waits for one.
-const BACKGROUND_IN_FLIGHT: usize = 16;
+const BACKGROUND_IN_FLIGHT: usize = 32;
 /// How often a status or an event is sent before it is given up.
 const TRIES: u8 = 4;
 
@@ -45,7 +47,8 @@ pub(super) struct Writer {
     marking: FxHashSet<ObjectKey>,
     upkeep: BTreeMap<upkeep::Subject, Upkeep>,
     events: Events,
-    in_flight: FuturesUnordered<LocalBoxFuture<'static, (Write, Result<(), ApiError>)>>,
+    in_flight: FuturesUnordered<LocalBoxFuture<'static, (Write, Duration, Result<(), ApiError>)>>,
+    coalescing: Coalescing,
     counts: Family<[(&'static str, &'static str); 2], Counter>,
 }
 
@@ -87,6 +90,7 @@ impl Writer {
             upkeep: BTreeMap::new(),
             events: Events::new(registry),
             in_flight: FuturesUnordered::new(),
+            coalescing: Coalescing::default(),
             counts: register(
                 registry,
                 "plimsoll_writes",
@@ -127,17 +131,23 @@ impl Writer {
 
     /// Starts as many writes as there is room for. Returns when the rate limit allows the next, if that is the bound.
     pub(super) fn send_due(&mut self, cluster: &Cluster) -> Option<Instant> {
+        let next = self.start_writes(cluster);
+        self.coalescing.set_busy(self.in_flight.len() >= BACKGROUND_IN_FLIGHT);
+        next
+    }
+
+    fn start_writes(&mut self, cluster: &Cluster) -> Option<Instant> {
         while self.in_flight.len() < IN_FLIGHT {
             if let Some(free) = self.pace.next_free() {
                 return Some(free);
             }
             let write = self.next_placement(cluster).or_else(|| self.next_background(cluster))?;
             self.pace.spend();
-            let api = self.api.clone();
+            let (api, started) = (self.api.clone(), Instant::now());
             self.in_flight.push(
                 async move {
                     let outcome = write.send(&api).await;
-                    (write, outcome)
+                    (write, started.elapsed(), outcome)
                 }
                 .boxed_local(),
             );
@@ -147,7 +157,8 @@ impl Writer {
 
     /// Waits for a write to end, and returns what the engine must be told of it.
     pub(super) async fn finished(&mut self) -> Option<Input> {
-        let Some((write, outcome)) = self.in_flight.next().await else { return pending().await };
+        let Some((write, took, outcome)) = self.in_flight.next().await else { return pending().await };
+        self.coalescing.observe(took);
         self.counts
             .get_or_create(&[("kind", write.kind()), ("result", if outcome.is_ok() { "ok" } else { "failed" })])
             .inc();
@@ -189,6 +200,7 @@ impl Writer {
     /// Abandons every write, queued or under way.
     pub(super) fn drop_all(&mut self) {
         self.in_flight.clear();
+        self.coalescing.set_busy(false);
         self.placements.clear();
         self.statuses.clear();
         self.status_order.clear();
