@@ -3,10 +3,12 @@
 use plimsoll_core::object::{Kind, Legacy, Meta, Node, Object, ObjectKey, WorkloadKind};
 use plimsoll_core::scheduling::Profiles;
 use plimsoll_core::scheduling::plugins::{CapacityScheduling, Coscheduling, PlacementPolicies};
+use plimsoll_core::workloads::HybridScaler;
 use serde::de::DeserializeOwned;
 
 use crate::crds::{elastic_quota, placement_policy, pod_group, topology};
 use crate::decode::{InvalidField, decode};
+use crate::wire::autoscaling::{self, Autoscaler};
 use crate::wire::selector::LabelMap;
 use crate::wire::storage::{self, Specified};
 use crate::wire::workload::{self, Workload};
@@ -88,6 +90,11 @@ pub static RESOURCES: &[Resource] = &[
     Resource::new(Kind::PriorityClass, "PriorityClass", "priorityclasses", &["scheduling.k8s.io/v1"], via::<policy::PriorityClass>).global().beyond_scheduling(),
     Resource::new(Kind::RuntimeClass, "RuntimeClass", "runtimeclasses", &["node.k8s.io/v1"], via::<policy::RuntimeClass>).global().beyond_scheduling(),
     Resource::new(Kind::LimitRange, "LimitRange", "limitranges", CORE, via::<policy::LimitRange>).beyond_scheduling(),
+
+    Resource::new(Kind::HybridScaler, "HybridScaler", "hybridscalers", &[HybridScaler::API_VERSION], via::<autoscaling::HybridScaler>).beyond_scheduling(),
+    Resource::new(Kind::HorizontalPodAutoscaler, "HorizontalPodAutoscaler", "horizontalpodautoscalers", &["autoscaling/v2", "autoscaling/v1", "autoscaling/v2beta2", "autoscaling/v2beta1"], via::<Autoscaler<autoscaling::Horizontal>>).beyond_scheduling(),
+    Resource::new(Kind::VerticalPodAutoscaler, "VerticalPodAutoscaler", "verticalpodautoscalers", &["autoscaling.k8s.io/v1", "autoscaling.k8s.io/v1beta2"], via::<Autoscaler<autoscaling::Vertical>>).beyond_scheduling(),
+    Resource::new(Kind::ResourceQuota, "ResourceQuota", "resourcequotas", CORE, via::<autoscaling::ResourceQuota>).beyond_scheduling(),
 
     Resource::new(Kind::Claim, "PersistentVolumeClaim", "persistentvolumeclaims", CORE, via::<storage::PersistentVolumeClaim>),
     Resource::new(Kind::PersistentVolume, "PersistentVolume", "persistentvolumes", CORE, via::<storage::PersistentVolume>).global(),

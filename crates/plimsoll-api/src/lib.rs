@@ -10,6 +10,7 @@ pub mod manifests;
 pub mod metrics;
 pub mod migrate;
 pub mod node_groups;
+pub mod scale;
 mod wire;
 
 pub use decode::{InvalidField, decode};

@@ -54,6 +54,20 @@ pub fn read(paths: &[PathBuf], namespace: &str, mut sink: impl FnMut(Object)) ->
     Ok(others)
 }
 
+/// Reads the documents of the `wanted` kinds as they are written, and passes over the rest.
+pub fn read_kinds(paths: &[PathBuf], wanted: impl Fn(&str) -> bool) -> Result<Vec<Document>, InvalidFile> {
+    let mut found = Vec::new();
+    for path in paths {
+        for file in files(path)? {
+            each_document(&file, &read_text(&file)?, &mut |document| {
+                found.extend(wanted(&document.kind).then_some(document));
+                Ok(())
+            })?;
+        }
+    }
+    Ok(found)
+}
+
 /// Visits each object in a file's text, taking Lists apart.
 pub(crate) fn each_document(
     file: &Path,

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
 use crate::crds::hybrid_scaler::{HybridScalerSpec, Mode, ResourcePolicy};
+use crate::decode::decode_value;
 use hpa::Hpa;
 use vpa::Vpa;
 
@@ -102,7 +103,7 @@ pub fn migrate<'a>(objects: impl IntoIterator<Item = &'a Value>, recommend: bool
 }
 
 fn read<S: DeserializeOwned>(kind: &str, object: &Value) -> Result<Source<S>, Migration> {
-    serde_path_to_error::deserialize(object).map_err(|error| {
+    decode_value(object.clone()).map_err(|error| {
         let [namespace, name] = ["namespace", "name"].map(|key| object["metadata"][key].as_str().unwrap_or_default());
         let source = format!("{kind}/{name}");
         Migration {

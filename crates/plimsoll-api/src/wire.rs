@@ -1,6 +1,7 @@
 //! The built-in kinds as they are written, with only the fields that are decided on. The rest is skipped unparsed.
 
 pub(crate) mod affinity;
+pub(crate) mod autoscaling;
 pub(crate) mod meta;
 pub(crate) mod node;
 pub(crate) mod pod;

@@ -7,6 +7,7 @@ mod crds;
 mod export_trace;
 pub(crate) mod lent;
 pub(crate) mod node_flags;
+mod migrate;
 mod plan;
 mod run;
 pub(crate) mod table;
@@ -36,6 +37,7 @@ enum Command {
     Plan(plan::Args),
     Run(run::Args),
     Agent(Box<agent::Args>),
+    Migrate(migrate::Args),
     Crds(crds::Args),
     ExportTrace(export_trace::Args),
     Completions(completions::Args),
@@ -70,6 +72,7 @@ fn execute(command: Command) -> Result<(), Failure> {
             Command::Plan(args) => plan::run(&args).await,
             Command::Run(args) => run::run(&args).await,
             Command::Agent(args) => agent::run(&args).await,
+            Command::Migrate(args) => migrate::run(&args).await,
             Command::Crds(args) => crds::run(&args),
             Command::ExportTrace(args) => export_trace::run(&args).await,
             Command::Completions(args) => completions::run(&args),
@@ -101,4 +104,10 @@ pub(crate) fn print_json(result: &impl serde::Serialize) -> Result<(), Failure> 
         serde_json::to_writer_pretty(&mut *out, result)?;
         writeln!(out)
     })
+}
+
+/// Parses `-n` where the name goes into a URL or a query.
+fn namespace(text: &str) -> Result<String, &'static str> {
+    let valid = text.starts_with(|c| c != '-') && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
+    valid.then(|| text.to_owned()).ok_or("a namespace has only lower-case letters, digits and hyphens")
 }

@@ -7,7 +7,6 @@ mod failure;
 mod live;
 mod load;
 mod plan;
-#[allow(dead_code)]
 mod prometheus;
 mod providers;
 

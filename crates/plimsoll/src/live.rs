@@ -14,13 +14,15 @@ mod poll;
 mod role;
 mod server;
 mod watch;
+mod workloads;
 mod writer;
 
-pub(crate) use api_server::{ApiError, ApiServer, Call, MERGE_PATCH, object_url};
 pub(crate) use coalesce::pause_before_parking;
+pub(crate) use api_server::{ApiError, ApiServer, Call, MERGE_PATCH, group_url, object_url};
 pub(crate) use driver::{Driver, Message};
 pub(crate) use health::Health;
 pub(crate) use lease::Candidate;
 pub(crate) use nodes::NodeSetup;
 pub(crate) use server::{ListenArgs, termination};
 pub(crate) use watch::{Watch, list};
+pub(crate) use workloads::KINDS as WORKLOAD_KINDS;

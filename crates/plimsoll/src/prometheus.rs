@@ -20,6 +20,9 @@ pub(crate) use reply::Series;
 
 /// Room for one series for every container of a 150,000-pod cluster, several times over.
 const MAX_REPLY_MIB: usize = 256;
+/// Matches a pod's name and captures its controller's. What follows is a StatefulSet's ordinal, or a random suffix
+/// with or without a ReplicaSet's hash or a CronJob's time before it. Kubernetes draws both from these characters.
+const OWNED_POD: &str = "(.+?)(-[0-9]{1,4}|(-[0-9bcdfghjklmnpqrstvwxz]{6,10})?-[24-9bcdfghjklmnpqrstvwxz]{5})";
 
 /// Where a Prometheus is and how to be let in.
 #[derive(Clone, Debug, Default)]
@@ -187,6 +190,12 @@ impl PrometheusFlags {
             insecure_skip_verify: self.prometheus_insecure_skip_verify,
         })
     }
+}
+
+/// Adds the label `workload` to the series of a query, judging by their `pod`.
+pub(crate) fn with_workload(query: &str) -> String {
+    let bare = format!(r#"label_replace({query}, "workload", "$1", "pod", "(.+)")"#);
+    format!(r#"label_replace({bare}, "workload", "$1", "pod", "{OWNED_POD}")"#)
 }
 
 fn read_file(path: &Path) -> Result<String, Error> {

@@ -14,6 +14,7 @@ use serde_json::Value;
 use std::collections::BTreeMap;
 
 use super::schema;
+use crate::decode::{InvalidField, decode_value};
 use status::Status;
 pub use status::status_patch;
 
@@ -172,11 +173,14 @@ pub(crate) struct QLearningParams {
 }
 
 /// Reads a HybridScaler. A spec that cannot be read still gives a scaler, so that its status can say why.
-pub(crate) fn read(meta: Meta, spec: &Value, status: &Value) -> core::HybridScaler {
-    let spec = serde_path_to_error::deserialize(spec).map(HybridScalerSpec::into_core).unwrap_or_else(|error| {
-        let field = format!("spec.{}", error.path()).trim_end_matches('.').to_owned();
-        Err(InvalidSpec { field, problem: error.into_inner().to_string() })
-    });
+pub(crate) fn read(meta: Meta, spec: Value, status: &Value) -> core::HybridScaler {
+    let spec = decode_value(spec).map_or_else(
+        |error| {
+            let InvalidField { path: field, problem } = error.within("spec");
+            Err(InvalidSpec { field, problem })
+        },
+        HybridScalerSpec::into_core,
+    );
     let (status, learning_state) = status::read(status);
     core::HybridScaler { meta, spec, status, learning_state }
 }

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{Losses, Source};
 use crate::crds::hybrid_scaler::{HybridScalerSpec, Mode, ResourcePolicy, TargetRef};
+use crate::wire::autoscaling::is_off;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,11 +35,6 @@ struct ContainerPolicy {
     max_allowed: Option<ResourceList>,
     controlled_resources: Option<Vec<String>>,
     controlled_values: Option<String>,
-}
-
-/// YAML 1.1 reads an unquoted `Off` as false.
-pub(crate) fn is_off(mode: &Value) -> bool {
-    mode == "Off" || mode == false
 }
 
 impl Source<Vpa> {

@@ -4,12 +4,23 @@ use std::sync::Arc;
 
 use super::Engine;
 use crate::cluster::SizedPod;
-use crate::workloads::{Context, UsageWanted, Workloads};
+use crate::object::ObjectKey;
+use crate::workloads::{Context, ScalerStatus, UsageWanted, Workloads};
 
 impl Engine {
+    /// Says that another process places the pods, so none can be held back until it has its size.
+    pub fn leave_placing_to_others(&mut self) {
+        self.workloads.placed_elsewhere = true;
+    }
+
     /// What to measure for the HybridScalers; `None` if there are none.
     pub fn usage_wanted(&self) -> Option<UsageWanted> {
         self.workloads.usage_wanted()
+    }
+
+    /// Each HybridScaler's status, as last stored or sent to be.
+    pub fn scaler_statuses(&self) -> impl Iterator<Item = (&ObjectKey, &ScalerStatus)> {
+        self.workloads.statuses()
     }
 
     /// The pods that have to move to get their size and have nowhere to go, as their replacements would be.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::census::{NodeSizes, TargetKey};
 use super::clock::Seconds;
-use super::objects::{HybridScaler, OtherAutoscaler};
+use super::objects::{HybridScaler, OtherAutoscaler, ScalerStatus};
 use super::protocol::{WorkloadAction, WorkloadInput};
 use super::resizer::{ANSWERED_WITHIN, Resizer};
 use super::resource::PerResource;
@@ -20,7 +20,7 @@ use crate::cluster::{Cluster, SizedPod};
 use crate::disruption::Budget;
 use crate::engine::Outbox;
 use crate::model::Model;
-use crate::object::{Kind, Name, Object, ObjectKey};
+use crate::object::{Kind, Name, Object, ObjectKey, WorkloadKind};
 use crate::scheduling::Scheduler;
 
 /// The parts of the engine that the workload controller works on.
@@ -63,6 +63,8 @@ pub(crate) struct Workloads {
     other_autoscalers: FxHashMap<(&'static str, ObjectKey), TargetKey>,
     claims: FxHashMap<TargetKey, BTreeSet<Claim>>,
     resizer: Resizer,
+    /// Whether the scheduler runs in another process.
+    pub(crate) placed_elsewhere: bool,
     /// What a pod could have on the largest node that can be bought.
     pub(crate) largest_for_sale: PerResource<i64>,
 }
@@ -208,7 +210,7 @@ impl Workloads {
         self.resizer.sent_by(cx.now() - ANSWERED_WITHIN).iter().for_each(|pod| self.resizer.abandon(cx, pod));
         let pods = self.pods_by_scaler(cx.model.cluster());
         let node_sizes = NodeSizes::of(cx.model.cluster(), self.largest_for_sale);
-        let mut round = Round { usage, node_sizes, resizer: &mut self.resizer };
+        let mut round = Round { usage, node_sizes, placed_elsewhere: self.placed_elsewhere, resizer: &mut self.resizer };
         for (scaler, pods) in self.scalers.values_mut().zip(pods) {
             let rival = claim_of(scaler).and_then(|(target, own)| match self.claims.get(&target)?.first()? {
                 first if *first == own => None,
@@ -246,7 +248,7 @@ impl Workloads {
 
     pub(crate) fn usage_wanted(&self) -> Option<UsageWanted> {
         let interval = |scaler: &Scaler| match &scaler.spec {
-            _ if scaler.reporter.written.observed_generation != scaler.meta.generation => SignedDuration::ZERO,
+            _ if !scaler.reporter.has_seen(scaler.meta.generation) => SignedDuration::ZERO,
             Ok(spec) => spec.interval,
             Err(_) => SignedDuration::MAX,
         };
@@ -255,14 +257,15 @@ impl Workloads {
     }
 
     /// The workloads whose new pods are resized before they are placed.
-    pub(crate) fn sized_targets(&self) -> impl Iterator<Item = (crate::object::WorkloadKind, ObjectKey)> {
+    pub(crate) fn sized_targets(&self) -> impl Iterator<Item = (WorkloadKind, ObjectKey)> {
         self.scalers.iter().filter_map(|(key, scaler)| {
-            let target = &scaler.spec.as_ref().ok().filter(|spec| spec.mode != Mode::Recommend)?.target;
-            Some((
-                crate::object::WorkloadKind::find(&target.api_version, &target.kind)?,
-                key.sibling(target.name.clone()),
-            ))
+            let target = &scaler.spec.as_ref().ok().filter(|spec| spec.mode.resizes())?.target;
+            Some((target.resizable_kind()?, key.sibling(target.name.clone())))
         })
+    }
+
+    pub(crate) fn statuses(&self) -> impl Iterator<Item = (&ObjectKey, &ScalerStatus)> {
+        self.scalers.iter().map(|(key, scaler)| (key, &scaler.reporter.written))
     }
 
     /// The pods that need to move to get their size and have nowhere to go, as their replacements would be.

@@ -177,6 +177,11 @@ impl Reporter {
         Self { written, ..Self::default() }
     }
 
+    /// Whether a round has reported on this generation of the spec, or tried to.
+    pub(super) fn has_seen(&self, generation: i64) -> bool {
+        self.unsure || self.written.observed_generation == generation
+    }
+
     pub(super) fn checkpoint_soon(&mut self) {
         self.checkpoint_due = 0;
     }

@@ -14,7 +14,7 @@ use super::learner::{Decision, Learner, Situation, requests};
 use super::learning_state::{self, Stored};
 use super::objects::{HybridScaler, Recommendation, Scale, ScalerStatus};
 use super::protocol::WorkloadAction;
-use super::report::{Limit, Readiness, Reporter, Verdict, event};
+use super::report::{Limit, Placer, Readiness, Reporter, Verdict, event};
 use super::resizer::{Resizer, Sizing, Trouble, room_on};
 use super::resource::{PerResource, Resource};
 use super::spec::{InvalidSpec, Mode, ScalerSpec};
@@ -34,6 +34,7 @@ const REFUSAL_SHOWN: Seconds = 5 * MINUTE;
 pub(super) struct Round<'a> {
     pub(super) usage: &'a Usage,
     pub(super) node_sizes: NodeSizes,
+    pub(super) placed_elsewhere: bool,
     pub(super) resizer: &'a mut Resizer,
 }
 
@@ -227,7 +228,11 @@ impl Scaler {
                 .map(|sized| Recommendation { replicas: decision.replicas, containers: sizes(&sized.spec) }),
             ..ScalerStatus::default()
         };
-        (status, Verdict { ready, limit, placer: target.placer.clone() })
+        let placer = match target.placer.clone() {
+            Some(Placer::Plimsoll) if round.placed_elsewhere => Some(Placer::Other("another Plimsoll process".into())),
+            placer => placer,
+        };
+        (status, Verdict { ready, limit, placer })
     }
 
     fn learn(&mut self, cx: &mut Context, usage: &Usage, spec: &ScalerSpec, target: &Target) -> Reading {

@@ -79,6 +79,12 @@ pub enum Mode {
     Recommend,
 }
 
+impl Mode {
+    pub(super) fn resizes(self) -> bool {
+        matches!(self, Self::Auto | Self::SizeOnly)
+    }
+}
+
 /// Bounds on a pod's size.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ResourcePolicy {

@@ -57,7 +57,7 @@ impl Target {
         if !is_sized && newest.is_some() && (spec.mode == Mode::SizeOnly || pod_requests_no_cpu(&pod)) {
             return Err(Readiness::NoRequests);
         }
-        let placer = workload.filter(|_| is_sized && spec.mode != Mode::Recommend).map(|workload| {
+        let placer = workload.filter(|_| is_sized && spec.mode.resizes()).map(|workload| {
             let pod = workload.new_pod("");
             if model.profiles().serves(&pod) {
                 Placer::Plimsoll

@@ -9,14 +9,11 @@ use jiff::{SignedDuration, Timestamp};
 use tracing::warn;
 
 use crate::failure::{Context, Failure};
-use crate::prometheus::{Prometheus, PrometheusFlags, Series};
+use crate::prometheus::{Prometheus, PrometheusFlags, Series, with_workload};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 /// Short ranges keep each query well inside Prometheus's limit on samples.
 const STEPS_PER_QUERY: i32 = 288;
-/// Matches a pod's name and captures its controller's. What follows is a StatefulSet's ordinal, or a random suffix
-/// with or without a ReplicaSet's hash or a CronJob's time before it. Kubernetes draws both from these characters.
-const OWNED_POD: &str = "(.+?)(-[0-9]{1,4}|(-[0-9bcdfghjklmnpqrstvwxz]{6,10})?-[24-9bcdfghjklmnpqrstvwxz]{5})";
 
 /// Print each workload's CPU and memory history from Prometheus, as a trace for `simulate`
 #[derive(Debug, clap::Args)]
@@ -31,7 +28,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = step)]
     step: SignedDuration,
     /// Only this namespace
-    #[arg(short, long, value_parser = namespace)]
+    #[arg(short, long, value_parser = super::namespace)]
     namespace: Option<String>,
     /// Also write today's requests, limits and replicas here, from the series of kube-state-metrics
     #[arg(long, value_name = "CSV")]
@@ -82,10 +79,10 @@ async fn export_usage(prometheus: &Prometheus, scope: &str, args: &Args) -> Resu
 fn usage_rows(cpu: &[Series], memory: &[Series], step: SignedDuration) -> String {
     let (memory, mut rows) = (by_name(memory), String::new());
     for (name, cpu) in by_name(cpu) {
-        let Some(memory) = memory.get(&name).map(|series| &series.samples) else { continue };
+        let Some(memory) = memory.get(&name) else { continue };
         for (at, cores) in &cpu.samples {
-            if let Ok(index) = memory.binary_search_by_key(at, |(at, _)| *at) {
-                let _ = writeln!(rows, "{},{name},{cores:.4},{:.0}", (*at - step).as_second(), memory[index].1);
+            if let Some(bytes) = memory.at(*at) {
+                let _ = writeln!(rows, "{},{name},{cores:.4},{bytes:.0}", (*at - step).as_second());
             }
         }
     }
@@ -129,8 +126,7 @@ async fn export_provisions(prometheus: &Prometheus, scope: &str, path: &Path) ->
 /// Adds up each pod's containers, counting once those that two jobs scrape, and aggregates the pods of a workload.
 fn by_workload(aggregate: &str, containers: &str) -> String {
     let pods = format!("sum by (namespace, pod) (max by (namespace, pod, container) ({containers}))");
-    let bare = format!(r#"label_replace({pods}, "workload", "$1", "pod", "(.+)")"#);
-    format!(r#"{aggregate} by (namespace, workload) (label_replace({bare}, "workload", "$1", "pod", "{OWNED_POD}"))"#)
+    format!("{aggregate} by (namespace, workload) ({})", with_workload(&pods))
 }
 
 fn by_name(series: &[Series]) -> BTreeMap<String, &Series> {
@@ -143,9 +139,4 @@ fn by_name(series: &[Series]) -> BTreeMap<String, &Series> {
 fn step(text: &str) -> Result<SignedDuration, &'static str> {
     let usable = |step: &SignedDuration| (5..=86_400).contains(&step.as_secs()) && step.subsec_nanos() == 0;
     text.parse().ok().filter(usable).ok_or("expected whole seconds from 5s to 24h, such as 5m")
-}
-
-fn namespace(text: &str) -> Result<String, &'static str> {
-    let valid = text.starts_with(|c| c != '-') && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
-    valid.then(|| text.to_owned()).ok_or("a namespace has only lower-case letters, digits and hyphens")
 }

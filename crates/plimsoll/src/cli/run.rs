@@ -15,13 +15,15 @@ use super::config::ConfigArgs;
 use super::lent::LentResourceArgs;
 use super::node_flags::{BudgetFlags, NodeFlags};
 use crate::connection::ConnectionArgs;
-use crate::failure::Failure;
+use crate::failure::{Context, Failure};
 use crate::live::{self, ApiServer, Candidate, Driver, Health, ListenArgs, NodeSetup};
 use crate::load::Feed;
+use crate::prometheus::{Prometheus, PrometheusFlags};
 use crate::providers::ProviderArgs;
 
 const STOCK_LEASE: &str = "kube-scheduler";
 const SHORTEST_SCAN_INTERVAL: Duration = Duration::from_millis(100);
+const PROMETHEUS_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Run the controllers against a cluster
 #[derive(Debug, clap::Args)]
@@ -37,6 +39,9 @@ pub(super) struct Args {
 
     #[command(flatten)]
     config: ConfigArgs,
+
+    #[command(flatten)]
+    prometheus: PrometheusFlags,
 
     #[command(flatten)]
     listen: ListenArgs,
@@ -65,6 +70,8 @@ pub(super) struct Args {
 enum Controller {
     /// Place pods
     Scheduler,
+    /// Set the replicas and pod sizes of HybridScalers' targets
+    Workloads,
     /// Buy and return nodes; needs --cloud-provider
     Nodes,
 }
@@ -118,11 +125,16 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let config = args.config.read()?;
     let lease = config.leader_election.enabled.then(|| args.lease(&config)).transpose()?;
     let cluster = args.connection.or_kubeconfig(config.kubeconfig.as_ref());
-    let nodes = args.node_setup(&cluster, &config.leader_election.namespace).await?;
+    let namespace = config.leader_election.namespace.clone();
+    let nodes = args.node_setup(&cluster, &namespace).await?;
     let api = ApiServer::connect(&cluster).await?;
+    let prometheus = args.prometheus.endpoint().map(|endpoint| Prometheus::new(endpoint, PROMETHEUS_TIMEOUT));
+    let prometheus = prometheus.transpose().or_bad_input("--prometheus-address")?;
 
-    tracing::info!("serving the scheduler names {}", config.profiles.iter().map(|profile| profile.name()).join(", "));
     let profiles = Profiles::new(config.profiles);
+    if args.runs(Controller::Scheduler) {
+        tracing::info!("serving the scheduler names {}", profiles.iter().map(|profile| profile.name()).join(", "));
+    }
     let resources = RESOURCES.iter().filter(|resource| resource.matters_to(&profiles)).collect_vec();
     let feeds = Feed::all(&profiles, &api)?;
     let mut engine = Engine::new(profiles, config.backoff);
@@ -132,8 +144,13 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let (health, mut registry) = (Health::default(), Registry::default());
     let mut driver = Driver::new(engine, api, candidate, config.rate_limit, health.clone(), &mut registry);
     driver.schedules = args.runs(Controller::Scheduler);
-    resources.into_iter().filter(|it| it.scheduling || nodes.is_some()).for_each(|resource| driver.watch(resource));
+    let is_scaled = |kind| args.runs(Controller::Workloads) && live::WORKLOAD_KINDS.contains(kind);
+    let followed = resources.into_iter().filter(|it| it.scheduling || nodes.is_some() || is_scaled(&it.kind));
+    followed.for_each(|resource| driver.watch(resource));
     nodes.into_iter().for_each(|setup| driver.scale_nodes(setup, &mut registry));
+    if args.runs(Controller::Workloads) {
+        driver.scale_workloads(prometheus, &namespace, &mut registry);
+    }
     driver.poll(feeds, &mut registry);
 
     args.listen.serve(health, registry).await?;

@@ -19,9 +19,11 @@ use super::nodes::{NodeDriver, NodeSetup};
 use super::poll;
 use super::role::{Role, Standing};
 use super::watch::Watch;
+use super::workloads::WorkloadDriver;
 use super::writer::Writer;
 use super::{ApiServer, Candidate, Health};
 use crate::load::Feed;
+use crate::prometheus::Prometheus;
 
 /// Pods are decided in runs of this many, which keeps the model in the CPU's caches. It is also about the most that an
 /// urgent pod can find decided ahead of it.
@@ -51,6 +53,7 @@ pub(crate) struct Driver {
     clock: Clock,
     role: Role,
     writer: Writer,
+    workloads: Option<WorkloadDriver>,
     metrics: Metrics,
     budget: Option<BudgetStore>,
     nodes: Option<NodeDriver>,
@@ -78,6 +81,7 @@ impl Driver {
             metrics: Metrics::new(registry, candidate.as_ref().map(Candidate::name)),
             role: Role::new(api.clone(), candidate, &health),
             writer: Writer::new(api.clone(), rate_limit, registry),
+            workloads: None,
             clock: Clock::start(),
             budget: None,
             nodes: None,
@@ -128,6 +132,16 @@ impl Driver {
         self.nodes = self.budget.clone().map(|budget| NodeDriver::new(setup, budget, self.health.clone(), registry));
     }
 
+    /// Turns the HybridScalers on, and with them the disruption budget.
+    pub(crate) fn scale_workloads(&mut self, prometheus: Option<Prometheus>, namespace: &str, registry: &mut Registry) {
+        self.follow_budget(namespace);
+        if !self.schedules {
+            self.engine.leave_placing_to_others();
+        }
+        let (api, health) = (self.api.clone(), self.health.clone());
+        self.workloads = self.budget.clone().map(|budget| WorkloadDriver::new(api, prometheus, budget, health, registry));
+    }
+
     /// Runs until `stop` ends, then hands the lease over.
     pub(crate) async fn run(mut self, stop: impl Future<Output = ()>) {
         let (mut stop, mut messages) = (pin!(stop), Vec::new());
@@ -155,6 +169,11 @@ impl Driver {
                     self.take_in(inputs.into_iter().map(|input| Message::Input(Input::Nodes(input))));
                 }
                 failure = self.writer.finished() => self.take_in(failure.map(Message::Input)),
+                Some(finished) = OptionFuture::from(self.workloads.as_mut().map(WorkloadDriver::finished)) => {
+                    if let Some(workloads) = &mut self.workloads {
+                        workloads.take_in(finished, &mut self.engine, self.clock);
+                    }
+                }
                 _ = self.inbox.recv_many(&mut messages, 256) => self.take_in(messages.drain(..)),
                 () = &mut alarm => {}
             }
@@ -193,6 +212,7 @@ impl Driver {
         if standing == Standing::Deposed {
             self.writer.drop_all();
             self.nodes.iter_mut().for_each(NodeDriver::drop_all);
+            self.workloads.iter_mut().for_each(WorkloadDriver::stand_down);
             self.engine.stand_down();
         }
         standing == Standing::Leading
@@ -204,6 +224,7 @@ impl Driver {
         if self.unlisted > 0 || !(self.health.is_working("pods") && self.health.is_working("nodes")) {
             return None;
         }
+        self.workloads.iter_mut().for_each(|workloads| workloads.lead(&mut self.engine, self.clock));
         self.engine.tick(self.clock.now());
         let has_more = self.schedules && self.writer.wants_bindings() && self.decide();
         while let Some(action) = self.engine.poll_action() {
@@ -213,6 +234,7 @@ impl Driver {
             return None;
         }
         let next_write = self.writer.send_due(self.engine.model().cluster());
+        let next_look = self.workloads.as_mut().map(|workloads| workloads.send_due(&self.engine));
         let next_decision = match self.engine.next_deadline() {
             // A write that finishes gives the next turn.
             _ if !self.writer.wants_bindings() => None,
@@ -220,7 +242,7 @@ impl Driver {
             deadline => deadline.map(|deadline| self.clock.instant_of(deadline)),
         };
         let next_scan = self.nodes.as_mut().and_then(|nodes| nodes.send_due(self.engine.model().cluster()));
-        next_write.into_iter().chain(next_decision).chain(next_scan).min()
+        next_write.into_iter().chain(next_decision).chain(next_look).chain(next_scan).min()
     }
 
     /// Makes one run of decisions, and returns whether it was cut short.
@@ -253,7 +275,11 @@ impl Driver {
             Action::Upkeep(upkeep) if self.schedules => self.writer.keep_up(upkeep),
             Action::Upkeep(_) => {}
 
-            Action::Workloads(_) => {}
+            Action::Workloads(action) => {
+                if let Some(workloads) = &mut self.workloads {
+                    workloads.carry_out(action, &self.engine);
+                }
+            }
 
             Action::Nodes(action) => {
                 if let Some(nodes) = &mut self.nodes {

@@ -22,6 +22,11 @@ impl Series {
         self.labels.get(name).map_or("", String::as_str)
     }
 
+    /// The value at exactly this time.
+    pub(crate) fn at(&self, time: Timestamp) -> Option<f64> {
+        self.samples.binary_search_by_key(&time, |&(at, _)| at).ok().map(|index| self.samples[index].1)
+    }
+
     /// The newest value, which for an instant query is the only one.
     pub(crate) fn value(&self) -> f64 {
         self.samples.last().map_or(f64::NAN, |&(_, value)| value)

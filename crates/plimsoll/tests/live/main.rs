@@ -6,3 +6,4 @@ mod faults;
 mod parity;
 mod scheduling;
 mod support;
+mod workloads;

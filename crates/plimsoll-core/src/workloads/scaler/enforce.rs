@@ -15,7 +15,6 @@ use crate::workloads::moves::Misfit;
 use crate::workloads::report::{Limit, event};
 use crate::workloads::resizer::{Obstacle, Progress, Resizer, Sizing, Trouble, was_killed};
 use crate::workloads::resource::{PerResource, Resource};
-use crate::workloads::spec::Mode;
 use crate::workloads::target::Target;
 use crate::workloads::usage::{Usage, in_force};
 
@@ -60,7 +59,7 @@ impl Scaler {
         pod: &Pod,
         is_new: bool,
     ) {
-        let Some(spec) = self.spec.clone().ok().filter(|spec| matches!(spec.mode, Mode::Auto | Mode::SizeOnly)) else {
+        let Some(spec) = self.spec.clone().ok().filter(|spec| spec.mode.resizes()) else {
             return;
         };
         let key = self.meta.key.sibling(spec.target.name.clone());

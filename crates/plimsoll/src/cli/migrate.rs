@@ -1,0 +1,115 @@
+//! `plimsoll migrate`.
+
+use itertools::Itertools;
+use plimsoll_api::manifests;
+use plimsoll_api::migrate::{Migration, migrate};
+use serde_json::Value;
+use std::path::PathBuf;
+
+use crate::connection::ConnectionArgs;
+use crate::failure::{Context, Failure};
+use crate::live::{ApiServer, Call, group_url};
+
+/// Each kind with its API version and plural.
+const AUTOSCALERS: [(&str, &str, &str); 2] = [
+    ("HorizontalPodAutoscaler", "autoscaling/v2", "horizontalpodautoscalers"),
+    ("VerticalPodAutoscaler", "autoscaling.k8s.io/v1", "verticalpodautoscalers"),
+];
+
+/// Print HybridScalers that replace HPAs and VPAs, and list what cannot be carried over
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  plimsoll migrate --recommend | kubectl apply -f -    Try the scalers beside today's autoscalers
+  plimsoll migrate -f manifests/ > scalers.yaml
+
+Nothing is changed. A scaler waits, with the condition Conflict, until you delete the autoscalers that it replaces.")]
+pub(super) struct Args {
+    /// Manifests or a `kubectl get` dump: a file, a folder, or - for stdin [default: the live cluster]
+    #[arg(short, long = "filename", value_name = "PATH")]
+    files: Vec<PathBuf>,
+
+    /// Only this namespace. Objects in files that name no namespace get this one [default: all]
+    #[arg(short, long, value_name = "NAME", value_parser = super::namespace)]
+    namespace: Option<String>,
+
+    /// Make scalers that only recommend
+    #[arg(long)]
+    recommend: bool,
+
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+pub(super) async fn run(args: &Args) -> Result<(), Failure> {
+    let mut objects = if args.files.is_empty() { list(args).await? } else { read(&args.files)? };
+    if let Some(namespace) = &args.namespace {
+        objects.retain_mut(|object| {
+            let metadata = object["metadata"].as_object_mut();
+            let own = metadata.map(|metadata| metadata.entry("namespace").or_insert(namespace.as_str().into()));
+            own.is_none_or(|own| own == namespace)
+        });
+    }
+    let migrations = migrate(&objects, args.recommend);
+    let documents: Vec<_> = migrations.iter().filter_map(document).try_collect()?;
+    super::print(|out| out.write_all(documents.concat().as_bytes()))?;
+
+    for migration in migrations.iter().filter(|migration| !migration.losses.is_empty()) {
+        let outcome = if migration.scaler.is_some() { "Not carried over from" } else { "No HybridScaler for" };
+        eprintln!("{outcome} {}:", sources(migration));
+        migration.losses.iter().for_each(|loss| eprintln!("  {}", one_line(loss)));
+    }
+    let stay = migrations.iter().filter(|migration| migration.scaler.is_none()).flat_map(|it| &it.sources).count();
+    eprintln!(
+        "Autoscalers read: {}. HybridScalers made: {}. Autoscalers that have to stay: {stay}.",
+        objects.len(),
+        documents.len()
+    );
+    Ok(())
+}
+
+fn read(files: &[PathBuf]) -> Result<Vec<Value>, Failure> {
+    let is_autoscaler = |kind: &str| AUTOSCALERS.iter().any(|(known, ..)| *known == kind);
+    let documents = manifests::read_kinds(files, is_autoscaler).map_err(Failure::bad_input)?;
+    let object = |document: &manifests::Document| {
+        let mut object: Value = document.parse()?;
+        // The items of a typed List name no kind.
+        object["kind"] = document.kind.as_str().into();
+        Ok(object)
+    };
+    documents.iter().map(object).collect::<Result<_, manifests::InvalidFile>>().map_err(Failure::bad_input)
+}
+
+async fn list(args: &Args) -> Result<Vec<Value>, Failure> {
+    let api = ApiServer::connect(&args.connection).await?;
+    let scope = args.namespace.as_ref().map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
+    let mut objects = Vec::new();
+    for (kind, api_version, plural) in AUTOSCALERS {
+        let url = format!("{}{scope}/{plural}", group_url(api_version));
+        let mut list = match api.fetch::<Value>(Call::read("list", plural, &url)).await {
+            Err(error) if error.status == Some(404) => continue,
+            outcome => outcome.map_err(Failure::other)?,
+        };
+        for object in list["items"].as_array_mut().into_iter().flatten() {
+            object["kind"] = kind.into();
+            objects.push(object.take());
+        }
+    }
+    Ok(objects)
+}
+
+/// The scaler as YAML, under a comment that keeps its losses in sight of whoever reviews the file.
+fn document(migration: &Migration) -> Option<Result<String, Failure>> {
+    let yaml = serde_saphyr::to_string(migration.scaler.as_ref()?).or_fail("writing a HybridScaler");
+    let losses = migration.losses.iter().map(|loss| format!("#   {}\n", one_line(loss))).join("");
+    Some(yaml.map(|yaml| format!("---\n# Replaces {}.\n{losses}{yaml}", sources(migration))))
+}
+
+fn sources(migration: &Migration) -> String {
+    let place = if migration.namespace.is_empty() { "" } else { " in " };
+    one_line(&format!("{}{place}{}", migration.sources.join(" and "), migration.namespace))
+}
+
+/// Names come from files, and must not end a comment or drive the terminal.
+fn one_line(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || c.is_whitespace(), " ")
+}
