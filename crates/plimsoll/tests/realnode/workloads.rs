@@ -1,0 +1,85 @@
+//! HybridScalers on a real kubelet, which a real Prometheus scrapes.
+
+use plimsoll_core::quantity::Quantity;
+use plimsoll_testkit::*;
+use serde_json::{Value, json};
+use std::process::Command;
+use std::time::Duration;
+
+const DEADLINE: Duration = Duration::from_secs(300);
+
+fn deploy(plane: &ControlPlane, name: &str, learning_type: &str, script: &str, resources: Value) {
+    plane.create(deployment(pod(name).script(script).container(json!({"resources": resources})), 1));
+    plane.create(json!({
+        "apiVersion": "scaling.autoscaling.custom/v1", "kind": "HybridScaler",
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": {
+            "scaleTargetRef": {"kind": "Deployment", "name": name}, "maxReplicas": 1, "interval": 2,
+            "learningType": learning_type,
+            // The loop would take all that it is given, and the emulated node has little.
+            "resourcePolicy": {"maxAllowed": {"cpu": "150m"}},
+        },
+    }));
+}
+
+/// Waits for the app's one live pod to meet `condition`.
+fn pod_of(plane: &ControlPlane, app: &str, what: &str, condition: impl Fn(&Value) -> bool) -> Value {
+    wait_within(DEADLINE, &format!("{app} {what}"), || {
+        let pods = plane.list(&format!("/api/v1/namespaces/default/pods?labelSelector=app%3D{app}"));
+        pods.into_iter().find(|pod| pod["metadata"]["deletionTimestamp"].is_null() && condition(pod))
+    })
+}
+
+fn status(pod: &Value) -> &Value {
+    &pod["status"]["containerStatuses"][0]
+}
+
+/// One of the files of the container's cgroup.
+fn cgroup_file(node: &RealNode, pod: &Value, file: &str) -> String {
+    let id = status(pod)["containerID"].as_str().unwrap().trim_start_matches("containerd://");
+    node.run(&format!("cat $(find /sys/fs/cgroup -type d -name {id})/{file} || true")).trim().to_owned()
+}
+
+#[test]
+fn with_each_learning_type_a_starved_pod_grows_its_replacement_starts_grown_and_an_oom_loop_heals() {
+    let plane = ControlPlane::with_manager();
+    let node = RealNode::start(&plane, RealNodeOptions::default());
+    let plimsoll = || Command::new(env!("CARGO_BIN_EXE_plimsoll"));
+    plane.apply(str::from_utf8(&plimsoll().arg("crds").output().unwrap().stdout).unwrap());
+
+    // Each learning type gets one of the kubelet's two pages, from a Prometheus and a Plimsoll of its own.
+    for (app, learning_type, page) in [("forecast", "forecast", "resource"), ("q", "qLearning", "cadvisor")] {
+        let prometheus = Prometheus::scraping(&[&node.metrics_url(page)]);
+        let listen = format!("127.0.0.1:{}", free_port());
+        let mut run = plane.spawn(plimsoll().args(["run", "--listen", &listen, "--prometheus-address", prometheus.url()]));
+        let (starved, looping) = (format!("starved-{app}"), format!("looping-{app}"));
+        let guaranteed = json!({"limits": {"cpu": "100m", "memory": "32Mi"}});
+        deploy(&plane, &starved, learning_type, "while :; do :; done", guaranteed);
+        let too_little = json!({"requests": {"cpu": "50m"}, "limits": {"memory": "50Mi"}});
+        deploy(&plane, &looping, learning_type, "dd if=/dev/zero of=/dev/null bs=100M count=1 && sleep 1d", too_little);
+
+        let original = pod_of(&plane, &starved, "to exist", |_| true);
+        let grown = pod_of(&plane, &starved, "to grow", |pod| status(pod)["resources"]["limits"]["cpu"] == "150m");
+        assert_eq!(grown["metadata"]["uid"], original["metadata"]["uid"]);
+        assert_eq!((&status(&grown)["restartCount"], &grown["status"]["qosClass"]), (&json!(0), &json!("Guaranteed")));
+        assert_eq!(cgroup_file(&node, &grown, "cpu.max"), "15000 100000");
+
+        plane.delete(&format!("/api/v1/namespaces/default/pods/{}", grown["metadata"]["name"].as_str().unwrap()));
+        let bound = pod_of(&plane, &starved, "to be replaced", |pod| pod["spec"]["nodeName"].is_string());
+        assert_eq!(bound["spec"]["containers"][0]["resources"]["requests"]["cpu"], "150m");
+        let replacement = pod_of(&plane, &starved, "to start again", |pod| status(pod)["ready"] == true);
+        assert_eq!(cgroup_file(&node, &replacement, "cpu.max"), "15000 100000");
+
+        let has_survived = |pod: &Value| {
+            status(pod)["ready"] == true && cgroup_file(&node, pod, "memory.peak").parse().is_ok_and(|peak: u64| peak >= 100 << 20)
+        };
+        let healed = pod_of(&plane, &looping, "to get past its start", has_survived);
+        assert_eq!(status(&healed)["lastState"]["terminated"]["reason"], "OOMKilled");
+        assert!(status(&healed)["restartCount"].as_u64().unwrap() <= 4, "{}", status(&healed));
+        let limit: Quantity = status(&healed)["resources"]["limits"]["memory"].as_str().unwrap().parse().unwrap();
+        assert!((100 << 20..=300 << 20).contains(&limit.units()), "{limit}");
+
+        plane.kubectl(&["delete", "deployments,hybridscalers", "--all"]);
+        run.terminate();
+    }
+}
