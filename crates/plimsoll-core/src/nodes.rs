@@ -25,12 +25,13 @@ pub mod taints;
 mod template;
 mod timers;
 
-pub(crate) use controller::NodeController;
+pub(crate) use controller::{NodeController, StandIns};
 pub use expander::{Expander, InvalidPattern, Priorities, UnknownExpander};
 pub use group::{DEFAULT_GPU_LABEL, GROUP_LABEL, GroupOptions, Instance, InstanceState, Inventory, NodeGroup};
 pub use protocol::{GroupStatus, NodeAction, NodeInput, Status};
 pub use record::Record;
 pub use scale_down::{Anchor, Removal, Stay};
+pub(crate) use scale_down::{is_daemon, is_movable};
 pub use scale_up::{NewNode, Unhelped};
 pub use settings::{ScaleDownSettings, ScaleUpSettings, Settings};
 pub use survey::{Plan, Survey};

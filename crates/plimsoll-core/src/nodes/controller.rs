@@ -20,7 +20,7 @@ use crate::object::{Kind, Meta, Name, Node, Object, ObjectKey, Pod};
 use crate::workloads::{Context, Workloads};
 use drains::Drains;
 use orders::Orders;
-use stand_ins::StandIns;
+pub(crate) use stand_ins::StandIns;
 
 /// Even with no change seen, a round is held this often, for the few answers that only time changes.
 const LONGEST_REST: Duration = Duration::from_mins(10);

@@ -10,7 +10,8 @@ use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 pub use eviction::Anchor;
-pub(super) use eviction::{Fate, fate, is_daemon, is_mirror};
+pub(super) use eviction::{Fate, fate, is_mirror};
+pub(crate) use eviction::{is_daemon, is_movable};
 pub(super) use mover::{Move, Mover, assume, stand_in_key};
 
 use super::fleet::{Group, Health, Member};

@@ -66,6 +66,8 @@ enum State {
     Gated,
     Active,
     BackingOff,
+    /// Being changed. Unlike a back-off, nothing but its end or its deadline cuts this short.
+    Postponed,
     Parked(Box<Obstacle>),
     /// Being attempted or bound.
     Out,
@@ -186,11 +188,17 @@ impl Queue {
         }
     }
 
-    /// Keeps a pod whose turn it is waiting until this time, or until it is hurried.
+    /// Keeps a pod whose turn it is waiting until this time, or until it is resumed.
     pub(super) fn postpone(&mut self, key: &ObjectKey, until: Timestamp) {
         if self.tickets.get(key).is_some_and(|ticket| ticket.state == State::Active) {
-            self.enter(key, State::BackingOff);
+            self.enter(key, State::Postponed);
             self.due.set(key, until);
+        }
+    }
+
+    pub(super) fn resume(&mut self, key: &ObjectKey) {
+        if self.tickets.get(key).is_some_and(|ticket| ticket.state == State::Postponed) {
+            self.enter(key, State::Active);
         }
     }
 
@@ -221,7 +229,7 @@ impl Queue {
             match ticket.state {
                 State::Gated => lengths.gated += 1,
                 State::Active => lengths.active += 1,
-                State::BackingOff => lengths.backing_off += 1,
+                State::BackingOff | State::Postponed => lengths.backing_off += 1,
                 State::Parked(_) => lengths.parked += 1,
                 State::Out => {}
             }
@@ -249,14 +257,14 @@ impl Queue {
                     self.parked.remove(obstacle);
                 }
             }
-            State::Gated | State::BackingOff | State::Out => {}
+            State::Gated | State::BackingOff | State::Postponed | State::Out => {}
         }
         self.due.cancel(key);
         self.due_if_idle.cancel(key);
         match &state {
             State::Active => drop(self.active.insert(ticket.rank, key.clone())),
             State::Parked(obstacle) => drop(self.parked.entry((**obstacle).clone()).or_default().insert(key.clone())),
-            State::Gated | State::BackingOff | State::Out => {}
+            State::Gated | State::BackingOff | State::Postponed | State::Out => {}
         }
         ticket.state = state;
         Some(ticket)

@@ -97,7 +97,7 @@ impl Scheduler {
     }
 
     pub(crate) fn resume(&mut self, key: &ObjectKey) {
-        self.queue.hurry(key);
+        self.queue.resume(key);
     }
 
     pub(crate) fn stand_down(&mut self, model: &mut Model) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::resource::{PerResource, Resource};
 use crate::cluster::Cluster;
+use crate::nodes::is_daemon;
 use crate::object::{Name, NodeConstraints, Pod, WorkloadKind};
 
 /// A workload of any kind, by namespace, kind and name. Autoscalers that differ only in API version mean the same one.
@@ -71,8 +72,4 @@ impl NodeSizes {
         self.largest.insert(constraints.clone(), largest);
         largest
     }
-}
-
-fn is_daemon(pod: &Pod) -> bool {
-    pod.meta.controller.as_ref().is_some_and(|owner| owner.kind == WorkloadKind::DaemonSet.name())
 }

@@ -143,6 +143,9 @@ impl Workloads {
         let Some(pod) = cx.model.cluster().pod(key).filter(|pod| !pod.is_terminating()).cloned() else { return };
         // Another scheduler can bind a pod before it has its size, so being bound is a second first sight.
         let is_new = before.known.is_none_or(|(uid, was_bound)| uid != pod.meta.uid || was_bound != pod.node.is_some());
+        if is_new && self.resizer.stand_ins.awaits(&pod) {
+            self.resizer.stand_ins.hand_over(cx, key);
+        }
         if (is_new || pod.status.containers.iter().any(|status| status.oom_killed.is_some()))
             && let Some(scaler) = owner(&self.claims, &mut self.scalers, cx.model.cluster(), &pod)
         {
@@ -178,11 +181,15 @@ impl Workloads {
     /// Forgets the resizes that are under way, because another process now leads.
     pub(crate) fn stand_down(&mut self, cx: &mut Context) {
         self.started = false;
+        self.resizer.stand_ins.release_all(cx);
         self.resizer.sent_by(Seconds::MAX).iter().for_each(|pod| self.resizer.abandon(cx, pod));
     }
 
     fn failed(&mut self, cx: &mut Context, action: WorkloadAction, message: String) {
         let now = cx.now();
+        if let WorkloadAction::Evict { pod, .. } = &action {
+            self.resizer.stand_ins.release(cx, pod);
+        }
         match action {
             WorkloadAction::Resize { pod, uid, .. } => {
                 let Some(pod) = cx.model.cluster().pod(&pod).filter(|pod| pod.meta.uid == uid).cloned() else { return };
@@ -208,6 +215,7 @@ impl Workloads {
     fn round(&mut self, cx: &mut Context, usage: &Usage) {
         self.started = true;
         self.resizer.sent_by(cx.now() - ANSWERED_WITHIN).iter().for_each(|pod| self.resizer.abandon(cx, pod));
+        self.resizer.stand_ins.expire(cx);
         let pods = self.pods_by_scaler(cx.model.cluster());
         let node_sizes = NodeSizes::of(cx.model.cluster(), self.largest_for_sale);
         let mut round = Round { usage, node_sizes, placed_elsewhere: self.placed_elsewhere, resizer: &mut self.resizer };

@@ -1,6 +1,7 @@
 //! For a pod that cannot get its size where it is: evict a neighbour to make room, or the pod itself.
 
 use itertools::Itertools;
+use jiff::SignedDuration;
 use std::sync::Arc;
 
 use super::controller::Context;
@@ -9,14 +10,18 @@ use super::protocol::WorkloadAction;
 use super::report::{Limit, event};
 use super::resizer::{Obstacle, Resizer, room_on, unplaced};
 use super::resource::Resource;
-use crate::cluster::{Cluster, NodeId, SizedPod};
+use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
+use crate::deadlines::after;
 use crate::disruption::Spender;
 use crate::engine::Severity;
 use crate::model::Model;
+use crate::nodes::is_movable;
 use crate::object::{Kind, Meta, Pod, PodSpec};
 
 /// Each candidate costs a scheduling attempt.
 const MOST_CANDIDATES: usize = 8;
+/// For how long room is held for an evicted pod's replacement.
+const REPLACED_WITHIN: SignedDuration = SignedDuration::from_mins(3);
 
 /// A pod that needs another size than it can get in place.
 pub(super) struct Misfit {
@@ -38,11 +43,15 @@ impl Misfit {
         if candidates.is_empty() {
             return Err(Limit::Unmovable);
         }
-        let evicted =
-            candidates.into_iter().find(|evicted| self.is_solved_by(cx.model, evicted)).ok_or(Limit::NoRoom)?;
+        let solution = |evicted: Arc<SizedPod>| Some((self.solved_by(cx.model, &evicted)?, evicted));
+        let ((replacement, destination), evicted) = candidates.into_iter().find_map(solution).ok_or(Limit::NoRoom)?;
         let (now, pods) = (cx.model.cluster().now(), cx.model.cluster().bound_pods());
         cx.budget.spend(now, Spender::Workloads, pods).map_err(Limit::DisruptionBudget)?;
 
+        if destination != self.node {
+            resizer.stand_ins.hold(cx, &replacement, destination);
+            resizer.stand_ins.expect(evicted.key(), after(now, REPLACED_WITHIN));
+        }
         let (pod, uid) = (evicted.key().clone(), evicted.meta.uid.clone());
         cx.outbox.push_back(WorkloadAction::Evict { scaler: scaler.key.clone(), pod, uid }.into());
         let (name, node) = (&self.pod.key().name, cx.model.cluster().node_name(self.node));
@@ -77,28 +86,22 @@ impl Misfit {
         others.into_iter().take(MOST_CANDIDATES).merge_by(own, |a, b| harm(a) <= harm(b)).cloned().collect()
     }
 
-    fn is_solved_by(&self, model: &mut Model, evicted: &SizedPod) -> bool {
-        let resized = self.replacement();
+    /// The evicted pod's replacement and where it would go, if the eviction leaves room for everyone.
+    fn solved_by(&self, model: &mut Model, evicted: &SizedPod) -> Option<(Arc<SizedPod>, NodeId)> {
+        let mut replacement = self.replacement();
         model.trial(|model| {
             model.cluster_mut().remove(Kind::Pod, self.pod.key());
-            if evicted.key() == self.pod.key() {
-                return model.choose(&resized).is_some();
+            if evicted.key() != self.pod.key() {
+                model.cluster_mut().remove(Kind::Pod, evicted.key());
+                model.fits(&replacement, self.node).then(|| model.place(&replacement, self.node, Tenure::Assumed))?;
+                replacement = unplaced(evicted, PodSpec::clone(&evicted.spec));
             }
-            model.cluster_mut().remove(Kind::Pod, evicted.key());
-            if !model.fits(&resized, self.node) {
-                return false;
-            }
-            model.place(&resized, self.node, crate::cluster::Tenure::Assumed);
-            model.choose(&unplaced(evicted, PodSpec::clone(&evicted.spec))).is_some()
+            model.choose(&replacement).map(|node| (replacement, node))
         })
     }
 }
 
 fn may_evict(cluster: &Cluster, pod: &Pod) -> bool {
     let mut budgets = cluster.catalog().budgets.in_namespace(&pod.key().namespace).filter(|budget| budget.charges(pod));
-    let replaced = cluster
-        .catalog()
-        .controller_of(&pod.meta)
-        .is_some_and(|owner| owner.kind != crate::object::WorkloadKind::DaemonSet);
-    replaced && !pod.is_terminating() && budgets.all(|budget| budget.disruptions_allowed > 0)
+    is_movable(pod, cluster) && budgets.all(|budget| budget.disruptions_allowed > 0)
 }

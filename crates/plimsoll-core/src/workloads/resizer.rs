@@ -16,6 +16,7 @@ use super::usage::in_force;
 use crate::cluster::{NodeId, SizedPod, Tenure};
 use crate::deadlines::after;
 use crate::model::Model;
+use crate::nodes::StandIns;
 use crate::object::{Container, ContainerStatus, Kind, Name, ObjectKey, Pod, PodSpec, Resize, ResourceList};
 
 /// A resize that has not shown up in the pod by now is taken to have failed.
@@ -78,10 +79,11 @@ struct InFlight {
     sent: Seconds,
 }
 
-/// The resizes under way, and the quotas that they draw on.
-#[derive(Clone, Debug, Default)]
+/// The resizes and moves under way, and the quotas that they draw on.
+#[derive(Debug, Default)]
 pub(super) struct Resizer {
     in_flight: FxHashMap<ObjectKey, Box<InFlight>>,
+    pub(super) stand_ins: StandIns,
     pub(super) quotas: BTreeMap<ObjectKey, ResourceQuota>,
 }
 
@@ -126,7 +128,7 @@ impl Resizer {
         let now = sizing.now;
         let seat = cx.model.cluster().seat(pod.key()).map(|seat| (seat.node, seat.tenure));
         let just_refused = trouble.refused_at.is_some_and(|at| since(at, now) < RETRY_REFUSED_AFTER);
-        if self.is_resizing(pod.key()) || just_refused || seat.is_some_and(|(_, tenure)| tenure != Tenure::Bound) {
+        if self.is_resizing(pod.key()) || just_refused || seat.is_some_and(|(_, tenure)| tenure == Tenure::Assumed) {
             return Progress::Waiting;
         }
         if let Some(in_force) = withdrawal(now, pod, trouble) {
@@ -138,8 +140,8 @@ impl Resizer {
             return Progress::Sized;
         }
         let (reached, by) = match seat {
-            Some((node, _)) => self.reachable_on(node, cx.model, pod, sizing, trouble),
-            None => self.reachable_unplaced(pod, sizing),
+            Some((node, Tenure::Bound)) => self.reachable_on(node, cx.model, pod, sizing, trouble),
+            _ => self.reachable_unplaced(pod, sizing),
         };
         let progress = match reached == wanted {
             true => Progress::Sized,

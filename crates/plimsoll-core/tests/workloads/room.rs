@@ -40,6 +40,27 @@ fn a_small_neighbour_makes_room_when_the_pod_fits_nowhere_else() {
 }
 
 #[test]
+fn room_is_held_for_an_evicted_pods_replacement() {
+    let mut world = crowded(spec(1, 1), &[("large", "cpu=2"), ("small", "cpu=1")], 1);
+    world.run(31);
+    assert_eq!(world.evicted(), ["small"]);
+    world.add_neighbour("latecomer", "cpu=1", None);
+    world.add_neighbour("small", "cpu=1", None);
+    assert_eq!((world.pods["small"].node.as_deref(), world.pods["latecomer"].node.as_deref()), (Some("n1"), None));
+}
+
+#[test]
+fn a_pod_that_is_annotated_as_unsafe_to_evict_stays() {
+    let mut world = crowded(spec(1, 1), &[("large", "cpu=3")], 4);
+    for mut pod in world.pods.clone().into_values() {
+        pod.meta.annotations = [("cluster-autoscaler.kubernetes.io/safe-to-evict", "false")].into_iter().collect();
+        world.store(pod);
+    }
+    world.run(HOUR);
+    assert_eq!((world.evicted().len(), world.reason("Limited")), (0, "Unmovable"));
+}
+
+#[test]
 fn a_pod_that_suffers_is_helped_at_once() {
     let mut world = World::on_nodes(&[4], web(1, "cpu=1 memory=128Mi", "cpu=1 memory=128Mi"), spec(1, 1));
     world.add_neighbour("large", "cpu=3", Some("n0"));

@@ -51,7 +51,8 @@ fn with_each_learning_type_a_starved_pod_grows_its_replacement_starts_grown_and_
     for (app, learning_type, page) in [("forecast", "forecast", "resource"), ("q", "qLearning", "cadvisor")] {
         let prometheus = Prometheus::scraping(&[&node.metrics_url(page)]);
         let listen = format!("127.0.0.1:{}", free_port());
-        let mut run = plane.spawn(plimsoll().args(["run", "--listen", &listen, "--prometheus-address", prometheus.url()]));
+        let mut run =
+            plane.spawn(plimsoll().args(["run", "--listen", &listen, "--prometheus-address", prometheus.url()]));
         let (starved, looping) = (format!("starved-{app}"), format!("looping-{app}"));
         let guaranteed = json!({"limits": {"cpu": "100m", "memory": "32Mi"}});
         deploy(&plane, &starved, learning_type, "while :; do :; done", guaranteed);
@@ -71,7 +72,8 @@ fn with_each_learning_type_a_starved_pod_grows_its_replacement_starts_grown_and_
         assert_eq!(cgroup_file(&node, &replacement, "cpu.max"), "15000 100000");
 
         let has_survived = |pod: &Value| {
-            status(pod)["ready"] == true && cgroup_file(&node, pod, "memory.peak").parse().is_ok_and(|peak: u64| peak >= 100 << 20)
+            status(pod)["ready"] == true
+                && cgroup_file(&node, pod, "memory.peak").parse().is_ok_and(|peak: u64| peak >= 100 << 20)
         };
         let healed = pod_of(&plane, &looping, "to get past its start", has_survived);
         assert_eq!(status(&healed)["lastState"]["terminated"]["reason"], "OOMKilled");

@@ -19,10 +19,10 @@ use crate::object::{Kind, Meta, Name, Node, ObjectKey, Pod, PodSpec, WorkloadKin
 use crate::scheduling::Change;
 
 /// How long a controller may take to create a pod, and a scheduler to bind it.
-pub(super) const PATIENCE: Duration = Duration::from_mins(2);
+pub(crate) const PATIENCE: Duration = Duration::from_mins(2);
 
 #[derive(Debug, Default)]
-pub(super) struct StandIns {
+pub(crate) struct StandIns {
     /// The controller of the pod that each stand-in waits for.
     owners: FxHashMap<ObjectKey, ObjectKey>,
     /// The stand-ins whose pods may appear at any moment, by that controller.
@@ -36,7 +36,7 @@ fn owner_of(pod: &Pod) -> ObjectKey {
 
 impl StandIns {
     /// Holds room for a pod like this one, in place of any that was held for it.
-    pub(super) fn hold(&mut self, cx: &mut Context, pod: &Pod, node: NodeId) {
+    pub(crate) fn hold(&mut self, cx: &mut Context, pod: &Pod, node: NodeId) {
         let key = stand_in_key(pod.key());
         if cx.cluster().seat(&key).is_some_and(|seat| seat.node == node) {
             return;
@@ -54,7 +54,7 @@ impl StandIns {
     }
 
     /// From now on, the next new pod of the same controller takes over the room held for this one.
-    pub(super) fn expect(&mut self, pod: &ObjectKey, until: Timestamp) {
+    pub(crate) fn expect(&mut self, pod: &ObjectKey, until: Timestamp) {
         let key = stand_in_key(pod);
         if let Some(owner) = self.owners.get(&key) {
             let expectant = self.expectant.entry(owner.clone()).or_default();
@@ -65,7 +65,7 @@ impl StandIns {
         }
     }
 
-    pub(super) fn hold_for_daemons(&mut self, cx: &mut Context, name: &Name) {
+    pub(crate) fn hold_for_daemons(&mut self, cx: &mut Context, name: &Name) {
         let (cluster, until) = (cx.cluster(), after(cx.time(), PATIENCE));
         let Some((id, node)) = cluster.node_id(name).zip(cx.node(name)) else { return };
         if node.meta.created.is_some_and(|created| has_passed(cx.time(), created, PATIENCE)) {
@@ -81,12 +81,12 @@ impl StandIns {
     }
 
     /// Whether a stand-in may be waiting for this pod.
-    pub(super) fn awaits(&self, pod: &Pod) -> bool {
+    pub(crate) fn awaits(&self, pod: &Pod) -> bool {
         !self.expectant.is_empty() && !pod.is_terminating() && self.expectant.contains_key(&owner_of(pod))
     }
 
     /// Gives a pod the room that was held for it.
-    pub(super) fn hand_over(&mut self, cx: &mut Context, key: &ObjectKey) {
+    pub(crate) fn hand_over(&mut self, cx: &mut Context, key: &ObjectKey) {
         let cluster = cx.cluster();
         let Some(pod) = cluster.pod(key) else { return };
         let seated = self.expectant.get(&owner_of(pod)).into_iter().flatten();
@@ -111,21 +111,21 @@ impl StandIns {
     }
 
     /// Stops holding room for a pod's replacement.
-    pub(super) fn release(&mut self, cx: &mut Context, pod: &ObjectKey) {
+    pub(crate) fn release(&mut self, cx: &mut Context, pod: &ObjectKey) {
         self.remove(cx, &stand_in_key(pod));
     }
 
-    pub(super) fn release_all(&mut self, cx: &mut Context) {
+    pub(crate) fn release_all(&mut self, cx: &mut Context) {
         self.owners.keys().cloned().collect::<Vec<_>>().iter().for_each(|key| self.remove(cx, key));
     }
 
-    pub(super) fn expire(&mut self, cx: &mut Context) {
+    pub(crate) fn expire(&mut self, cx: &mut Context) {
         while let Some(key) = self.deadlines.pop_due(cx.time()) {
             self.remove(cx, &key);
         }
     }
 
-    pub(super) fn next_deadline(&self) -> Option<Timestamp> {
+    pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
         self.deadlines.next()
     }
 

@@ -81,10 +81,16 @@ pub(in crate::nodes) fn is_mirror(pod: &Pod) -> bool {
     pod.meta.annotations.get(MIRROR).is_some() || pod.meta.controller.as_ref().is_some_and(|owner| owner.kind == "Node")
 }
 
-pub(in crate::nodes) fn is_daemon(pod: &Pod) -> bool {
+pub(crate) fn is_daemon(pod: &Pod) -> bool {
     let owner = pod.meta.controller.as_ref();
     owner.is_some_and(|owner| owner.kind == WorkloadKind::DaemonSet.name())
         || pod.meta.annotations.has(DAEMON_SET_POD, "true")
+}
+
+/// Whether a drain with the default settings would evict the pod, for others that want to move one.
+pub(crate) fn is_movable(pod: &Pod, cluster: &Cluster) -> bool {
+    let is_replaced = pod.meta.controller.is_some();
+    is_replaced && matches!(fate(pod, cluster, &Settings::default()), Ok(Fate::Moved | Fate::Dropped))
 }
 
 /// Judges a pod by itself. Whether its budget allows an eviction, and whether it has another place, is asked later.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Round, Scaler};
-use crate::cluster::{NodeId, SizedPod};
+use crate::cluster::{NodeId, SizedPod, Tenure};
 use crate::engine::Severity;
 use crate::object::{ObjectKey, Pod};
 use crate::units::Bytes;
@@ -207,7 +207,7 @@ fn misfit(
         }
         Progress::Stuck { wanted, reached, by } => (wanted, reached, by),
     };
-    let node = cx.model.cluster().seat(pod.key())?.node;
+    let node = cx.model.cluster().seat(pod.key()).filter(|seat| seat.tenure == Tenure::Bound)?.node;
     let needs = requests(&wanted);
     let lacks = PerResource::from_fn(|resource| reached[resource] < NEAR_ENOUGH * needs[resource]);
     let urgency = if lacks.cpu || lacks.memory {
