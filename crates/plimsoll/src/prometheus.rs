@@ -16,6 +16,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use reqwest::{Certificate, Client, StatusCode, Url, redirect};
 
+use crate::connection::install_tls_provider;
 pub(crate) use reply::Series;
 
 /// Room for one series for every container of a 150,000-pod cluster, several times over.
@@ -107,8 +108,7 @@ impl Prometheus {
         if let Some(token) = &endpoint.token {
             token.read()?;
         }
-        // An error means that a provider is already installed, which serves as well.
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        install_tls_provider();
         let mut client = Client::builder()
             .timeout(timeout)
             .redirect(redirect::Policy::none())

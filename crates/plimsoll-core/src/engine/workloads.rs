@@ -33,3 +33,30 @@ impl Engine {
         Context { model, scheduler, budget, outbox }.survives(|cx| work(workloads, cx));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+    use crate::engine::Input;
+    use crate::object::{Kind, Meta, Node, PODS, Pod, Resources};
+    use crate::scheduling::{Backoff, Outcome, Profile, Profiles};
+
+    #[test]
+    fn a_panic_in_the_middle_of_a_trial_leaves_the_model_whole_and_pods_are_still_placed() {
+        let mut engine = Engine::new(Profiles::new(vec![Profile::stock("")]), Backoff::default());
+        let (now, key) = (Timestamp::UNIX_EPOCH, ObjectKey::global("only"));
+        let allocatable = Resources::default().with(PODS, 1);
+        engine
+            .handle(now, Input::Apply(Node { meta: Meta::named(key.clone()), allocatable, ..Node::default() }.into()));
+        engine.with_workloads(|_, cx| {
+            cx.model.trial(|model| {
+                model.cluster_mut().remove(Kind::Node, &key);
+                model.trial(|_| panic!("a bug"))
+            })
+        });
+        engine.handle(now, Input::Apply(Pod::default().into()));
+        assert_eq!(engine.schedule(now).unwrap().outcome, Outcome::Placed("only".into()));
+    }
+}

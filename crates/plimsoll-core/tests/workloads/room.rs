@@ -42,7 +42,10 @@ fn a_small_neighbour_makes_room_when_the_pod_fits_nowhere_else() {
 #[test]
 fn room_is_held_for_an_evicted_pods_replacement() {
     let mut world = crowded(spec(1, 1), &[("large", "cpu=2"), ("small", "cpu=1")], 1);
-    world.run(31);
+    (0..HOUR).find(|_| {
+        world.run(1);
+        !world.evicted().is_empty()
+    });
     assert_eq!(world.evicted(), ["small"]);
     world.add_neighbour("latecomer", "cpu=1", None);
     world.add_neighbour("small", "cpu=1", None);

@@ -108,7 +108,7 @@ async fn certificates_are_verified_unless_that_is_switched_off() {
 fn serve_tls(identity: &rcgen::CertifiedKey<rcgen::KeyPair>) -> String {
     use std::io::{Read, Write};
 
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    install_tls_provider();
     let key = identity.signing_key.serialize_der().try_into().unwrap();
     let config = rustls::ServerConfig::builder().with_no_client_auth();
     let config = std::sync::Arc::new(config.with_single_cert(vec![identity.cert.der().clone()], key).unwrap());
