@@ -6,8 +6,8 @@ mod config;
 mod crds;
 mod export_trace;
 pub(crate) mod lent;
-pub(crate) mod node_flags;
 mod migrate;
+pub(crate) mod node_flags;
 mod plan;
 mod run;
 pub(crate) mod table;
@@ -57,8 +57,7 @@ pub(crate) enum Output {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     start_logging(cli.log_level);
-    // An error means that a program embedding this one has chosen its own provider, which serves as well.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    crate::connection::install_tls_provider();
     execute(cli.command).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 

@@ -45,3 +45,13 @@ impl ConnectionArgs {
         }
     }
 }
+
+/// Chooses the cryptography behind every TLS connection of the process.
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but it is the provider that kube is built with here"
+)]
+pub(crate) fn install_tls_provider() {
+    // An error means that a provider is already installed, which serves as well.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}

@@ -17,8 +17,8 @@ mod watch;
 mod workloads;
 mod writer;
 
-pub(crate) use coalesce::pause_before_parking;
 pub(crate) use api_server::{ApiError, ApiServer, Call, MERGE_PATCH, group_url, object_url};
+pub(crate) use coalesce::pause_before_parking;
 pub(crate) use driver::{Driver, Message};
 pub(crate) use health::Health;
 pub(crate) use lease::Candidate;

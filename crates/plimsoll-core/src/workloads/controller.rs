@@ -218,7 +218,8 @@ impl Workloads {
         self.resizer.stand_ins.expire(cx);
         let pods = self.pods_by_scaler(cx.model.cluster());
         let node_sizes = NodeSizes::of(cx.model.cluster(), self.largest_for_sale);
-        let mut round = Round { usage, node_sizes, placed_elsewhere: self.placed_elsewhere, resizer: &mut self.resizer };
+        let mut round =
+            Round { usage, node_sizes, placed_elsewhere: self.placed_elsewhere, resizer: &mut self.resizer };
         for (scaler, pods) in self.scalers.values_mut().zip(pods) {
             let rival = claim_of(scaler).and_then(|(target, own)| match self.claims.get(&target)?.first()? {
                 first if *first == own => None,

@@ -139,7 +139,8 @@ impl Driver {
             self.engine.leave_placing_to_others();
         }
         let (api, health) = (self.api.clone(), self.health.clone());
-        self.workloads = self.budget.clone().map(|budget| WorkloadDriver::new(api, prometheus, budget, health, registry));
+        self.workloads =
+            self.budget.clone().map(|budget| WorkloadDriver::new(api, prometheus, budget, health, registry));
     }
 
     /// Runs until `stop` ends, then hands the lease over.

@@ -71,7 +71,13 @@ pub(super) struct WorkloadDriver {
 
 impl WorkloadDriver {
     /// Without a Prometheus, usage comes from `metrics.k8s.io`.
-    pub(super) fn new(api: ApiServer, prometheus: Option<Prometheus>, budget: BudgetStore, health: Health, registry: &mut Registry) -> Self {
+    pub(super) fn new(
+        api: ApiServer,
+        prometheus: Option<Prometheus>,
+        budget: BudgetStore,
+        health: Health,
+        registry: &mut Registry,
+    ) -> Self {
         Self {
             source: prometheus.map_or_else(|| Source::MetricsApi(api.clone()), Source::Prometheus),
             requests: Requests::new(api, budget),

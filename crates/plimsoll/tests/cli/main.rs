@@ -1,5 +1,6 @@
 //! The `plimsoll` binary on files, with no cluster.
 
 mod config;
+mod migrate;
 mod plan;
 mod support;

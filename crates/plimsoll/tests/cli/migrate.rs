@@ -1,0 +1,60 @@
+//! `plimsoll migrate`.
+
+use crate::support::{assert_bad_input, plimsoll, stdout};
+
+const AUTOSCALERS: &str = r#"
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata: {name: web}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}
+  maxReplicas: 10
+  behavior: {scaleDown: {stabilizationWindowSeconds: 60}}
+---
+apiVersion: autoscaling.k8s.io/v1
+kind: VerticalPodAutoscaler
+metadata: {name: web}
+spec:
+  targetRef: {apiVersion: apps/v1, kind: Deployment, name: web}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscalerList
+items:
+- metadata: {name: queue, namespace: jobs}
+  spec:
+    scaleTargetRef: {kind: Deployment, name: worker}
+    maxReplicas: 5
+    metrics: [{type: External}]
+"#;
+
+#[test]
+fn scalers_go_to_stdout_and_what_is_lost_to_stderr() {
+    let output = plimsoll(&[("old.yaml", AUTOSCALERS)], &["migrate", "-f", "old.yaml"]);
+    let notes = String::from_utf8(output.stderr.clone()).unwrap();
+    assert!(notes.contains("Not carried over from hpa/web and vpa/web:\n  hpa/web: spec.behavior: "), "{notes}");
+    assert!(notes.contains("No HybridScaler for hpa/queue in jobs:\n  hpa/queue: spec.metrics[0]: "), "{notes}");
+
+    let scaler: serde_json::Value = serde_saphyr::from_str(&stdout(output)).unwrap();
+    assert_eq!(scaler["metadata"], serde_json::json!({"name": "web"}));
+    assert_eq!([&scaler["kind"], &scaler["spec"]["mode"]], ["HybridScaler", "Auto"]);
+}
+
+#[test]
+fn a_namespace_filters_and_fills_in() {
+    let output = plimsoll(&[("old.yaml", AUTOSCALERS)], &["migrate", "-f", "old.yaml", "-n", "shop", "--recommend"]);
+    assert!(!String::from_utf8_lossy(&output.stderr).contains("queue"));
+    let scaler: serde_json::Value = serde_saphyr::from_str(&stdout(output)).unwrap();
+    assert_eq!([&scaler["metadata"]["namespace"], &scaler["spec"]["mode"]], ["shop", "Recommend"]);
+}
+
+#[test]
+fn a_name_cannot_break_out_of_its_comment() {
+    let odd = AUTOSCALERS.replacen("{name: web}", r#"{name: "x\nextra: 1"}"#, 1);
+    let yaml = stdout(plimsoll(&[("old.yaml", &odd)], &["migrate", "-f", "old.yaml"]));
+    assert!(yaml.contains("extra") && !yaml.contains("\nextra"), "{yaml}");
+}
+
+#[test]
+fn a_missing_file_is_bad_input() {
+    assert_bad_input(plimsoll(&[], &["migrate", "-f", "absent.yaml"]), &["absent.yaml"]);
+}
