@@ -7,7 +7,7 @@ use super::holds::Hold;
 use super::queue::Obstacle;
 use super::scheduler::{report_unscheduled, time_to_vacate};
 use super::{Change, Diagnosis, NoPreemption, NodeScores, Preemption, Scheduler, steering};
-use crate::cluster::{NodeId, SizedPod, Tenure};
+use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
 use crate::deadlines::after;
 use crate::engine::{Action, Binding, Event, Outbox, Reference};
 use crate::model::Model;
@@ -81,7 +81,7 @@ impl Scheduler {
 
     /// For a pod that fits nowhere as things stand: takes room held for lesser pods, or else looks for victims.
     fn make_room(&mut self, model: &mut Model, pod: &SizedPod, held: Option<NodeId>) -> Verdict {
-        let lesser = self.holds.below(pod.priority()).cloned().collect_vec();
+        let lesser = self.lesser_holds(model.cluster(), pod);
         let under_way =
             held.zip(self.holds.get(pod.key())).is_some_and(|(node, hold)| hold.is_under_way(model.cluster(), node));
         let is_promise = matches!(self.holds.get(pod.key()), Some(Hold::Promise));
@@ -109,6 +109,15 @@ impl Scheduler {
             }
         }
         verdict
+    }
+
+    /// The pods whose held room this one may take. Priority counts for nothing against another quota's guarantee.
+    pub(super) fn lesser_holds(&self, cluster: &Cluster, pod: &SizedPod) -> Vec<ObjectKey> {
+        let (quotas, own) = (cluster.quotas(), &pod.key().namespace);
+        let is_guaranteed = |theirs: &Name| {
+            theirs != own && quotas.in_force(own).and(quotas.in_force(theirs)).is_some() && !quotas.is_borrowing(theirs)
+        };
+        self.holds.below(pod.priority()).filter(|key| !is_guaranteed(&key.namespace)).cloned().collect()
     }
 
     pub(super) fn seat(

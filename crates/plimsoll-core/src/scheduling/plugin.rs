@@ -130,6 +130,11 @@ pub trait VictimRule {
         true
     }
 
+    /// Whether the profile's later rules are skipped even if this one finds no victims.
+    fn is_final(&self) -> bool {
+        false
+    }
+
     /// How many workable nodes to compare, out of this many on which deletions might help.
     fn candidates(&self, nodes: usize) -> usize {
         nodes

@@ -73,6 +73,9 @@ impl Model {
                 Err(histogram) if diagnosis.considered > 0 => cause = Cause::NoCandidate(histogram),
                 Err(_) => {}
             }
+            if rule.is_final() {
+                break;
+            }
         }
         Err(NoPreemption(cause))
     }

@@ -3,4 +3,5 @@
 mod config;
 mod migrate;
 mod plan;
+mod plugins;
 mod support;

@@ -4,6 +4,7 @@ mod agent;
 mod export_trace;
 mod faults;
 mod parity;
+mod plugins;
 mod scheduling;
 mod support;
 mod workloads;

@@ -165,7 +165,8 @@ enum ResyncScope {
 impl Args for TopologyMatchArgs {
     fn build(self) -> Built {
         let reservations = match self.cache_resync_period_seconds {
-            _ if self.discard_reserved_nodes => Reservations::CloseTheNode,
+            // Closing a node for the moment that a binding takes would protect less than counting its pods does.
+            _ if self.discard_reserved_nodes => Reservations::Predicted,
             1.. => Reservations::EveryZone(self.cache.foreign_pods_detect),
             _ => Reservations::Ignored,
         };

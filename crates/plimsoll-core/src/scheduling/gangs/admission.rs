@@ -165,8 +165,9 @@ impl Scheduler {
 
     /// Looks in the free room first, then in what is held for lesser pods and what `claim` allows.
     fn find_berths(&mut self, model: &mut Model, gang: &Gang, claim: Claim<'_>) -> Result<Vec<Berth>, Shortfall> {
-        let priority = gang.waiting.iter().map(|pod| pod.priority()).min().unwrap_or(0);
-        let (vacancies, lesser) = (self.vacancies(&gang.key), self.holds.below(priority).cloned().collect_vec());
+        let least = gang.waiting.iter().min_by_key(|pod| pod.priority());
+        let lesser = least.map(|pod| self.lesser_holds(model.cluster(), pod)).unwrap_or_default();
+        let vacancies = self.vacancies(&gang.key);
         let berths = model.trial(|model| {
             vacancies.iter().for_each(|key| drop(model.cluster_mut().unplace(key)));
             model.berths(gang).or_else(|shortfall| {

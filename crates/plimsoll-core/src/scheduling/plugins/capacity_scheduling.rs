@@ -79,6 +79,11 @@ impl VictimRule for Victims {
         }
     }
 
+    /// Preempting by priority alone would let a borrower take what another quota is guaranteed.
+    fn is_final(&self) -> bool {
+        !matches!(self, Self::WithoutQuota { .. })
+    }
+
     fn allows_any(&self, cluster: &Cluster) -> bool {
         match self {
             Self::Borrowers { .. } => cluster.quotas().is_any_borrowing(),

@@ -26,8 +26,6 @@ pub enum Reservations {
     /// Not at all.
     #[default]
     Ignored,
-    /// A node is closed while a binding to it is in flight.
-    CloseTheNode,
     /// They are taken out of every zone, and another scheduler's may close the node.
     EveryZone(ForeignPods),
     /// They are taken out of the zones that the kubelet will choose.
@@ -128,8 +126,7 @@ impl Reservations {
         let unseen = || cluster.unseen_by_exporter(id);
         let demands = || unseen().filter_map(|pod| Demand::of(&pod.spec));
         let outcomes = match if topology.foreseen { Self::Predicted } else { self } {
-            Self::CloseTheNode if unseen().any(|pod| pod.node.is_none()) => Vec::new(),
-            Self::Ignored | Self::CloseTheNode => vec![topology.zones.clone()],
+            Self::Ignored => vec![topology.zones.clone()],
             Self::EveryZone(foreign) => {
                 let mut zones = topology.zones.clone();
                 demands().for_each(|demand| demand.take_everywhere(&mut zones));

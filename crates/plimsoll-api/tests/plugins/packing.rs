@@ -1,0 +1,47 @@
+use plimsoll_testkit::{node, pod};
+use serde_json::json;
+
+use crate::world::{GPU, World};
+
+#[test]
+fn the_default_profile_fills_one_node_before_it_opens_the_next() {
+    let mut world = World::default();
+    world.add_all(["a", "b", "c"].map(node));
+    world.add_all((0..8).map(|index| pod(&format!("p{index}")).cpu("1")));
+    world.settle();
+    assert_eq!(["a", "b", "c"].map(|name| world.count_on(name)), [4, 4, 0]);
+}
+
+#[test]
+fn a_pod_without_a_gpu_keeps_off_a_fuller_node_that_has_free_ones() {
+    let mut world = World::default();
+    world.add_all([node("gpu").cpu("8").resource(GPU, "2"), node("plain").cpu("8")]);
+    world.add_all([pod("trainer").cpu("4").resource(GPU, "1").on("gpu"), pod("web").cpu("4")]);
+    world.settle();
+    assert_eq!(world.node_of("web").as_deref(), Some("plain"));
+}
+
+#[test]
+fn gpu_pods_share_a_node_unless_that_would_strand_its_cards() {
+    for (cores, expected) in [("1", "started"), ("7", "empty")] {
+        let mut world = World::default();
+        world.add_all([node("empty").cpu("32").resource(GPU, "8"), node("started").cpu("8").resource(GPU, "8")]);
+        world.add_all([
+            pod("first").cpu("1").resource(GPU, "1").on("started"),
+            pod("next").cpu(cores).resource(GPU, "1"),
+        ]);
+        world.settle();
+        assert_eq!(world.node_of("next").as_deref(), Some(expected));
+    }
+}
+
+#[test]
+fn a_stated_preference_outweighs_packing() {
+    let mut world = World::default();
+    world.add_all([node("full"), node("liked").label("liked", "yes")]);
+    let liked = json!([{"weight": 1, "preference": {"matchExpressions": [{"key": "liked", "operator": "Exists"}]}}]);
+    let affinity = json!({"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": liked}}});
+    world.add_all([pod("big").cpu("3").memory("30Gi").on("full"), pod("p").cpu("1").spec(affinity)]);
+    world.settle();
+    assert_eq!(world.node_of("p").as_deref(), Some("liked"));
+}
