@@ -7,3 +7,4 @@ mod scoring;
 pub(crate) use alignment::{Demand, Misfit};
 pub use fingerprint::fingerprint;
 pub use scoring::ZoneStrategy;
+pub(crate) use scoring::weight_of;

@@ -156,3 +156,33 @@ fn nobody_is_preempted_for_a_zone() {
     world.settle();
     assert_eq!((world.bound.len(), world.evicted.len()), (0, 0));
 }
+
+/// A pod of one container takes the vectorised pass. An init container of the same size changes neither whether it
+/// fits nor its mean score, but takes the general path.
+#[test]
+fn the_vectorised_pass_agrees_with_the_general_one() {
+    for strategy in ["LeastAllocated", "MostAllocated"] {
+        let resources = json!([{"name": "cpu", "weight": 3}]);
+        let mut world = World::with(PLUGIN, &json!({"scoringStrategy": {"type": strategy, "resources": resources}}));
+        for index in 0..100 {
+            let free = |id| json!({"cpu": format!("{}m", (index * 431 + id * 977) % 6000), "memory": format!("{}Mi", (index * 61 + id * 1709) % 4000)});
+            let zones: Vec<_> =
+                (0..index % 5).map(|id| json!({"name": format!("node-{id}"), "available": free(id)})).collect();
+            let (policy, scope) =
+                (if index % 7 == 0 { "none" } else { "single-numa-node" }, ["pod", "container"][index % 2]);
+            world.add(node(&format!("n{index}")).cpu("32"));
+            world.add(topology(
+                &format!("n{index}"),
+                &json!({"topologyManagerPolicy": policy, "topologyManagerScope": scope}),
+                &zones,
+            ));
+        }
+        for (cpu, memory) in [("1", "1Mi"), ("431m", "61Mi"), ("2500m", "2Gi"), ("5", "1Gi")] {
+            let plain = pod("p").resource("cpu", cpu).resource("memory", memory);
+            let init = json!([{"name": "init", "resources": {"limits": {"cpu": cpu, "memory": memory}}}]);
+            let scores = world.scores(PLUGIN, plain.clone());
+            assert!(scores.len() < 100 && scores.values().any(|&score| score > 0));
+            assert_eq!(scores, world.scores(PLUGIN, plain.spec(json!({"initContainers": init}))));
+        }
+    }
+}

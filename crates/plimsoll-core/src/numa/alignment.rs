@@ -51,6 +51,12 @@ impl Demand {
         })
     }
 
+    /// The requests of a pod that has one container and asks for CPU and memory, and nothing else.
+    pub(crate) fn as_cpu_and_memory(&self) -> Option<&Resources> {
+        let is_sole = matches!(self.containers.as_slice(), [(ContainerKind::App, only)] if *only == self.pod);
+        (is_sole && self.pod.iter().map(|(name, _)| name).eq([CPU, MEMORY])).then_some(&self.pod)
+    }
+
     /// Orders pods from small to large.
     pub(crate) fn size(&self) -> impl Ord + use<> {
         (self.pod.cpu, self.pod.memory)
@@ -109,7 +115,7 @@ pub(super) fn is_listed(zones: &[Zone], resource: &str) -> bool {
 
 impl Zone {
     /// `None` if the zone does not list the resource.
-    pub(super) fn available(&self, resource: &str) -> Option<i64> {
+    pub(crate) fn available(&self, resource: &str) -> Option<i64> {
         self.resources.iter().find(|listed| listed.name == resource).map(|listed| listed.available)
     }
 

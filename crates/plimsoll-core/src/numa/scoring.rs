@@ -49,6 +49,11 @@ impl ZoneStrategy {
     }
 }
 
+/// A resource that is not listed, or is listed with less, has the weight 1.
+pub(crate) fn weight_of(weights: &[(Name, i64)], resource: &str) -> i64 {
+    weights.iter().rfind(|(listed, _)| listed == resource).map_or(1, |&(_, weight)| weight.max(1))
+}
+
 /// Cores, where the scheduler otherwise counts millicores.
 fn whole_units(resource: &str, amount: i64) -> i128 {
     if resource == CPU { (i128::from(amount) + 999) / 1000 } else { amount.into() }
@@ -57,7 +62,7 @@ fn whole_units(resource: &str, amount: i64) -> i128 {
 fn weighted(weights: &[(Name, i64)], zone: &Zone, requests: &Resources, part: fn(i128, i128) -> i128) -> i64 {
     let (mut sum, mut total_weight) = (0, 0);
     for (name, request) in requests.iter() {
-        let weight = weights.iter().rfind(|(listed, _)| listed == name).map_or(1, |&(_, weight)| weight.max(1));
+        let weight = weight_of(weights, name);
         if let Some(free) = zone.available(name).filter(|&free| free >= request) {
             let free = whole_units(name, free);
             sum += part(whole_units(name, request), free) * 100 / free * i128::from(weight);

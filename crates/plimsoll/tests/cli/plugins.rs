@@ -39,7 +39,11 @@ fn each_example_in_the_manual_ends_as_it_says() {
     assert_eq!(examples().count(), 10);
     for example in examples().skip(1) {
         let (fates, notes) = plan(example, None);
-        assert_eq!(fates, Vec::from_iter(example.lines().filter_map(|line| line.strip_prefix("# "))), "{example}{notes}");
+        assert_eq!(
+            fates,
+            Vec::from_iter(example.lines().filter_map(|line| line.strip_prefix("# "))),
+            "{example}{notes}"
+        );
     }
 }
 

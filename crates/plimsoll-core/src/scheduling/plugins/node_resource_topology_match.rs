@@ -1,12 +1,18 @@
 //! NodeResourceTopologyMatch: avoids nodes whose kubelet would refuse the pod for lack of NUMA alignment.
 
-use itertools::Itertools;
+mod planes;
+
+use itertools::{Either, Itertools};
 use std::sync::Arc;
 
-use crate::cluster::{Cluster, Memo, NodeId, NodeSet, SizedPod};
+use crate::cluster::{Changed, Cluster, Memo, NodeId, NodeSet, SizedPod};
 use crate::numa::{Demand, Misfit, ZoneStrategy};
 use crate::object::{ContainerKind, Kind, Name, Node, NodeTopology, PodSpec, Zone};
 use crate::scheduling::{Change, Feasible, Plugin, Point, Reason, Scores, Wake};
+use planes::Planes;
+
+/// The vectorised pass covers about this many nodes in the time that judging one by itself takes.
+const NODES_PER_REPAIR: usize = 48;
 
 /// Checks pods against each node's NodeResourceTopology.
 #[derive(Clone, Debug, Default)]
@@ -16,7 +22,7 @@ pub struct NodeResourceTopologyMatch {
     reservations: Reservations,
     /// Replicas share their spec, so they can share what follows from it.
     last: Option<(Arc<PodSpec>, Option<Demand>)>,
-    views: Memo<Name, Vec<Option<View>>>,
+    views: Memo<Name, (Vec<Option<View>>, Planes)>,
     rows: Memo<Demand, Row>,
 }
 
@@ -82,15 +88,27 @@ impl NodeResourceTopologyMatch {
     /// `None` for a pod that the kubelet ties to no zone.
     fn row(&mut self, cluster: &Cluster, pod: &SizedPod) -> Option<&Row> {
         let (demand, scheduler) = (Self::demand(&mut self.last, pod)?, &pod.spec.scheduler_name);
-        let views = self.views.get(scheduler, cluster.all_changes(), |views, changed| {
-            views.resize(cluster.width(), None);
-            changed
-                .ids(cluster.width())
-                .for_each(|id| views[id.index()] = self.reservations.view(cluster, id, scheduler));
+        let width = cluster.width();
+        let (views, planes) = self.views.get(scheduler, cluster.all_changes(), |(views, planes), changed| {
+            views.resize(width, None);
+            for id in changed.ids(width) {
+                views[id.index()] = self.reservations.view(cluster, id, scheduler);
+                planes.set(width, id, views[id.index()].as_ref());
+            }
         });
         Some(self.rows.get(demand, cluster.all_changes(), |row, changed| {
-            row.points.resize(cluster.width(), 0);
-            for id in changed.ids(cluster.width()) {
+            row.points.resize(width, 0);
+            let is_slight = matches!(changed, Changed::Nodes(nodes) if nodes.len() * NODES_PER_REPAIR < width);
+            let misfits = (!is_slight).then(|| planes.judge((self.strategy, &self.weights), demand, &mut row.points));
+            let left = match misfits.flatten() {
+                Some(misfits) => {
+                    let (pods, containers) = (misfits.and(&planes.pod_scope), misfits.without(&planes.pod_scope));
+                    row.refused = [NodeSet::default(), pods, NodeSet::default(), NodeSet::default(), containers];
+                    Either::Left(planes.irregular.iter())
+                }
+                None => Either::Right(changed.ids(width)),
+            };
+            for id in left {
                 let view = views[id.index()].as_ref();
                 let refusal = view.and_then(|view| view.refusal(demand));
                 row.refused.iter_mut().enumerate().for_each(|(reason, nodes)| nodes.set(id, refusal == Some(reason)));
