@@ -1,4 +1,5 @@
 //! The custom resources that Plimsoll reads and writes, and their definitions.
+#![allow(clippy::duplicated_attributes, reason = "it takes two printer columns of one type for a repeated attribute")]
 
 pub(crate) mod elastic_quota;
 pub mod hybrid_scaler;

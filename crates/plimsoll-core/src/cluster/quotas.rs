@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 
 use super::{Column, SizedPod, Store, Turn};
 use crate::object::{
@@ -27,7 +28,8 @@ pub(crate) struct Quotas {
 /// The requests of a namespace's pods.
 #[derive(Clone, Debug, Default)]
 struct Used {
-    pods: u32,
+    /// How many pods have each priority.
+    priorities: BTreeMap<i32, u32>,
     seated: Resources,
     running: Resources,
 }
@@ -108,6 +110,11 @@ impl Quotas {
         })
     }
 
+    /// The lowest priority among the namespace's pods that have a seat.
+    pub(crate) fn lowest_priority(&self, namespace: &str) -> Option<i32> {
+        self.used.get(namespace)?.priorities.keys().next().copied()
+    }
+
     pub(crate) fn is_any_borrowing(&self) -> bool {
         self.terms.keys().any(|namespace| self.is_borrowing(namespace))
     }
@@ -134,7 +141,10 @@ impl Quotas {
         if pod.status.phase == Phase::Running {
             add(&mut used.running, requests(), turn);
         }
-        if !turn.tally(&mut used.pods) {
+        if !turn.tally(used.priorities.entry(pod.priority()).or_default()) {
+            used.priorities.remove(&pod.priority());
+        }
+        if used.priorities.is_empty() {
             self.used.remove(namespace);
         }
         if self.terms.contains_key(namespace) {

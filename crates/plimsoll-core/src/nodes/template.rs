@@ -11,7 +11,7 @@ use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
 use crate::headroom::LentResources;
 use crate::model::Model;
 use crate::object::{
-    CsiNode, HOSTNAME_LABEL, Meta, Name, Node, NodeTopology, ObjectKey, PODS, Pod, Resources, WorkloadKind, ZONE_LABEL,
+    CsiNode, HOSTNAME_LABEL, Meta, Name, Node, ObjectKey, PODS, Pod, Resources, WorkloadKind, ZONE_LABEL,
 };
 use crate::units::{Bytes, Millicores};
 
@@ -206,15 +206,11 @@ fn unowned_daemons(cluster: &Cluster, sample: &str, node: &Name) -> Vec<Pod> {
 
 /// Gives a new node the objects that describe the sample beside its Node.
 fn copy_attachments(cluster: &mut Cluster, sample: &str, node: &Name) {
-    let meta = || Meta::named(ObjectKey::global(node.clone()));
     if let Some(limits) = cluster.storage().csi_nodes.named(sample).cloned() {
-        cluster.apply(CsiNode { meta: meta(), ..limits });
+        cluster.apply(CsiNode { meta: Meta::named(ObjectKey::global(node.clone())), ..limits });
     }
-    if let Some(mut topology) = cluster.node_topology(sample).map(|topology| NodeTopology::clone(topology)) {
-        // What the sample's own pods have taken is free on a new node.
-        let resources = topology.zones.iter_mut().flat_map(|zone| &mut zone.resources);
-        resources.for_each(|resource| resource.available = resource.allocatable);
-        cluster.apply(NodeTopology { meta: meta(), fingerprint: None, ..topology });
+    if let Some(topology) = cluster.node_topology(sample).map(|topology| topology.foreseen_for(node)) {
+        cluster.apply(topology);
     }
 }
 

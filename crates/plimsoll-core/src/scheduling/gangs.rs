@@ -31,19 +31,16 @@ pub struct Gang {
 
 /// Where one member of a gang would go.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Berth {
-    /// The member.
-    pub pod: Arc<SizedPod>,
-    /// Its node.
-    pub node: NodeId,
+struct Berth {
+    pod: Arc<SizedPod>,
+    node: NodeId,
     /// The pods that must leave that node first.
     victims: Vec<Arc<SizedPod>>,
 }
 
 /// Why a gang cannot start. Prints as a message for its pods.
 #[derive(Clone, Debug)]
-pub struct Shortfall {
+struct Shortfall {
     gang: ObjectKey,
     cause: Cause,
 }
@@ -99,11 +96,7 @@ impl Model {
     }
 
     /// A node for each of the members that the gang needs, or why there is none. The cluster is left as it was.
-    pub fn berths(&mut self, gang: &Gang) -> Result<Vec<Berth>, Shortfall> {
-        self.berths_claiming(gang, Claim::FreeRoom)
-    }
-
-    fn berths_claiming(&mut self, gang: &Gang, claim: Claim<'_>) -> Result<Vec<Berth>, Shortfall> {
+    fn berths(&mut self, gang: &Gang, claim: Claim<'_>) -> Result<Vec<Berth>, Shortfall> {
         let shortfall = |cause| Shortfall { gang: gang.key.clone(), cause };
         if let Some(resource) = lacking_min_resource(self.cluster(), &gang.key) {
             return Err(shortfall(Cause::MinResources(resource)));

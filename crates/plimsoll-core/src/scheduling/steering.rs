@@ -21,7 +21,7 @@ const OURS: RangeInclusive<i32> = SURPLUS..=TOP;
 
 impl Model {
     /// The policy that decides which side this pod goes to, and so also when scale-in takes it.
-    pub fn placement_policy(&self, pod: &Pod) -> Option<&PlacementPolicy> {
+    fn placement_policy(&self, pod: &Pod) -> Option<&PlacementPolicy> {
         let policy = self.cluster().placement_policies(pod).next()?;
         (self.profiles().serves(pod) && self.profiles().judge(pod).plugin::<PlacementPolicies>().is_some())
             .then_some(policy)

@@ -23,8 +23,11 @@ pub(super) struct SignalFx {
 
 #[derive(Deserialize)]
 struct Points {
-    data: Option<BTreeMap<String, Vec<(f64, Option<f64>)>>>,
+    data: Option<BTreeMap<String, Vec<Point>>>,
 }
+
+/// A time in milliseconds, and a percentage.
+type Point = (f64, Option<f64>);
 
 #[derive(Deserialize)]
 struct Page {
@@ -74,8 +77,11 @@ impl SignalFx {
 
     /// Each host's values of a metric over the window.
     async fn points(&self, metric: &str, now: Timestamp) -> Result<Vec<(Name, Vec<f64>)>> {
-        let window =
-            [("startMs", (now - WINDOW).as_millisecond()), ("endMs", now.as_millisecond()), ("resolution", 60_000)];
+        let window = [
+            ("startMs", now.as_millisecond() - WINDOW.as_millis() as i64),
+            ("endMs", now.as_millisecond()),
+            ("resolution", 60_000),
+        ];
         let points: Points = http::json(self.get("/v1/timeserieswindow", metric).query(&window)).await?;
         let mut points = points.data.unwrap_or_default();
         let of_host = |series: Series| {

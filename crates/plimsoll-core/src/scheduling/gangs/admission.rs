@@ -170,12 +170,12 @@ impl Scheduler {
         let vacancies = self.vacancies(&gang.key);
         let berths = model.trial(|model| {
             vacancies.iter().for_each(|key| drop(model.cluster_mut().unplace(key)));
-            model.berths(gang).or_else(|shortfall| {
+            model.berths(gang, Claim::FreeRoom).or_else(|shortfall| {
                 if lesser.is_empty() && matches!(claim, Claim::FreeRoom) {
                     return Err(shortfall);
                 }
                 lesser.iter().for_each(|key| drop(model.cluster_mut().unplace(key)));
-                model.berths_claiming(gang, claim).map_err(|_| shortfall)
+                model.berths(gang, claim).map_err(|_| shortfall)
             })
         })?;
         let nodes: FxHashSet<_> = berths.iter().map(|berth| berth.node).collect();
@@ -240,7 +240,7 @@ impl Scheduler {
         if !is_overtaken || wait.repair_by.is_some() {
             return;
         }
-        match model.berths_claiming(gang, Claim::Rule(&WillEnd)) {
+        match model.berths(gang, Claim::Rule(&WillEnd)) {
             Ok(berths) => {
                 self.hold_berths(model, gang, &berths, wait, terms);
                 wait.preempting = false;

@@ -87,9 +87,10 @@ impl VictimRule for Victims {
     fn allows_any(&self, cluster: &Cluster) -> bool {
         match self {
             Self::Borrowers { .. } => cluster.quotas().is_any_borrowing(),
-            Self::Own { below, .. } | Self::WithoutQuota { below } => {
-                cluster.occupancy().lowest_priority().is_some_and(|lowest| lowest < *below)
+            Self::Own { namespace, below } => {
+                cluster.quotas().lowest_priority(namespace).is_some_and(|lowest| lowest < *below)
             }
+            Self::WithoutQuota { below } => cluster.occupancy().lowest_priority().is_some_and(|lowest| lowest < *below),
         }
     }
 }

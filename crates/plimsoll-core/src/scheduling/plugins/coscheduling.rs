@@ -1,6 +1,6 @@
 //! Coscheduling: the settings for gangs, and the refusal of pods whose gang cannot be tried yet.
 //!
-//! Placing a whole gang is the work of [`Model::place_gang`](crate::model::Model::place_gang) and the scheduler.
+//! Placing a whole gang is the work of the scheduler, in `gangs`.
 
 use jiff::SignedDuration;
 
@@ -47,7 +47,7 @@ impl Plugin for Coscheduling {
     fn pre_filter(&mut self, cluster: &Cluster, pod: &SizedPod, _: &mut Feasible) -> Result<(), Reason> {
         let Some(gang) = pod.gang().map(|name| pod.key().sibling(name.clone())) else { return Ok(()) };
         let Some(quorum) = cluster.gangs().quorum(&gang, pod) else {
-            return Err(Reason::incurable(format!("PodGroup {gang} does not exist")));
+            return Err(Reason::incurable(format!("PodGroup {gang} does not exist, or is invalid")));
         };
         let members = cluster.gangs().tally(&gang).members() + u32::from(cluster.pod(pod.key()).is_none());
         if members < quorum {
