@@ -1,6 +1,7 @@
 //! The `plimsoll` binary on files, with no cluster.
 
 mod config;
+mod lending;
 mod migrate;
 mod plan;
 mod plugins;
