@@ -13,6 +13,7 @@ pub mod nodes;
 pub mod numa;
 pub mod object;
 pub mod quantity;
+mod resource;
 pub mod scheduling;
 pub mod units;
 pub mod workloads;

@@ -3,38 +3,8 @@
 //! Amounts are millicores or bytes, as [`Resource`] says.
 
 use super::ResourceSettings;
-use crate::object::{CPU, MEMORY, Node, Pod};
-use crate::quantity::Quantity;
-
-/// The two things that are lent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Resource {
-    Cpu,
-    Memory,
-}
-
-impl Resource {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => CPU,
-            Self::Memory => MEMORY,
-        }
-    }
-
-    pub(super) fn amount(self, quantity: Quantity) -> i64 {
-        match self {
-            Self::Cpu => quantity.millis(),
-            Self::Memory => quantity.units(),
-        }
-    }
-
-    pub(super) fn quantity(self, amount: i64) -> Quantity {
-        match self {
-            Self::Cpu => Quantity::from_millis(amount),
-            Self::Memory => Quantity::from_units(amount),
-        }
-    }
-}
+use crate::object::{Node, Pod};
+use crate::resource::Resource;
 
 /// What one pod means for one resource.
 #[derive(Clone, Copy, Debug)]

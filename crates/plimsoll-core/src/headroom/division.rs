@@ -3,8 +3,9 @@
 //! Their parent cgroup holds other BestEffort pods too and so cannot be limited. The total is held by giving each
 //! borrower a ceiling of its own.
 
-use super::balance::{Balance, Loan, Resource};
+use super::balance::{Balance, Loan};
 use crate::object::{Name, ObjectKey};
+use crate::resource::Resource;
 use crate::units::{Bytes, Millicores};
 
 /// The least quota that the kernel accepts: 1 ms in each 100.

@@ -4,13 +4,14 @@ use jiff::{SignedDuration, Timestamp};
 use rustc_hash::FxHashMap;
 
 use super::advisor::{History, is_system};
-use super::balance::{Balance, Holding, Resource};
+use super::balance::{Balance, Holding};
 use super::division::{LEAST_MEMORY, ceilings};
 use super::take_back::TakeBack;
 use super::{
     Confinement, Eviction, HeadroomManager, InvalidWindow, NodeUsage, Offer, PodUsage, ReclaimOptions, Settings,
 };
 use crate::object::{Name, Node, ObjectKey, Pod, PodSize};
+use crate::resource::Resource;
 use crate::units::{Bytes, Millicores};
 
 /// What a node should do now.

@@ -6,10 +6,11 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 
-use super::balance::{Balance, Loan, Resource};
+use super::balance::{Balance, Loan};
 use super::division::{LEAST_CPU, LEAST_MEMORY};
 use super::{Confinement, NodeUsage, TakeBackSettings};
 use crate::object::{Name, ObjectKey, Pod};
+use crate::resource::Resource;
 use crate::units::{Bytes, Millicores};
 
 /// Stalls are averaged over ten seconds, so they outlast their cause. One victim must have time to show.

@@ -3,42 +3,14 @@
 use serde::{Deserialize, Serialize};
 use std::ops::{Index, IndexMut};
 
-use crate::object::{CPU, MEMORY, ResourceList};
-use crate::quantity::Quantity;
-
-/// Amounts of these are in millicores and bytes throughout this module.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Resource {
-    Cpu,
-    Memory,
-}
+use crate::object::ResourceList;
+pub(super) use crate::resource::Resource;
 
 impl Resource {
     pub(super) const ALL: [Self; 2] = [Self::Cpu, Self::Memory];
 
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => CPU,
-            Self::Memory => MEMORY,
-        }
-    }
-
     pub(super) fn of(self, list: &ResourceList) -> Option<i64> {
         list.get(self.name()).map(|quantity| self.amount(quantity))
-    }
-
-    pub(super) fn amount(self, quantity: Quantity) -> i64 {
-        match self {
-            Self::Cpu => quantity.millis(),
-            Self::Memory => quantity.units(),
-        }
-    }
-
-    pub(super) fn quantity(self, amount: i64) -> Quantity {
-        match self {
-            Self::Cpu => Quantity::from_millis(amount),
-            Self::Memory => Quantity::from_units(amount),
-        }
     }
 
     /// The unit in which people read it: a millicore or a mebibyte.

@@ -5,10 +5,11 @@ use serde_json::Value;
 
 use super::{borrower, node, service};
 use crate::headroom::advisor::{cpu_estimate, memory_estimate};
-use crate::headroom::balance::{Balance, Holding, Loan, Resource};
+use crate::headroom::balance::{Balance, Holding, Loan};
 use crate::headroom::take_back::overcommit_victim;
 use crate::headroom::*;
 use crate::quantity::Quantity;
+use crate::resource::Resource;
 use crate::units::{Bytes, Millicores};
 
 fn cases(section: &str) -> Vec<Value> {
