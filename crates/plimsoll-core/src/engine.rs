@@ -80,7 +80,7 @@ impl Engine {
             Input::Load(report) => {
                 model.cluster_mut().record_load(report);
                 self.scheduler.wake(model, Change::Load);
-                self.nodes.iter_mut().for_each(NodeController::stir);
+                self.nodes.iter_mut().for_each(|nodes| nodes.drift(now));
             }
             Input::Nodes(input) => self.handle_nodes(input),
             Input::WriteFailed { pod, uid, failure } => self.scheduler.write_failed(model, outbox, &pod, &uid, failure),

@@ -16,6 +16,7 @@ use super::timers::{Timers, after};
 use super::{GroupStatus, Inventory, NodeAction, NodeInput, Plan, Priorities, Settings, Status, Stay, Survey};
 use crate::cluster::{Cluster, SizedPod};
 use crate::engine::{Action, Event, Reference, WriteFailure};
+use crate::headroom::Offer;
 use crate::object::{Kind, Meta, Name, Node, Object, ObjectKey, Pod};
 use crate::workloads::{Context, Workloads};
 use drains::Drains;
@@ -65,6 +66,8 @@ pub(crate) struct NodeController {
     is_planning: bool,
     /// Until when a round would find nothing new; `None` once anything has changed.
     rests_until: Option<Timestamp>,
+    /// When usage, pod sizes or offers first moved after the last round.
+    drifted: Option<Timestamp>,
     round: u64,
     /// What each pod and node was last told, so that it is not told again.
     told: FxHashMap<ObjectKey, Arc<str>>,
@@ -90,6 +93,7 @@ impl NodeController {
             seen: None,
             is_planning: false,
             rests_until: None,
+            drifted: None,
             round: 0,
             told: FxHashMap::default(),
         }
@@ -98,6 +102,11 @@ impl NodeController {
     /// Notes that something which a plan depends on has changed.
     pub(crate) fn stir(&mut self) {
         self.rests_until = None;
+    }
+
+    /// Notes a change of the kind that never stops: in usage, pod sizes, offers or borrowers.
+    pub(crate) fn drift(&mut self, now: Timestamp) {
+        self.drifted.get_or_insert(now);
     }
 
     /// Looks at the new state of an object before the model takes it in; `None` if it is gone.
@@ -123,7 +132,11 @@ impl NodeController {
             }
             _ => None,
         };
-        self.stir();
+        if is_drift(cluster, kind, key, object) {
+            self.drift(cluster.now())
+        } else {
+            self.stir()
+        }
         newcomer
     }
 
@@ -173,9 +186,10 @@ impl NodeController {
 
     fn start_round(&mut self, cx: &mut Context, workloads: &mut Workloads, inventory: Arc<Inventory>) {
         let is_same = self.seen.as_ref().is_some_and(|(seen, _)| Arc::ptr_eq(seen, &inventory) || *seen == inventory);
-        if self.is_planning || (is_same && self.rests_until.is_some_and(|until| cx.time() < until)) {
+        if self.is_planning || (is_same && self.is_resting(cx, workloads)) {
             return;
         }
+        self.drifted = None;
         let timers = Timers::new(cx.time());
         self.orders.read_back(&inventory, &self.settings, &timers);
         let mut fleet = self.fleet(cx.cluster(), &inventory, &timers);
@@ -199,6 +213,17 @@ impl NodeController {
         let brief = Brief { bookings: self.orders.bookings.clone(), overdue: self.orders.overdue(&timers), ..brief };
         let brief = Brief { timers: Some(timers), ..brief };
         cx.ask(NodeAction::Plan(Box::new(Survey { model: cx.model.clone(), brief })));
+    }
+
+    /// While no pod waits for room, drift can only change which nodes could go. That has to last the unneeded time anyway.
+    fn is_resting(&self, cx: &Context, workloads: &Workloads) -> bool {
+        let (cluster, now) = (cx.cluster(), cx.time());
+        let can_wait = |since| {
+            now < after(since, self.settings.group.unneeded_time / 2)
+                && workloads.lacking_room().next().is_none()
+                && cluster.pods().all(|(pod, seat)| seat.is_some() || cluster.is_borrower(pod))
+        };
+        self.rests_until.is_some_and(|until| now < until) && self.drifted.is_none_or(can_wait)
     }
 
     fn finish_round(&mut self, cx: &mut Context, plan: Option<Box<Plan>>) {
@@ -363,6 +388,32 @@ impl NodeController {
         };
         plan.kept.iter().for_each(|(_, stay)| *status.kept_nodes.entry(stay.label()).or_default() += 1);
         cx.ask(NodeAction::Report(Box::new(status)));
+    }
+}
+
+fn is_drift(cluster: &Cluster, kind: Kind, key: &ObjectKey, object: Option<&Object>) -> bool {
+    match (kind, object) {
+        (_, Some(Object::Pod(pod))) => {
+            let is_same_but_for_size = |known: &Arc<SizedPod>| {
+                (&known.meta.uid, &known.node, known.meta.deleted, known.status.ready_since)
+                    == (&pod.meta.uid, &pod.node, pod.meta.deleted, pod.status.ready_since)
+                    && (&known.meta.labels, &known.meta.annotations) == (&pod.meta.labels, &pod.meta.annotations)
+                    && known.status.phase == pod.status.phase
+            };
+            cluster.is_borrower(pod) || (pod.node.is_some() && cluster.pod(key).is_some_and(is_same_but_for_size))
+        }
+        (Kind::Pod, _) => cluster.pod(key).is_some_and(|pod| cluster.is_borrower(pod)),
+        (_, Some(Object::Node(node))) => {
+            cluster.node_id(node.name()).and_then(|id| cluster.node(id)).is_some_and(|known| {
+                let [mut was, mut is] = [Node::clone(known), node.clone()];
+                [&mut was, &mut is]
+                    .into_iter()
+                    .for_each(|node| Offer::default().write_to(node, cluster.lent_resources()));
+                was == is
+            })
+        }
+        (_, Some(Object::Workload(workload))) => cluster.is_borrower(&workload.new_pod("")),
+        _ => false,
     }
 }
 

@@ -1,5 +1,6 @@
 //! Finding nodes for pending pods: those that exist, then those on order, then new ones.
 
+mod basket;
 mod market;
 mod packing;
 mod purchase;
@@ -9,8 +10,10 @@ use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-pub(super) use market::{Market, Source, is_imagined};
-pub(super) use purchase::acquire;
+pub(super) use basket::acquire_within;
+use market::Source;
+pub(super) use market::{Market, is_imagined};
+use purchase::acquire;
 
 use super::scale_down::{is_daemon, is_mirror};
 use super::survey::Brief;
@@ -181,7 +184,7 @@ fn seat_among(model: &mut Model, batch: &mut Batch, nodes: &NodeSet, mut seated:
 }
 
 /// Groups pods that are alike, the largest first.
-pub(super) fn batches(pods: &[Arc<SizedPod>]) -> Vec<Batch> {
+fn batches(pods: &[Arc<SizedPod>]) -> Vec<Batch> {
     let (mut positions, mut batches) = (FxHashMap::default(), Vec::<Batch>::new());
     for pod in pods.iter().rev() {
         // A controller's pods may differ in labels that only number them. Claims of its own make a pod unlike any other.

@@ -6,7 +6,7 @@ use super::{Anchor, Candidate, Minimums, Move, Mover, Removal, Stay, removal};
 use crate::model::Model;
 use crate::nodes::NewNode;
 use crate::nodes::fleet::{Group, Health};
-use crate::nodes::scale_up::{Market, Source, acquire, batches};
+use crate::nodes::scale_up::{Market, acquire_within};
 
 /// How many nodes one round tries to replace. Each try is a small purchase, so the rest wait for later rounds.
 const TRIES_A_ROUND: usize = 32;
@@ -67,13 +67,13 @@ fn try_replacing(
             |pod| candidate.is_under_used().then(|| mover.rehouse(model, pod, candidate.id).ok()).flatten();
         let mut moves = departures.moved.iter().map(|pod| Move { pod: pod.clone(), to: squeeze(pod) }).collect_vec();
         let homeless = moves.iter().filter(|it| it.to.is_none()).map(|it| it.pod.clone()).collect_vec();
-        let is_housed = acquire(model, market, batches(&homeless), Source::Replacement).is_empty();
+        if !acquire_within(model, market, &homeless, budget) {
+            return Err(());
+        }
 
         let (cluster, mut nodes) = (model.cluster(), market.nodes(model.cluster(), before));
-        let cost: f64 = nodes.iter().filter_map(|node| market.brief.fleet.group(&node.group)?.hourly_price).sum();
         let mut new_nodes = homeless.iter().filter_map(|pod| Some(cluster.seat(pod.key())?.node)).unique();
-        let is_borne = new_nodes.all(|node| mover.can_bear(cluster, node, None));
-        if !is_housed || !is_borne || nodes.is_empty() || cost > budget {
+        if !new_nodes.all(|node| mover.can_bear(cluster, node, None)) {
             return Err(());
         }
         nodes.iter_mut().for_each(|node| node.replaces = Some(candidate.name().clone()));

@@ -14,12 +14,7 @@ use crate::object::{CPU, MEMORY, Node, PODS};
 const RECONSIDERATIONS: usize = 4;
 
 /// Takes nodes for these pods from one source, and returns the pods that are left.
-pub(in crate::nodes) fn acquire(
-    model: &mut Model,
-    market: &mut Market,
-    mut batches: Vec<Batch>,
-    source: Source,
-) -> Vec<Batch> {
+pub(super) fn acquire(model: &mut Model, market: &mut Market, mut batches: Vec<Batch>, source: Source) -> Vec<Batch> {
     let mut left = Vec::new();
     loop {
         batches.retain(|batch| !batch.is_empty());
@@ -31,7 +26,7 @@ pub(in crate::nodes) fn acquire(
         if market.taken() == taken {
             break;
         }
-        let nodes = if source == Source::Replacement { NodeSet::default() } else { market.open_nodes(model.cluster()) };
+        let nodes = market.open_nodes(model.cluster());
         for (batch, choosy) in batches.iter_mut().zip(choosy) {
             if choosy {
                 seat_among(model, batch, &nodes, |_| ());
@@ -55,7 +50,6 @@ struct Purchase<'a, 'brief> {
     groups: Vec<usize>,
     rooms: Vec<Vec<i64>>,
     packing: Packing,
-    added: NodeSet,
 }
 
 /// The scheduler has refused part of a proposal, and the packing now knows better.
@@ -104,7 +98,7 @@ impl<'a, 'brief> Purchase<'a, 'brief> {
             .iter()
             .map(|batch| !batch[0].spec.affinity.is_empty() || !batch[0].spec.spread.is_empty())
             .collect();
-        Some(Self { model, market, source, batches, choosy, groups, rooms, packing, added: NodeSet::default() })
+        Some(Self { model, market, source, batches, choosy, groups, rooms, packing })
     }
 
     fn run(&mut self) {
@@ -144,11 +138,7 @@ impl<'a, 'brief> Purchase<'a, 'brief> {
         let is_priced = |shape: &usize| groups[self.groups[*shape]].hourly_price.is_some();
         let expanders = match (self.source, brief.settings.up.expanders.as_slice()) {
             (Source::OnOrder, _) => return shapes,
-            (Source::Replacement, chain) if chain.first() == Some(&Expander::Priority) => {
-                &[Expander::Priority, Expander::Price]
-            }
-            (Source::Replacement, _) => &[Expander::Price][..],
-            (_, []) if shapes.iter().all(is_priced) => &[Expander::Price],
+            (_, []) if shapes.iter().all(is_priced) => &[Expander::Price][..],
             (_, []) => &[Expander::LeastWaste],
             (_, chain) => chain,
         };
@@ -227,7 +217,6 @@ impl<'a, 'brief> Purchase<'a, 'brief> {
             if has_learned { Err(Lesson) } else { Ok((node, seated)) }
         })?;
         market.take(node, group, self.source);
-        self.added.set(node, true);
         for &kind in &seated {
             self.batches[kind].pop();
             self.count_in(kind, &mut room);
@@ -235,11 +224,7 @@ impl<'a, 'brief> Purchase<'a, 'brief> {
         self.top_up(shape, node, room);
 
         // A new node in one zone can make room for a spread pod on an earlier node in another.
-        let nodes = if self.source == Source::Replacement {
-            self.added.clone()
-        } else {
-            self.market.open_nodes(self.model.cluster())
-        };
+        let nodes = self.market.open_nodes(self.model.cluster());
         for kind in seated.into_iter().dedup().filter(|&kind| self.choosy[kind]) {
             seat_among(self.model, &mut self.batches[kind], &nodes, |_| self.packing.placed(kind));
         }
