@@ -1,4 +1,30 @@
 //! Replays recorded load through Plimsoll and through the stack that it replaces.
+//!
+//! ```text
+//! traces, manifests ─▶ Scenario ─▶ a simulated cluster ◀─▶ a stack's controllers ─▶ Comparison ─▶ table, report
+//! ```
+//!
+//! ```
+//! use plimsoll_sim::{Options, Scenario, Stack, trace::Traces};
+//!
+//! let mut traces = Traces::default();
+//! traces.read("usage", "timestamp,workload,cpu_cores,memory_bytes\n0,web,1.5,1e9\n1800,web,0.5,1e9".as_bytes())?;
+//! let scenario = Scenario::new(traces, Vec::new(), Vec::new(), Options::default())?;
+//! assert_eq!(scenario.replay(Stack::Static).used_core_hours, 1.0);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 pub mod baseline;
+mod catalogue;
+mod cluster;
+mod compare;
+mod outcome;
+mod report;
+mod scenario;
+mod shape;
+mod stack;
+mod timeline;
 pub mod trace;
+
+pub use outcome::{Attempt, Borrowed, Comparison, Lending, Outcome, Saving, Stack, Thresholds, WorkloadOutcome};
+pub use scenario::{Error, InvalidShortage, JobMode, Options, Scenario, Shortage};

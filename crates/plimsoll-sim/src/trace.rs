@@ -4,14 +4,18 @@
 
 mod cell;
 mod series;
+mod synthetic;
 mod table;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Mul;
 use std::path::Path;
 
 use jiff::{SignedDuration, Timestamp};
+use plimsoll_core::object::Resources;
+use plimsoll_core::units::{Bytes, Millicores};
 
 pub use self::series::Series;
 use self::table::{Layout, Row, Table};
@@ -27,6 +31,7 @@ const MAX_BYTES: f64 = 1e15;
 const MAX_RATE: f64 = 1e9;
 const MAX_GPUS: f64 = 16_384.0;
 const MIB: f64 = (1 << 20) as f64;
+pub(crate) const GIB: f64 = (1 << 30) as f64;
 
 /// The longest that one workload or job may last.
 pub(crate) const MAX_SPAN: SignedDuration = SignedDuration::from_hours(400 * 24);
@@ -64,7 +69,9 @@ pub enum Error {
 }
 
 /// An amount of CPU and memory. It is fractional, since a trace is finer than a millicore.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, derive_more::Add, derive_more::AddAssign, derive_more::Sub, derive_more::Sum,
+)]
 pub struct Usage {
     /// CPU, in cores.
     pub cpu_cores: f64,
@@ -73,9 +80,37 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// The CPU, to the nearest millicore.
+    pub(crate) fn cpu(self) -> Millicores {
+        Millicores::from_cores(self.cpu_cores)
+    }
+
+    /// The memory, to the nearest byte.
+    pub(crate) fn memory(self) -> Bytes {
+        Bytes(self.memory_bytes.round() as i64)
+    }
+
+    pub(crate) fn fits_in(self, room: Self) -> bool {
+        self.cpu_cores <= room.cpu_cores && self.memory_bytes <= room.memory_bytes
+    }
+
     /// The larger of each resource.
     pub(crate) fn max(self, other: Self) -> Self {
         Self { cpu_cores: self.cpu_cores.max(other.cpu_cores), memory_bytes: self.memory_bytes.max(other.memory_bytes) }
+    }
+}
+
+impl Mul<f64> for Usage {
+    type Output = Self;
+
+    fn mul(self, factor: f64) -> Self {
+        Self { cpu_cores: self.cpu_cores * factor, memory_bytes: self.memory_bytes * factor }
+    }
+}
+
+impl From<&Resources> for Usage {
+    fn from(resources: &Resources) -> Self {
+        Self { cpu_cores: resources.cpu.cores(), memory_bytes: resources.memory.0 as f64 }
     }
 }
 
@@ -85,9 +120,9 @@ impl Usage {
 pub struct Provision {
     /// The pod's requests.
     pub request: Usage,
-    /// The pod's CPU limit in cores, if the file gives one.
+    /// The pod's CPU limit in cores, if the file has that column. An empty cell or 0 reads as infinite.
     pub cpu_limit_cores: Option<f64>,
-    /// The pod's memory limit in bytes, if the file gives one.
+    /// The pod's memory limit in bytes, likewise.
     pub memory_limit_bytes: Option<f64>,
     /// How many pods there are, if the file says.
     pub replicas: Option<u32>,
@@ -235,7 +270,7 @@ fn pod(row: &Row<'_>) -> Result<Job, String> {
 fn provision(row: &Row<'_>) -> Result<Provision, String> {
     let limit = |column, max, request: f64| match row.optional(column, max)?.filter(|limit| *limit > 0.0) {
         Some(limit) if limit < request => Err(format!("{column} is below the request")),
-        limit => Ok(limit),
+        limit => Ok(row.has(column).then_some(limit.unwrap_or(f64::INFINITY))),
     };
     let request = Usage {
         cpu_cores: row.number("cpu_request_cores", MAX_CORES)?,

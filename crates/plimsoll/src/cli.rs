@@ -10,6 +10,7 @@ mod migrate;
 pub(crate) mod node_flags;
 mod plan;
 mod run;
+mod simulate;
 pub(crate) mod table;
 
 use clap::{Parser, Subcommand};
@@ -34,6 +35,7 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Simulate(simulate::Args),
     Plan(plan::Args),
     Run(run::Args),
     Agent(Box<agent::Args>),
@@ -72,6 +74,7 @@ fn execute(command: Command) -> Result<(), Failure> {
             Command::Run(args) => run::run(&args).await,
             Command::Agent(args) => agent::run(&args).await,
             Command::Migrate(args) => migrate::run(&args).await,
+            Command::Simulate(args) => simulate::run(&args),
             Command::Crds(args) => crds::run(&args),
             Command::ExportTrace(args) => export_trace::run(&args).await,
             Command::Completions(args) => completions::run(&args),

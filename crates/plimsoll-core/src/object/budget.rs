@@ -37,7 +37,7 @@ pub enum Share {
 
 impl BudgetRule {
     /// How many of `healthy` pods may be evicted, when there should be `expected`.
-    pub(crate) fn disruptions_allowed(self, healthy: usize, expected: usize) -> usize {
+    pub fn disruptions_allowed(self, healthy: usize, expected: usize) -> usize {
         let pods = |share| match share {
             Share::Pods(pods) => pods as usize,
             Share::Percent(percent) => (expected * usize::from(percent)).div_ceil(100),

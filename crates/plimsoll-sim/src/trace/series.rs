@@ -51,4 +51,25 @@ impl<T: Copy> Series<T> {
     pub fn step(&self) -> SignedDuration {
         self.step
     }
+
+    pub(crate) fn start(&self) -> Timestamp {
+        self.samples[0].0
+    }
+
+    /// When the last sample stops holding.
+    pub(crate) fn end(&self) -> Timestamp {
+        self.samples[self.samples.len() - 1].0 + self.step
+    }
+
+    /// The time of every sample, and of every step that a gap leaves out.
+    pub(crate) fn steps(&self) -> impl Iterator<Item = Timestamp> {
+        let starts = self.samples.iter().map(|&(at, _)| at).chain([self.end()]);
+        starts.tuple_windows().flat_map(move |(at, next)| {
+            std::iter::successors(Some(at), move |at| Some(*at + self.step).filter(|at| *at + self.step / 2 < next))
+        })
+    }
+
+    pub(crate) fn map<U>(&self, convert: impl Fn(T) -> U) -> Series<U> {
+        Series { samples: self.samples.iter().map(|&(at, value)| (at, convert(value))).collect(), step: self.step }
+    }
 }

@@ -154,6 +154,10 @@ impl Row<'_> {
         parse(text, self.header.separator == b';').map_err(|problem| format!("{column} {text:?} is {problem}"))
     }
 
+    pub(super) fn has(&self, column: &str) -> bool {
+        self.header.position(column).is_some()
+    }
+
     pub(super) fn text(&self, column: &str) -> Result<&str, String> {
         match self.cell(column) {
             "" => Err(format!("{column} is empty")),

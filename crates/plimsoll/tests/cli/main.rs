@@ -5,4 +5,5 @@ mod lending;
 mod migrate;
 mod plan;
 mod plugins;
+mod simulate;
 mod support;

@@ -1,0 +1,158 @@
+//! Node groups and their machines.
+
+use plimsoll_core::engine::Input;
+use plimsoll_core::nodes::{GROUP_LABEL, Instance, Inventory, NodeGroup};
+use plimsoll_core::object::{HOSTNAME_LABEL, Kind, Node, ObjectKey};
+
+use super::agenda::Event;
+use super::{Cluster, MachineId, PodId, Refusal};
+use crate::catalogue;
+use crate::shape::Envelope;
+use crate::trace::Usage;
+
+pub(crate) struct Machine {
+    pub(crate) node: Node,
+    /// Its index among the scenario's groups.
+    pub(crate) group: Option<usize>,
+    pub(crate) registered: bool,
+    pub(crate) pods: Vec<PodId>,
+    pub(crate) allocatable: Usage,
+    /// The ceiling that the node's agent has put on all its borrowers together.
+    pub(super) borrowable_cores: f64,
+    pub(super) hourly_price: f64,
+    pub(super) resize_due: bool,
+    ticket: u64,
+}
+
+impl Machine {
+    /// What the system keeps for itself, and is taken to use.
+    pub(crate) fn reserved(&self) -> Usage {
+        (Usage::from(&self.node.capacity) - self.allocatable).max(Usage::default())
+    }
+}
+
+impl Cluster<'_> {
+    /// Starts with the scenario's own nodes, and with every group at its minimum.
+    pub(super) fn install_machines(&mut self) {
+        let scenario = self.scenario;
+        for (node, group) in &scenario.nodes {
+            let machine = self.add_machine(node.clone(), *group);
+            self.register(machine);
+        }
+        for (index, group) in scenario.groups.iter().enumerate() {
+            for _ in self.group_size(index)..group.min_size {
+                let machine = self.add_member(index);
+                self.register(machine);
+            }
+        }
+    }
+
+    pub(crate) fn group_size(&self, group: usize) -> u32 {
+        self.machines.iter().filter(|(_, machine)| machine.group == Some(group)).count() as u32
+    }
+
+    /// Machines are paid for from this moment, and take their time to boot.
+    pub(crate) fn order(&mut self, group: usize, count: u32) -> Result<(), Refusal> {
+        let elapsed = self.now.duration_since(self.period.start);
+        let id = &self.scenario.groups[group].id;
+        if self.scenario.options.sold_out.iter().any(|shortage| shortage.group == *id && shortage.covers(elapsed)) {
+            return Err(Refusal::SoldOut);
+        }
+        for _ in 0..count {
+            let (machine, booted) = (self.add_member(group), self.after_about(self.scenario.options.node_boot));
+            self.agenda.add(booted, Event::Booted { machine, ticket: self.machines[machine].ticket });
+        }
+        Ok(())
+    }
+
+    fn add_member(&mut self, index: usize) -> MachineId {
+        let group = &self.scenario.groups[index];
+        let mut node = catalogue::template(group).clone();
+        let name = format!("{}-n{}", group.id, self.next_serial());
+        node.meta.labels = node.meta.labels.with(HOSTNAME_LABEL, &name).with(GROUP_LABEL, group.id.clone());
+        node.meta.key = ObjectKey::global(name);
+        self.add_machine(node, Some(index))
+    }
+
+    fn add_machine(&mut self, mut node: Node, group: Option<usize>) -> MachineId {
+        let (name, ticket) = (node.name().clone(), self.next_serial());
+        (node.provider_id, node.meta.uid) = (name.clone(), ticket.to_string().into());
+        let price = group.and_then(|group| self.scenario.groups[group].hourly_price);
+        let machine = Machine {
+            group,
+            registered: false,
+            pods: Vec::new(),
+            allocatable: Usage::from(&node.allocatable),
+            borrowable_cores: f64::INFINITY,
+            hourly_price: price.unwrap_or_else(|| catalogue::list_price(&node.capacity)),
+            resize_due: false,
+            ticket,
+            node,
+        };
+        self.ledger.count_machine(self.now, &machine, 1.0);
+        self.machines_changed = true;
+        let id = self.machines.insert(machine);
+        self.machines_by_name.insert(name, id);
+        id
+    }
+
+    pub(super) fn boot(&mut self, machine: MachineId, ticket: u64) {
+        if self.machines.get(machine).is_some_and(|found| found.ticket == ticket) {
+            self.register(machine);
+        }
+    }
+
+    /// The node appears, ready, and its DaemonSet pods take their room before any other can.
+    fn register(&mut self, machine: MachineId) {
+        let now = Some(self.now);
+        (self.machines[machine].registered, self.machines_changed) = (true, true);
+        self.edit_node(machine, |node| (node.ready, node.ready_changed, node.meta.created) = (true, now, now));
+        for app in self.daemons.clone() {
+            let pod = self.apps[app].workload.daemon_pod(&self.machines[machine].node);
+            if let Some(pod) = pod.filter(|pod| self.admits(machine, Envelope::of(&pod.spec).request)) {
+                let pod = self.create_pod(app, pod);
+                self.bind(pod, machine).expect("a new pod is unbound");
+            }
+        }
+    }
+
+    /// Changes a registered node's taints, annotations or extended resources.
+    pub(crate) fn edit_node(&mut self, machine: MachineId, edit: impl FnOnce(&mut Node)) {
+        edit(&mut self.machines[machine].node);
+        self.publish(self.machines[machine].node.clone());
+    }
+
+    pub(crate) fn cap_borrowers(&mut self, machine: MachineId, cores: f64) {
+        if std::mem::replace(&mut self.machines[machine].borrowable_cores, cores) != cores {
+            self.disturbed_machines.insert(machine);
+        }
+    }
+
+    /// Whatever still runs there, DaemonSet pods apart, counts as evicted.
+    pub(crate) fn delete_machine(&mut self, id: MachineId) {
+        for pod in self.machines[id].pods.clone() {
+            self.preempt(pod);
+            self.remove_pod(pod);
+        }
+        let machine = self.machines.remove(id);
+        self.machines_by_name.remove(machine.node.name());
+        self.ledger.count_machine(self.now, &machine, -1.0);
+        self.machines_changed = true;
+        if machine.registered {
+            self.changes.push_back(Input::Remove(Kind::Node, machine.node.meta.key));
+        }
+    }
+
+    /// What the provider reports.
+    pub(crate) fn inventory(&self) -> Inventory {
+        let mut groups: Vec<NodeGroup> = self.scenario.groups.clone();
+        for (_, machine) in &self.machines {
+            let Some(group) = machine.group.map(|group| &mut groups[group]) else { continue };
+            let name = machine.node.name();
+            let node = machine.registered.then(|| name.clone());
+            group.instances.push(Instance { id: name.clone(), node, ..Instance::default() });
+            group.target_size += 1;
+        }
+        Inventory { groups, ..Inventory::default() }
+    }
+}

@@ -1,0 +1,113 @@
+//! Who gets what when a pod wants more than its limit, or a node's pods more than it has.
+
+use super::{AppId, Cluster, MachineId, PodId, Role, Stage};
+use crate::trace::Usage;
+
+/// The weight that the kubelet gives a pod with no CPU request.
+const LEAST_WEIGHT: f64 = 0.002;
+
+/// A pod's bid for CPU.
+struct Claim {
+    pod: PodId,
+    cores: f64,
+    weight: f64,
+}
+
+impl Cluster<'_> {
+    /// Divides a service's CPU evenly among its ready pods. Any other pod wants what it asked for.
+    pub(super) fn spread_demand(&mut self, app: AppId) {
+        let app = &self.apps[app];
+        let ready = app.pods.iter().filter(|&&pod| self.pods[pod].stage == Stage::Ready).count();
+        for &pod in &app.pods {
+            let replica = &mut self.pods[pod];
+            let demand = match (&app.role, app.demand.unwrap_or_default()) {
+                _ if replica.stage != Stage::Ready => Usage::default(),
+                (Role::Service(_), total) => Usage { cpu_cores: total.cpu_cores / ready as f64, ..total },
+                (Role::Job(run), _) => self.scenario.jobs[run.job].worker,
+                _ => replica.envelope.request,
+            };
+            if std::mem::replace(&mut replica.demand, demand) != demand {
+                self.disturbed_machines.extend(replica.machine);
+            }
+        }
+    }
+
+    pub(super) fn share_out(&mut self, machine: MachineId) {
+        if !self.machines.contains(machine) {
+            return;
+        }
+        while let Some(victim) = self.oom_victim(machine) {
+            self.kill(victim);
+        }
+        let (mut owners, mut borrowers) = (Vec::new(), Vec::new());
+        for &pod in &self.machines[machine].pods {
+            let replica = &self.pods[pod];
+            let cores = replica.demand.cpu_cores.min(replica.envelope.limit.cpu_cores);
+            if self.apps[replica.app].borrows() {
+                borrowers.push(Claim { pod, cores, weight: cores.max(LEAST_WEIGHT) });
+            } else {
+                owners.push(Claim { pod, cores, weight: replica.envelope.request.cpu_cores.max(LEAST_WEIGHT) });
+            }
+        }
+        // Borrowers run at idle priority, so they get only what is left.
+        let idle = divide(self.machines[machine].allocatable.cpu_cores, &mut owners);
+        divide(idle.min(self.machines[machine].borrowable_cores), &mut borrowers);
+        for Claim { pod, cores, .. } in owners.into_iter().chain(borrowers) {
+            let replica = &mut self.pods[pod];
+            let usage = Usage { cpu_cores: cores, ..replica.demand };
+            if std::mem::replace(&mut replica.usage, usage) != usage {
+                self.unmeasured_apps.insert(replica.app);
+            }
+            if replica.is_resizing() {
+                self.retry_resizes(machine);
+            }
+        }
+    }
+
+    /// A pod above its limit. Failing that, on a node that is out of memory, a borrower or else the pod furthest above
+    /// its request, as the kubelet's OOM score adjustments have it.
+    fn oom_victim(&self, machine: MachineId) -> Option<PodId> {
+        let machine = &self.machines[machine];
+        let pods =
+            || machine.pods.iter().map(|&id| (id, &self.pods[id])).filter(|(_, pod)| pod.demand.memory_bytes > 0.0);
+        if let Some((id, _)) = pods().find(|(_, pod)| pod.demand.memory_bytes > pod.envelope.limit.memory_bytes) {
+            return Some(id);
+        }
+        if pods().map(|(_, pod)| pod.demand.memory_bytes).sum::<f64>() <= machine.allocatable.memory_bytes {
+            return None;
+        }
+        let score = |(id, pod): (PodId, &super::Replica)| {
+            (self.apps[pod.app].borrows(), (pod.demand - pod.envelope.request).memory_bytes as i64, id)
+        };
+        pods().map(score).max().map(|(_, _, id)| id)
+    }
+}
+
+/// Cuts claims down to their weighted fair share of `cores`, as the kernel's scheduler does. Returns what is left.
+fn divide(mut cores: f64, claims: &mut [Claim]) -> f64 {
+    let wanted: f64 = claims.iter().map(|claim| claim.cores).sum();
+    if wanted <= cores + 1e-9 {
+        return (cores - wanted).max(0.0);
+    }
+    claims.sort_by(|a, b| (a.cores / a.weight).total_cmp(&(b.cores / b.weight)));
+    let mut weight: f64 = claims.iter().map(|claim| claim.weight).sum();
+    for claim in claims {
+        claim.cores = claim.cores.min((cores * claim.weight / weight).max(0.0));
+        cores -= claim.cores;
+        weight -= claim.weight;
+    }
+    0.0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_modest_pod_leaves_goes_to_the_others_by_weight() {
+        let mut claims =
+            [(0, 9.0, 1.0), (1, 1.0, 4.0), (2, 9.0, 2.0)].map(|(pod, cores, weight)| Claim { pod, cores, weight });
+        assert_eq!(divide(7.0, &mut claims), 0.0);
+        assert_eq!(claims.map(|claim| (claim.pod, claim.cores)), [(1, 1.0), (2, 4.0), (0, 2.0)]);
+    }
+}

@@ -1,0 +1,95 @@
+//! The comparison for people: as rows of text for a terminal, and as one HTML page that needs no other file.
+
+mod chart;
+mod figures;
+mod page;
+
+use self::figures::{count, hours, money, percent, signed};
+use crate::outcome::{Comparison, Lending, Outcome, Stack};
+
+impl Comparison {
+    /// What was replayed, in one sentence.
+    pub fn subject(&self) -> String {
+        let load = if self.synthetic { "Synthetic load" } else { "Recorded load" };
+        let services = figures::counted(self.of(Stack::Plimsoll).workloads.len() as u64, "service");
+        let jobs = if self.jobs > 0 { format!(" and {}", figures::counted(self.jobs, "job")) } else { String::new() };
+        format!("{load}: {services}{jobs} over {}, seed {}.", hours(self.hours), self.seed)
+    }
+
+    /// A header, then a row for each stack in which cost stands beside harm.
+    pub fn table(&self) -> Vec<[String; 8]> {
+        let header =
+            ["Stack", "Cost", "vs stock", "Requested", "Unserved CPU", "OOM kills", "Evictions", "Pods waited"];
+        let stock = self.of(Stack::Stock).cost;
+        let row = |outcome: &Outcome| {
+            let compared = outcome.name != Stack::Stock && stock > 0.0;
+            [
+                outcome.name.name().to_owned(),
+                money(outcome.cost),
+                if compared { format!("{:+.0}%", 100.0 * (outcome.cost / stock - 1.0)) } else { String::new() },
+                format!("{} cores", figures::amount(outcome.requested_core_hours / self.hours)),
+                percent(outcome.unserved_cpu_share),
+                count(outcome.oom_kills),
+                count(outcome.evictions),
+                hours(outcome.pending_pod_seconds / 3600.0),
+            ]
+        };
+        [header.map(str::to_owned)].into_iter().chain(self.stacks.iter().map(row)).collect()
+    }
+
+    /// The conclusions, a sentence each. Harm that Plimsoll adds is never left out.
+    pub fn findings(&self) -> Vec<String> {
+        let mut findings = vec![self.verdict()];
+        findings.extend([Stack::Stock, Stack::Tuned].into_iter().filter_map(|stack| self.harm_beyond(stack)));
+        findings.push(format!("Usage alone, on perfectly packed nodes, would cost {}.", money(self.lower_bound_cost)));
+        findings.extend(self.sweep.iter().find(|attempt| attempt.chosen).map(|attempt| {
+            let why =
+                if attempt.safe { "the cheapest safe one" } else { "the least harmful; none was as safe as stock" };
+            format!("Tuned is {} (of {} settings, {why}).", attempt.thresholds, self.sweep.len())
+        }));
+        findings.extend(self.lending.iter().flat_map(|lending| [self.batch_work(lending), price_of_lending(lending)]));
+        findings
+    }
+
+    fn verdict(&self) -> String {
+        let against = |stack: Stack| {
+            let saved = self.saved_against(stack);
+            format!("{:.0}% {} than {}", 100.0 * saved.abs(), if saved < 0.0 { "more" } else { "less" }, stack.name())
+        };
+        format!("Plimsoll costs {} and {}.", against(Stack::Stock), against(Stack::Tuned))
+    }
+
+    fn harm_beyond(&self, stack: Stack) -> Option<String> {
+        let (ours, theirs) = (self.of(Stack::Plimsoll), self.of(stack));
+        let harms = [
+            (ours.unserved_cpu_share > theirs.unserved_cpu_share + 1e-9, "unserved CPU"),
+            (ours.oom_kills > theirs.oom_kills, "OOM kills"),
+            (ours.evictions > theirs.evictions, "evictions"),
+            (ours.pending_pod_seconds > theirs.pending_pod_seconds + 1.0, "waiting"),
+        ];
+        let worse: Vec<_> = harms.into_iter().filter_map(|(worse, harm)| worse.then_some(harm)).collect();
+        (!worse.is_empty()).then(|| format!("It does worse than {} on: {}.", stack.name(), worse.join(", ")))
+    }
+
+    fn batch_work(&self, Lending { borrowed, .. }: &Lending) -> String {
+        format!(
+            "Borrowers got {} core-hours of lent capacity, worth {}, and finished {} of {}, with {}.",
+            figures::amount(borrowed.core_hours),
+            money(self.saving.lending),
+            count(borrowed.jobs_finished),
+            figures::counted(self.jobs, "job"),
+            figures::counted(borrowed.evictions, "eviction"),
+        )
+    }
+}
+
+fn price_of_lending(lending: &Lending) -> String {
+    format!(
+        "For the services, lending meant {} in cost, {} unserved CPU, {:+} OOM kills, {:+} evictions and {} of waiting.",
+        signed(lending.extra_cost, money),
+        signed(lending.extra_unserved_cpu_share, percent),
+        lending.extra_oom_kills,
+        lending.extra_evictions,
+        signed(lending.extra_pending_pod_seconds / 3600.0, hours),
+    )
+}

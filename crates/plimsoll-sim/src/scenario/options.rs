@@ -1,0 +1,106 @@
+//! What a user can set about the simulated world.
+
+use std::str::FromStr;
+
+use jiff::SignedDuration;
+use plimsoll_core::units::parse_duration;
+
+use super::Error;
+
+/// How the simulated world behaves. Start from [`Options::default`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Options {
+    /// Seeds every random choice.
+    pub seed: u64,
+    /// The CPU time that one request of a request-rate trace takes, in seconds.
+    pub cpu_seconds_per_request: f64,
+    /// How jobs run. By default they are borrowers beside services, and gangs on their own.
+    pub jobs_as: Option<JobMode>,
+    /// The stock HPA's CPU target.
+    pub hpa_target_percent: u32,
+    /// From ordering a node to its being ready, give or take a quarter.
+    pub node_boot: SignedDuration,
+    /// From binding a pod to its being ready, give or take a quarter.
+    pub pod_startup: SignedDuration,
+    /// How often each service is rolled out, if at all.
+    pub rollout_interval: Option<SignedDuration>,
+    /// When groups have no machines to sell.
+    pub sold_out: Vec<Shortage>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            seed: 1,
+            cpu_seconds_per_request: 0.02,
+            jobs_as: None,
+            hpa_target_percent: 60,
+            node_boot: SignedDuration::from_mins(2),
+            pod_startup: SignedDuration::from_secs(30),
+            rollout_interval: None,
+            sold_out: Vec::new(),
+        }
+    }
+}
+
+impl Options {
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let require = |holds: bool, problem: &str| holds.then_some(()).ok_or_else(|| Error(problem.to_owned()));
+        let at_most = |time: SignedDuration, minutes: i64| (0..=60 * minutes).contains(&time.as_secs());
+        let cpu = self.cpu_seconds_per_request;
+        require(cpu > 0.0 && cpu <= 1e6, "--cpu-per-request must be above 0 and at most a million seconds")?;
+        require((1..=100).contains(&self.hpa_target_percent), "--hpa-target must be from 1 to 100")?;
+        require(at_most(self.node_boot, 60), "--node-boot must be at most an hour")?;
+        require(at_most(self.pod_startup, 60), "--pod-startup must be at most an hour")?;
+        let sensible = |interval: SignedDuration| (600..=4000 * 86_400).contains(&interval.as_secs());
+        require(self.rollout_interval.is_none_or(sensible), "--rollout-interval must be from ten minutes to ten years")
+    }
+}
+
+/// What the jobs of a trace become.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum JobMode {
+    /// Workers on GPU nodes that progress only while all of them run.
+    Gangs,
+    /// Gangs in a namespace for each tenant, under an ElasticQuota.
+    Tenants,
+    /// A core of lent capacity for each GPU.
+    Borrowers,
+}
+
+/// A time in which a node group refuses every order. It parses from `GROUP` or `GROUP@6h-12h`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shortage {
+    pub(crate) group: String,
+    /// From the start of the load; `None` is always.
+    pub(super) during: Option<(SignedDuration, SignedDuration)>,
+}
+
+impl Shortage {
+    pub(crate) fn covers(&self, elapsed: SignedDuration) -> bool {
+        self.during.is_none_or(|(from, to)| (from..to).contains(&elapsed))
+    }
+}
+
+/// Text that is not a [`Shortage`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("expected GROUP, or GROUP@FROM-TO with times from the start, such as spot@6h-12h")]
+pub struct InvalidShortage;
+
+impl FromStr for Shortage {
+    type Err = InvalidShortage;
+
+    fn from_str(text: &str) -> Result<Self, InvalidShortage> {
+        let Some((group, times)) = text.rsplit_once('@') else {
+            return Ok(Self { group: text.to_owned(), during: None });
+        };
+        let time = |text| SignedDuration::try_from(parse_duration(text).ok()?).ok();
+        let during = times.split_once('-').and_then(|(from, to)| time(from).zip(time(to)));
+        Ok(Self {
+            group: group.to_owned(),
+            during: Some(during.filter(|(from, to)| from < to).ok_or(InvalidShortage)?),
+        })
+    }
+}

@@ -1,0 +1,131 @@
+//! One set of controllers, run against the simulated cluster.
+//!
+//! Every stack schedules with the core's engine, and hears of the cluster only what a watch, the metrics and the
+//! provider would tell it. In Plimsoll's stack the engine does everything else too.
+
+mod agents;
+mod cluster_autoscaler;
+mod driver;
+mod pod_autoscalers;
+
+use jiff::{SignedDuration, Timestamp};
+use plimsoll_core::scheduling::Profile;
+use plimsoll_core::scheduling::plugins::{NodeResourcesFit, Strategy};
+
+use self::agents::Agents;
+use self::cluster_autoscaler::ClusterAutoscaler;
+use self::driver::Driver;
+use self::pod_autoscalers::PodAutoscalers;
+use crate::cluster::{Cluster, Sizing};
+use crate::outcome::{Outcome, Stack, Thresholds, WorkloadOutcome, share};
+use crate::scenario::{Period, SCHEDULER, Scenario};
+
+const PROGRESS_PERIOD: SignedDuration = SignedDuration::from_mins(30);
+
+/// A stack with its settings.
+#[derive(Clone, Copy)]
+pub(crate) struct Trial {
+    pub(crate) stack: Stack,
+    /// Plimsoll has no use for these.
+    pub(crate) thresholds: Thresholds,
+    /// Whether agents lend, and borrowing jobs run.
+    pub(crate) lends: bool,
+}
+
+impl Trial {
+    /// `progress` is told of each further stretch of simulated time, in seconds.
+    pub(crate) fn run(&self, scenario: &Scenario, progress: impl Fn(u64)) -> Outcome {
+        let workloads = vec![WorkloadOutcome::default(); scenario.services.len()];
+        let mut outcome = Outcome { name: self.stack, workloads, ..Outcome::default() };
+        for period in &scenario.periods {
+            self.run_period(scenario, period, &progress).close(&mut outcome);
+        }
+        let sum = |of: fn(&WorkloadOutcome) -> f64| outcome.workloads.iter().map(of).sum::<f64>();
+        let demand = sum(|workload| workload.demand_core_hours);
+        let unserved_cpu_share = share(sum(|workload| workload.unserved_core_hours), demand);
+        let cpu_above_request_share = share(sum(|workload| workload.above_request_core_hours), demand);
+        Outcome { unserved_cpu_share, cpu_above_request_share, ..outcome }
+    }
+
+    fn run_period<'a>(&self, scenario: &'a Scenario, period: &'a Period, progress: impl Fn(u64)) -> Cluster<'a> {
+        let sizing = if self.stack == Stack::Static { Sizing::ForGood } else { Sizing::ToBeScaled };
+        let mut cluster = Cluster::new(scenario, period, sizing, self.lends);
+        let mut controllers = self.controllers(&cluster);
+        let mut reported = period.start;
+        loop {
+            let now = cluster.next_event().min(controllers.next_deadline(cluster.now));
+            if now >= period.end {
+                return cluster;
+            }
+            cluster.advance(now);
+            controllers.step(&mut cluster);
+            if now >= reported + PROGRESS_PERIOD {
+                progress(now.duration_since(std::mem::replace(&mut reported, now)).as_secs().unsigned_abs());
+            }
+        }
+    }
+
+    fn controllers(&self, cluster: &Cluster<'_>) -> Controllers {
+        let stock = || Profile::stock(SCHEDULER);
+        let driver = match self.stack {
+            Stack::Static | Stack::Stock => Driver::scheduler(stock()),
+            Stack::Tuned => {
+                Driver::scheduler(stock().with(Box::new(NodeResourcesFit::new(Strategy::MostAllocated, Vec::new())), 1))
+            }
+            Stack::Plimsoll => Driver::plimsoll(cluster),
+        };
+        let autoscales = matches!(self.stack, Stack::Stock | Stack::Tuned);
+        let scale_down_below = autoscales.then_some(self.thresholds.scale_down_utilization);
+        Controllers {
+            driver,
+            nodes: (self.stack != Stack::Plimsoll)
+                .then(|| ClusterAutoscaler::new(cluster.scenario.groups.len(), scale_down_below)),
+            pods: autoscales.then(|| PodAutoscalers::new(self.thresholds, self.stack == Stack::Tuned)),
+            agents: self.lends.then(Agents::default),
+        }
+    }
+}
+
+struct Controllers {
+    driver: Driver,
+    nodes: Option<ClusterAutoscaler>,
+    pods: Option<PodAutoscalers>,
+    agents: Option<Agents>,
+}
+
+impl Controllers {
+    /// The next whole second at which some controller has work of its own.
+    fn next_deadline(&self, now: Timestamp) -> Timestamp {
+        let scan = self.nodes.as_ref().and_then(ClusterAutoscaler::next_deadline);
+        let Some(deadline) = self.driver.next_deadline().into_iter().chain(scan).min() else { return Timestamp::MAX };
+        let seconds = deadline.as_second() + i64::from(deadline.subsec_nanosecond() > 0);
+        Timestamp::from_second(seconds.max(now.as_second() + 1)).unwrap_or(Timestamp::MAX)
+    }
+
+    fn step(&mut self, cluster: &mut Cluster<'_>) {
+        self.converge(cluster);
+        if cluster.scraped == cluster.now {
+            self.driver.report_metrics(cluster);
+            self.pods.iter_mut().for_each(|pods| pods.step(cluster));
+            self.agents.iter_mut().for_each(|agents| agents.step(cluster));
+            self.converge(cluster);
+        }
+        if self.driver.scan(cluster) || self.nodes.as_mut().is_some_and(|nodes| nodes.step(cluster)) {
+            self.converge(cluster);
+        }
+    }
+
+    /// Passes changes and actions back and forth until there are no more. The API server takes no time.
+    fn converge(&mut self, cluster: &mut Cluster<'_>) {
+        loop {
+            cluster.settle();
+            while let Some(change) = cluster.changes.pop_front() {
+                self.nodes.iter_mut().for_each(|nodes| nodes.observe(&change));
+                self.driver.observe(cluster.now, change);
+            }
+            if !self.driver.act(cluster) {
+                return;
+            }
+        }
+    }
+}

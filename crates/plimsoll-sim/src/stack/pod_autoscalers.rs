@@ -1,0 +1,136 @@
+//! An HPA for each service that can scale out, and a VPA for each of the others.
+
+use itertools::Itertools;
+use jiff::{SignedDuration, Timestamp};
+use plimsoll_core::object::{Phase, Resize};
+use plimsoll_core::units::Millicores;
+use rustc_hash::FxHashMap;
+
+use crate::baseline::hpa::{self, Behavior, Census, Stabilizer};
+use crate::baseline::vpa::{self, Recommendation, Recommender, Size};
+use crate::cluster::{AppId, Cluster, PodId, Replica, Role, Stage};
+use crate::outcome::Thresholds;
+use crate::shape;
+use crate::trace::Usage;
+
+/// The VPA evicts a pod whose resize has waited this long for room, or this long to be applied.
+const LONGEST_DEFERRAL: SignedDuration = SignedDuration::from_mins(5);
+const LONGEST_RESIZE: SignedDuration = SignedDuration::from_hours(1);
+
+pub(super) struct PodAutoscalers {
+    thresholds: Thresholds,
+    /// The VPA's mode is `InPlaceOrRecreate`, and otherwise `Recreate`.
+    in_place: bool,
+    horizontal: FxHashMap<AppId, Stabilizer>,
+    vertical: FxHashMap<AppId, Recommender>,
+    vertical_round: Timestamp,
+}
+
+impl PodAutoscalers {
+    pub(super) fn new(thresholds: Thresholds, in_place: bool) -> Self {
+        let (horizontal, vertical) = Default::default();
+        Self { thresholds, in_place, horizontal, vertical, vertical_round: Timestamp::MIN }
+    }
+
+    /// Call after each scrape, whose period is the HPA's.
+    pub(super) fn step(&mut self, cluster: &mut Cluster<'_>) {
+        let vertical_is_due = cluster.now >= self.vertical_round + vpa::PERIOD;
+        for app in cluster.services.iter().copied().collect_vec() {
+            let Role::Service(service) = cluster.apps[app].role else { continue };
+            let service = &cluster.scenario.services[service];
+            if service.scales_out {
+                self.scale_out(cluster, app, service.replica_bounds());
+            } else if vertical_is_due {
+                self.scale_up(cluster, app);
+            }
+        }
+        if vertical_is_due {
+            self.vertical_round = cluster.now;
+        }
+    }
+
+    fn scale_out(&mut self, cluster: &mut Cluster<'_>, app: AppId, (min, max): (u32, u32)) {
+        let (mut census, mut cores) = (Census::default(), 0.0);
+        for pod in live_pods(cluster, app).map(|(_, pod)| pod) {
+            census.request = pod.envelope.request.cpu();
+            match pod.reported {
+                _ if pod.object.status.phase == Phase::Pending => census.unready += 1,
+                None => census.missing += 1,
+                Some(usage) => (census.ready, cores) = (census.ready + 1, cores + usage.cpu_cores),
+            }
+        }
+        census.usage = Millicores::from_cores(cores);
+        let (now, current) = (cluster.now, cluster.apps[app].workload.replicas);
+        let Some(proposal) = hpa::propose(current, self.thresholds.hpa_target_percent, census) else { return };
+        let start = || Stabilizer::new(now, current, min..=max, Behavior::Absent);
+        let replicas = self.horizontal.entry(app).or_insert_with(start).settle(now, current, proposal);
+        if replicas != current {
+            cluster.scale(app, replicas);
+        }
+    }
+
+    fn scale_up(&mut self, cluster: &mut Cluster<'_>, app: AppId) {
+        let Some(recommendation) = self.recommend(cluster, app) else { return };
+        let Size { cpu, memory } = recommendation.target;
+        let target = Usage { cpu_cores: cpu.cores(), memory_bytes: memory.0 as f64 };
+        cluster.apps[app].admitted_request = Some(target);
+
+        let outdated = live_pods(cluster, app)
+            .filter_map(|(id, pod)| Some((id, self.update_for(pod, cluster.now, &recommendation)?)));
+        for (pod, update) in outdated.collect_vec() {
+            // At most half of the replicas are down at once, or one if there is only one.
+            let replicas = cluster.apps[app].workload.replicas as usize;
+            let running = live_pods(cluster, app).filter(|(_, pod)| pod.object.status.phase == Phase::Running).count();
+            let is_spare = running + (replicas / 2).max(1) > replicas;
+            match update {
+                Update::Resize => cluster.resize(pod, shape::resized(&cluster.pods[pod].object.spec, target)),
+                // A refusal is tried again in the next round.
+                Update::Evict if is_spare || cluster.pods[pod].object.status.phase == Phase::Pending => {
+                    _ = cluster.evict(pod)
+                }
+                Update::Evict => {}
+            }
+        }
+    }
+
+    fn recommend(&mut self, cluster: &Cluster<'_>, app: AppId) -> Option<Recommendation> {
+        let settings =
+            vpa::Settings { cpu_percentile: self.thresholds.vpa_cpu_percentile, margin: self.thresholds.vpa_margin };
+        let recommender = self.vertical.entry(app).or_insert_with(|| Recommender::new(settings));
+        for (_, pod) in live_pods(cluster, app) {
+            if let Some(usage) = pod.reported {
+                recommender.record_cpu(cluster.now, usage.cpu());
+                recommender.record_memory(cluster.now, usage.memory());
+            }
+            if let Some(kill) = pod.last_kill.filter(|kill| kill.at > self.vertical_round) {
+                recommender.record_oom_kill(cluster.now, kill.request.memory());
+            }
+        }
+        recommender.recommend()
+    }
+
+    fn update_for(&self, pod: &Replica, now: Timestamp, recommendation: &Recommendation) -> Option<Update> {
+        if pod.is_resizing() {
+            let patience = match pod.object.status.resize? {
+                Resize::Infeasible => SignedDuration::ZERO,
+                Resize::Deferred => LONGEST_DEFERRAL,
+                Resize::InProgress => LONGEST_RESIZE,
+            };
+            return (now.duration_since(pod.resize_asked) >= patience).then_some(Update::Evict);
+        }
+        let request = Size { cpu: pod.envelope.request.cpu(), memory: pod.envelope.request.memory() };
+        let age = pod.object.status.started.map_or(SignedDuration::ZERO, |started| now.duration_since(started));
+        let is_outdated = recommendation.calls_for_update(request, age, pod.last_kill.is_some_and(|kill| kill.quick));
+        is_outdated.then_some(if self.in_place && pod.stage != Stage::Unbound { Update::Resize } else { Update::Evict })
+    }
+}
+
+enum Update {
+    Resize,
+    Evict,
+}
+
+fn live_pods<'a>(cluster: &'a Cluster<'_>, app: AppId) -> impl Iterator<Item = (PodId, &'a Replica)> {
+    let pods = cluster.apps[app].pods.iter().map(|&pod| (pod, &cluster.pods[pod]));
+    pods.filter(|(_, pod)| pod.stage != Stage::Terminating)
+}
