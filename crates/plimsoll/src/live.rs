@@ -10,6 +10,7 @@ mod health;
 mod lease;
 mod metrics;
 mod nodes;
+mod pod_calls;
 mod poll;
 mod role;
 mod server;

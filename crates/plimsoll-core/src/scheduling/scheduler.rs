@@ -80,7 +80,6 @@ impl Scheduler {
 
     /// Keeps room on a node for a pending pod until it binds or the time has passed.
     /// Returns false for a pod that is not Plimsoll's to place, or that already has a seat.
-    #[allow(dead_code)]
     pub(crate) fn promise(&mut self, model: &mut Model, key: &ObjectKey, node: NodeId, until: Timestamp) -> bool {
         let unseated = model.cluster().pod(key).filter(|_| model.cluster().seat(key).is_none());
         let Some(pod) = unseated.filter(|pod| model.profiles().serves(pod) && !pod.is_terminating()).cloned() else {

@@ -5,12 +5,11 @@ use std::time::{Duration, Instant};
 use plimsoll_core::headroom::{Eviction, EvictionReason};
 use plimsoll_core::object::Name;
 use rustc_hash::FxHashMap;
-use serde_json::json;
 use tokio::task::JoinSet;
 
 use super::WRITE_TIMEOUT;
 use super::metrics::Metrics;
-use crate::live::{ApiError, ApiServer, Call, object_url};
+use crate::live::{ApiError, ApiServer, Call};
 
 /// Under memory pressure, an API server that takes longer than this counts as down.
 const URGENT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -62,12 +61,12 @@ impl Evictor {
 
 async fn evict(api: &ApiServer, Eviction { pod, uid, reason, .. }: &Eviction) -> Result<(), ApiError> {
     // A grace period of zero would remove the object while the processes still run.
-    let (grace, timeout) =
-        if *reason == EvictionReason::MemoryPressure { (Some(1), URGENT_TIMEOUT) } else { (None, WRITE_TIMEOUT) };
-    let options = json!({"gracePeriodSeconds": grace, "preconditions": {"uid": uid}});
-    let body = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options});
-    let url = object_url("v1", "pods", pod) + "/eviction";
-    match api.write(Call::create("pods/eviction", &url, &body).within(timeout)).await {
+    let (grace, timeout) = if *reason == EvictionReason::MemoryPressure {
+        (Some(Duration::from_secs(1)), URGENT_TIMEOUT)
+    } else {
+        (None, WRITE_TIMEOUT)
+    };
+    match api.write(Call::evict(pod, uid, grace).within(timeout)).await {
         // It has gone, or another pod has its name by now.
         Err(error) if matches!(error.status, Some(404 | 409)) => Ok(()),
         outcome => outcome,

@@ -1,7 +1,7 @@
 //! The requests by which a drain changes nodes and pods.
 
 use plimsoll_core::engine::WriteFailure;
-use plimsoll_core::object::{DELETION_COST_ANNOTATION, Node, Pod, Taint};
+use plimsoll_core::object::{Node, Pod, Taint};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -48,16 +48,9 @@ pub(super) async fn change_taints(
 }
 
 pub(super) async fn evict(api: &ApiServer, pod: &Pod, grace: Duration) -> Result<(), WriteFailure> {
-    let eviction = json!({
-        "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.key().name},
-        "deleteOptions": {"preconditions": {"uid": pod.meta.uid}, "gracePeriodSeconds": grace.as_secs()},
-    });
-    let url = object_url("v1", "pods", pod.key()) + "/eviction";
-    api.write(Call::create("pods/eviction", &url, &eviction)).await.map_err(failure)
+    api.write(Call::evict(pod.key(), &pod.meta.uid, Some(grace))).await.map_err(failure)
 }
 
 pub(super) async fn set_deletion_cost(api: &ApiServer, pod: &Pod, cost: Option<i32>) -> Result<(), WriteFailure> {
-    let annotations = json!({DELETION_COST_ANNOTATION: cost.map(|cost| cost.to_string())});
-    let patch = json!({"metadata": {"uid": pod.meta.uid, "annotations": annotations}});
-    api.write(Call::patch("pods", &object_url("v1", "pods", pod.key()), MERGE_PATCH, &patch)).await.map_err(failure)
+    api.write(Call::set_deletion_cost(pod, cost)).await.map_err(failure)
 }

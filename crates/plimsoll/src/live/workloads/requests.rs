@@ -147,13 +147,8 @@ impl Requests {
         if !self.budget.clone().is_saved().await {
             return Err(Error::UnsavedBudget);
         }
-        let eviction = json!({
-            "apiVersion": "policy/v1", "kind": "Eviction",
-            "metadata": {"name": pod.name}, "deleteOptions": {"preconditions": {"uid": uid}},
-        });
         tracing::info!("evicting {pod} for a resize");
-        self.unless_gone(pod, Call::create("pods/eviction", &(object_url("v1", "pods", pod) + "/eviction"), &eviction))
-            .await
+        self.unless_gone(pod, Call::evict(pod, uid, None)).await
     }
 
     async fn update_status(&self, update: &StatusUpdate) -> Result<(), Error> {

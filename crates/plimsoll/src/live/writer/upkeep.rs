@@ -1,11 +1,11 @@
 //! The requests that keep gangs, quotas and placement policies in order.
 
 use plimsoll_core::engine::{Reference, Upkeep};
-use plimsoll_core::object::{DELETION_COST_ANNOTATION, ObjectKey};
+use plimsoll_core::object::ObjectKey;
 use serde_json::{Value, json};
 
 use crate::live::ApiServer;
-use crate::live::api_server::{ApiError, Call, MERGE_PATCH, object_url};
+use crate::live::api_server::{ApiError, Call, object_url};
 
 const JSON_PATCH: &str = "application/json-patch+json";
 
@@ -29,19 +29,8 @@ pub(super) async fn send(api: &ApiServer, upkeep: &Upkeep) -> Result<(), ApiErro
         Upkeep::QuotaUsed(quota, used) => {
             set_status(api, ["elasticquotas", "elasticquotas/status"], quota, json!({"used": used})).await
         }
-        Upkeep::DeletionCost(pod, cost) => {
-            let patch =
-                json!({"metadata": {"uid": pod.meta.uid, "annotations": {DELETION_COST_ANNOTATION: cost.to_string()}}});
-            api.write(Call::patch("pods", &object_url("v1", "pods", pod.key()), MERGE_PATCH, &patch)).await
-        }
-        Upkeep::Requeue(pod) => {
-            let eviction = json!({
-                "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.key().name},
-                "deleteOptions": {"preconditions": {"uid": pod.meta.uid}},
-            });
-            api.write(Call::create("pods/eviction", &(object_url("v1", "pods", pod.key()) + "/eviction"), &eviction))
-                .await
-        }
+        Upkeep::DeletionCost(pod, cost) => api.write(Call::set_deletion_cost(pod, Some(*cost))).await,
+        Upkeep::Requeue(pod) => api.write(Call::evict(pod.key(), &pod.meta.uid, None)).await,
     }
 }
 

@@ -1,0 +1,23 @@
+//! The requests about a pod that several controllers make. Each names a uid, so none can hit a namesake.
+
+use plimsoll_core::object::{DELETION_COST_ANNOTATION, ObjectKey, Pod};
+use serde_json::json;
+use std::time::Duration;
+
+use super::api_server::{Call, MERGE_PATCH, object_url};
+
+impl Call {
+    /// Asks the Eviction API, which obeys PodDisruptionBudgets. With no `grace` the pod gets its own.
+    pub(crate) fn evict(pod: &ObjectKey, uid: &str, grace: Option<Duration>) -> Self {
+        let options = json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace.map(|grace| grace.as_secs())});
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options});
+        Self::create("pods/eviction", &(object_url("v1", "pods", pod) + "/eviction"), &eviction)
+    }
+
+    /// Sets or clears the cost by which a ReplicaSet chooses the pods to delete.
+    pub(super) fn set_deletion_cost(pod: &Pod, cost: Option<i32>) -> Self {
+        let annotations = json!({DELETION_COST_ANNOTATION: cost.map(|cost| cost.to_string())});
+        let patch = json!({"metadata": {"uid": pod.meta.uid, "annotations": annotations}});
+        Self::patch("pods", &object_url("v1", "pods", pod.key()), MERGE_PATCH, &patch)
+    }
+}
