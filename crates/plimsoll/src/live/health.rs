@@ -27,8 +27,9 @@ impl Health {
         }
     }
 
+    /// Whether a part has not failed. One that is still starting has not.
     pub(crate) fn is_working(&self, part: &str) -> bool {
-        !self.problems().contains_key(part)
+        self.problems().get(part).is_none_or(|problem| problem == STARTING)
     }
 
     /// One line for each problem; empty when ready.
