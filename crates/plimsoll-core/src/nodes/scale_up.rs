@@ -20,7 +20,7 @@ use super::survey::Brief;
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod, Tenure};
 use crate::model::Model;
 use crate::object::{Name, ObjectKey};
-use crate::scheduling::{Gang, lacking_min_resource};
+use crate::scheduling::lacking_min_resource;
 use crate::units::parse_duration;
 
 const SCALE_UP_DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
@@ -122,12 +122,12 @@ fn is_deferred(pod: &SizedPod, brief: &Brief) -> bool {
 /// Serves pods in order of priority, so that a limit stops the least urgent. Within a priority, gangs go first.
 fn serve(model: &mut Model, market: &mut Market, mut pods: Vec<Arc<SizedPod>>, explain: bool) -> Vec<Unhelped> {
     pods.retain(|pod| model.cluster().seat(pod.key()).is_none());
-    let (mut units, mut positions) = (Vec::<(Option<Gang>, Vec<Arc<SizedPod>>)>::new(), FxHashMap::default());
+    let (mut units, mut positions) = (Vec::<(Option<Quorum>, Vec<Arc<SizedPod>>)>::new(), FxHashMap::default());
     for pod in pods {
         let gang = pod.gang().map(|gang| pod.key().sibling(gang.clone()));
         let tier = gang.is_none().then(|| pod.priority());
         let position = *positions.entry((gang, tier)).or_insert_with(|| {
-            units.push((model.gang(&pod), Vec::new()));
+            units.push((quorum(model, &pod), Vec::new()));
             units.len() - 1
         });
         units[position].1.push(pod);
@@ -147,9 +147,25 @@ fn serve(model: &mut Model, market: &mut Market, mut pods: Vec<Arc<SizedPod>>, e
     unhelped
 }
 
+/// How many more members of a gang need a seat before any may start.
+struct Quorum {
+    gang: ObjectKey,
+    needed: usize,
+}
+
+/// Another scheduler's plugins are unknown, but a PodGroup that its pods name is taken to mean what it says.
+fn quorum(model: &Model, pod: &SizedPod) -> Option<Quorum> {
+    if model.profiles().serves(pod) {
+        return model.gang(pod).map(|gang| Quorum { gang: gang.key, needed: gang.needed });
+    }
+    let (gang, gangs) = (pod.key().sibling(pod.gang()?.clone()), model.cluster().gangs());
+    let needed = gangs.quorum(&gang, pod)?.saturating_sub(gangs.tally(&gang).assigned()) as usize;
+    (needed > 0).then_some(Quorum { gang, needed })
+}
+
 /// Seats enough of a gang for it to start, or else none of it.
-fn serve_gang(model: &mut Model, market: &mut Market, gang: &Gang, pods: &[Arc<SizedPod>]) -> Vec<Unhelped> {
-    let (gang, needed) = (&gang.key, gang.needed);
+fn serve_gang(model: &mut Model, market: &mut Market, quorum: &Quorum, pods: &[Arc<SizedPod>]) -> Vec<Unhelped> {
+    let (gang, needed) = (&quorum.gang, quorum.needed);
     let refuse = |why: String| vec![Unhelped { pods: pods.iter().map(|pod| pod.key().clone()).collect(), why }];
     let outcome = market.all_or_nothing(model, |model, market| {
         let left = seat(model, market, batches(pods));

@@ -366,3 +366,42 @@ fn a_quiet_cluster_is_planned_only_now_and_then() {
     world.run(60);
     assert!(world.rounds - before <= 7, "{} rounds", world.rounds - before);
 }
+
+#[test]
+fn binding_goes_on_during_planning_and_pods_that_it_places_get_no_node() {
+    let mut world = World::new([pool("std", 4, 16)], Settings::default());
+    world.deploy("web", 2, 4000, 1024);
+    world.meanwhile = Some(|world| world.apply(node("donated", 4, 16)));
+    world.step();
+    assert_eq!((world.pods_on("donated"), world.sizes()), (1, vec![1]));
+}
+
+#[test]
+fn a_node_that_joins_during_planning_counts_against_the_limit() {
+    let mut world = World::new([pool("std", 4, 16)], limited(Resource::Cores, 0, 8));
+    world.deploy("web", 2, 4000, 1024);
+    world.meanwhile = Some(|world| world.apply(node("donated", 1, 1)));
+    world.run(2);
+    assert_eq!(world.sizes(), [1]);
+}
+
+#[test]
+fn a_group_that_cannot_be_read_stops_purchases_only_under_a_limit() {
+    for (settings, size) in [(limited(Resource::Cores, 0, 100), 0), (Settings::default(), 1)] {
+        let mut world = World::new([pool("std", 4, 16)], settings);
+        world.unreadable.push("other".into());
+        world.deploy("web", 1, 1000, 1024);
+        world.run(1);
+        assert_eq!(world.sizes(), [size]);
+    }
+}
+
+#[test]
+fn a_taint_put_on_a_groups_only_node_by_hand_does_not_stop_it_growing() {
+    let mut world = World::new([pool("std", 4, 16).size(1)], Settings::default());
+    let taint = Taint { key: "maintenance".into(), value: "".into(), effect: TaintEffect::NoSchedule };
+    world.edit_node("std-0", |node| node.taints.push(taint));
+    world.deploy("web", 1, 1000, 1024);
+    world.run(2);
+    assert_eq!(world.pods_on("std-1"), 1);
+}

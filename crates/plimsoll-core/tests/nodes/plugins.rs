@@ -53,9 +53,13 @@ fn both_sides_of_a_split_are_bought_in_one_round() {
 }
 
 fn gang_of_six(pools: impl IntoIterator<Item = Pool>) -> World {
+    gang_of_six_for("plimsoll", pools)
+}
+
+fn gang_of_six_for(scheduler: &str, pools: impl IntoIterator<Item = Pool>) -> World {
     let mut world = World::new(pools, Settings::default());
     world.apply(PodGroup { meta: named("job"), min_member: 6, ..PodGroup::default() });
-    let mut members = replica_set("job", 6, spec(4000, 1024));
+    let mut members = replica_set("job", 6, PodSpec { scheduler_name: scheduler.into(), ..spec(4000, 1024) });
     members.template.labels = members.template.labels.with(GANG_LABEL, "job");
     world.apply(members);
     world
@@ -63,12 +67,16 @@ fn gang_of_six(pools: impl IntoIterator<Item = Pool>) -> World {
 
 #[test]
 fn nothing_is_bought_for_a_gang_that_the_groups_maximum_would_cut_short() {
-    let mut world = gang_of_six([pool("std", 4, 16).bounds(0, 4)]);
-    world.run(5);
-    assert!(world.resizes.is_empty());
-    assert!(
-        world.note("NotTriggerScaleUp").ends_with("there can be room for only 4; group std: at its maximum size of 4")
-    );
+    for scheduler in ["plimsoll", "another"] {
+        let mut world = gang_of_six_for(scheduler, [pool("std", 4, 16).bounds(0, 4)]);
+        world.run(5);
+        assert!(world.resizes.is_empty());
+        assert!(
+            world
+                .note("NotTriggerScaleUp")
+                .ends_with("there can be room for only 4; group std: at its maximum size of 4")
+        );
+    }
 }
 
 #[test]

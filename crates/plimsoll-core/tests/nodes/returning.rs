@@ -319,3 +319,12 @@ fn an_unready_node_goes_after_its_own_wait_unless_most_of_the_cluster_is_down() 
         assert_eq!((world.sizes(), world.nodes.contains_key("n-0")), (vec![left], left == 6));
     }
 }
+
+#[test]
+fn a_drain_does_not_begin_if_its_room_was_taken_during_planning() {
+    let mut world = one_to_drain(|_| ());
+    world.run(10);
+    world.meanwhile = Some(|world| world.running(replica_set("intruder", 1, spec(900, 256)), &["n-1"]));
+    world.run(5);
+    assert!(world.meanwhile.is_none() && world.events.iter().all(|event| event.reason != "ScaleDown"));
+}

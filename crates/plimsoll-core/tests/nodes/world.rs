@@ -69,6 +69,9 @@ pub(crate) struct World {
     /// Stands in for admission webhooks.
     pub on_create: fn(&mut Pod),
     pub refuses_evictions: bool,
+    pub unreadable: Vec<Name>,
+    /// Happens while the next round is being planned.
+    pub meanwhile: Option<fn(&mut World)>,
     /// The time, group and change of each resize that was sent.
     pub resizes: Vec<(i64, Name, i64)>,
     pub evictions: Vec<i64>,
@@ -108,6 +111,8 @@ impl World {
             faults: VecDeque::new(),
             on_create: |_| (),
             refuses_evictions: false,
+            unreadable: Vec::new(),
+            meanwhile: None,
             resizes: Vec::new(),
             evictions: Vec::new(),
             events: Vec::new(),
@@ -200,7 +205,8 @@ impl World {
     }
 
     fn inventory(&self) -> Inventory {
-        Inventory { groups: self.pools.iter().map(|pool| pool.group.clone()).collect(), ..Inventory::default() }
+        let groups = self.pools.iter().map(|pool| pool.group.clone()).collect();
+        Inventory { groups, unreadable: self.unreadable.clone(), ..Inventory::default() }
     }
 
     /// What `plimsoll plan` would make of the world as it is.
@@ -292,6 +298,10 @@ impl World {
         match action {
             NodeAction::Plan(survey) => {
                 self.rounds += 1;
+                if let Some(happen) = self.meanwhile.take() {
+                    happen(self);
+                    self.settle();
+                }
                 self.tell(Input::Nodes(NodeInput::Planned(Some(Box::new(survey.plan())))));
             }
             NodeAction::Save(record) => self.record = record,

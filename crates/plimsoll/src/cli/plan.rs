@@ -91,6 +91,12 @@ impl Args {
             }
             None => files.inventory(&reader, &nodes).map_err(Failure::bad_input)?,
         };
+        for group in inventory.groups.iter().filter(|group| group.target_size > 0 && group.instances.is_empty()) {
+            eprintln!(
+                "note: no Machines of {:?} were found, so all its nodes are taken to be still on order",
+                group.id
+            );
+        }
         if let Some(name) = self.nodes.narrow(&mut inventory).first() {
             return Err(Failure::bad_input(format!("--nodes: there is no group named {name:?}")));
         }

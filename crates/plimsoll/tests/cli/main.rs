@@ -3,6 +3,7 @@
 mod config;
 mod lending;
 mod migrate;
+mod nodes;
 mod plan;
 mod plugins;
 mod simulate;

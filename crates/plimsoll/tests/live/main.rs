@@ -3,6 +3,7 @@
 mod agent;
 mod export_trace;
 mod faults;
+mod nodes;
 mod parity;
 mod plugins;
 mod scheduling;

@@ -217,7 +217,10 @@ impl Orders {
     pub(super) fn buy(&mut self, cx: &mut Context, brief: &Brief, additions: &[NewNode]) {
         let cluster = cx.cluster();
         let waits = |key: &ObjectKey| match cluster.pod(key) {
-            Some(pod) => !pod.is_terminating() && cluster.seat(key).is_none_or(|seat| seat.tenure == Tenure::Held),
+            Some(pod) => {
+                !pod.is_terminating()
+                    && cluster.seat(key).is_none_or(|seat| seat.tenure == Tenure::Held && pod.gang().is_some())
+            }
             None => brief.outgrown.iter().any(|pod| pod.key() == key),
         };
         let replacements = self.bookings.extract_if(.., |booking| booking.replaces.is_some());

@@ -16,6 +16,9 @@ use crate::object::{DisruptionBudget, Kind, Name, ObjectKey};
 use crate::scheduling::Rejection;
 use crate::units::{Bytes, Millicores};
 
+/// How many of the scheduler's choices may turn out too loaded for a pod before the search ends.
+const MOST_OVERLOADED: usize = 32;
+
 /// One eviction of a drain.
 #[derive(Clone, Debug)]
 pub(in crate::nodes) struct Move {
@@ -152,7 +155,8 @@ impl<'a> Mover<'a> {
         let preferred: NodeSet = preferred.filter(|&node| open.contains(node)).into_iter().collect();
         let mut refusal = Anchor::NoRoom;
         for mut nodes in [preferred, open.without(&self.next_to_go), open.and(&self.next_to_go)] {
-            while let Some(node) = (!nodes.is_empty()).then(|| model.choose_among(pod, &nodes)).flatten() {
+            for _ in 0..MOST_OVERLOADED {
+                let Some(node) = (!nodes.is_empty()).then(|| model.choose_among(pod, &nodes)).flatten() else { break };
                 if self.can_bear(model.cluster(), node, Some(pod)) {
                     model.place(pod, node, Tenure::Assumed);
                     return Ok(model.cluster().node_name(node).clone());
