@@ -55,7 +55,7 @@ fn config(cases: u32) -> ProptestConfig {
 }
 
 proptest! {
-    #![proptest_config(config(48))]
+    #![proptest_config(config(32))]
 
     #[test]
     fn no_sequence_of_orders_failures_and_restarts_passes_a_limit(

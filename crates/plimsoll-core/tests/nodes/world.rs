@@ -300,6 +300,8 @@ impl World {
                 self.rounds += 1;
                 if let Some(happen) = self.meanwhile.take() {
                     happen(self);
+                    self.seconds += STEP_SECONDS;
+                    self.engine.tick(self.now());
                     self.settle();
                 }
                 self.tell(Input::Nodes(NodeInput::Planned(Some(Box::new(survey.plan())))));
