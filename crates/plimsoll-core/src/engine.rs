@@ -1,6 +1,7 @@
 //! The controllers around one model: inputs go in, actions come out.
 
 mod action;
+mod context;
 mod input;
 mod nodes;
 mod workloads;
@@ -9,6 +10,7 @@ use jiff::Timestamp;
 use std::collections::VecDeque;
 
 pub use action::{Action, Binding, Event, Reference, Scheduled, Severity, Upkeep, VolumeWrite};
+pub(crate) use context::Context;
 pub use input::{Input, WriteFailure};
 
 use crate::disruption::Budget;

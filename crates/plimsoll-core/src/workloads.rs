@@ -35,7 +35,7 @@ mod spec;
 mod target;
 mod usage;
 
-pub(crate) use controller::{Context, Workloads};
+pub(crate) use controller::Workloads;
 pub use objects::{
     Condition, HorizontalPodAutoscaler, HybridScaler, OtherAutoscaler, Recommendation, Scale, ScalerStatus,
     VerticalPodAutoscaler,

@@ -1,8 +1,7 @@
 //! Where node scaling meets the rest of the engine.
 
-use super::Engine;
+use super::{Context, Engine};
 use crate::nodes::{NodeController, NodeInput, Settings};
-use crate::workloads::Context;
 
 impl Engine {
     /// Turns node scaling on. It acts only on the inventories that it is then given.

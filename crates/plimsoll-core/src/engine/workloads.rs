@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Engine;
+use super::{Context, Engine};
 use crate::cluster::SizedPod;
 use crate::object::ObjectKey;
 use crate::workloads::{Context, ScalerStatus, UsageWanted, Workloads};

@@ -4,7 +4,6 @@ use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use super::census::{NodeSizes, TargetKey};
@@ -17,29 +16,12 @@ use super::scaler::{Round, Scaler};
 use super::spec::{Mode, TargetRef};
 use super::usage::{Usage, UsageWanted};
 use crate::cluster::{Cluster, SizedPod};
-use crate::disruption::Budget;
-use crate::engine::Outbox;
-use crate::model::Model;
+pub(super) use crate::engine::Context;
 use crate::object::{Kind, Name, Object, ObjectKey, WorkloadKind};
-use crate::scheduling::Scheduler;
-
-/// The parts of the engine that the workload controller works on.
-pub(crate) struct Context<'a> {
-    pub(crate) model: &'a mut Model,
-    pub(crate) scheduler: &'a mut Scheduler,
-    pub(crate) budget: &'a mut Budget,
-    pub(crate) outbox: &'a mut Outbox,
-}
 
 impl Context<'_> {
     pub(super) fn now(&self) -> Seconds {
         self.model.cluster().now().as_second()
-    }
-
-    /// Runs `work`, and says whether it ended without a panic. Either way the model stays fit for scheduling.
-    pub(crate) fn survives(&mut self, work: impl FnOnce(&mut Self)) -> bool {
-        let outcome = catch_unwind(AssertUnwindSafe(|| work(self)));
-        outcome.inspect_err(|_| self.model.cluster_mut().abandon_trials()).is_ok()
     }
 }
 
