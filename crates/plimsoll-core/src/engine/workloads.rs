@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Context, Engine};
 use crate::cluster::SizedPod;
 use crate::object::ObjectKey;
-use crate::workloads::{Context, ScalerStatus, UsageWanted, Workloads};
+use crate::workloads::{ScalerStatus, UsageWanted, Workloads};
 
 impl Engine {
     /// Says that another process places the pods, so none can be held back until it has its size.

@@ -213,6 +213,8 @@ impl Group {
                 Some(Closed::BackedOff(backoff.reason.clone()))
             }
             _ if record.unconfirmed.is_some() => Some(Closed::Unconfirmed),
+            // The target size is about to fall, or has since it was read, so an order would start from the wrong one.
+            _ if !record.deleting.is_empty() && group.target_size >= staying => Some(Closed::Unconfirmed),
             _ if settings.too_many_unready(unready, members.len()) => Some(Closed::Unhealthy),
             _ => template.is_none().then_some(Closed::NoTemplate),
         };

@@ -138,8 +138,7 @@ impl<'a> Minimums<'a> {
         if self.taken.get(&group.id).copied().unwrap_or(0) >= group.above_minimum {
             return Err(Stay::GroupMinimum(group.min_size));
         }
-        let short =
-            self.cluster.iter().next().and_then(|_| self.cluster.check_delta(&self.brief.fleet.size_of(node)).pop());
+        let short = self.cluster.check_delta(&self.brief.fleet.size_of(node)).pop();
         short.map_or(Ok(()), |resource| Err(Stay::ClusterMinimum(resource)))
     }
 
@@ -153,8 +152,8 @@ impl<'a> Minimums<'a> {
 pub(super) fn plan(model: &mut Model, market: &mut Market, plan: &mut Plan) {
     let brief = market.brief;
     let (mut minimums, mut mover) = (Minimums::new(brief), Mover::new(model.cluster(), brief));
-    let mut candidates = candidates(model.cluster(), brief, &minimums, &mut plan.kept);
-    plan.deletion_costs = steering::deletion_costs(model.cluster(), brief, &candidates);
+    let mut candidates = candidates(model.cluster(), brief, &mut plan.kept);
+    plan.deletion_costs = steering::deletion_costs(model.cluster(), brief, &minimums, &candidates);
 
     let turn =
         |it: &Candidate| (!brief.replaced.contains(it.name()), !it.is_empty, !brief.unneeded.contains(it.name()));
@@ -162,16 +161,18 @@ pub(super) fn plan(model: &mut Model, market: &mut Market, plan: &mut Plan) {
     candidates
         .sort_by(|a, b| turn(a).cmp(&turn(b)).then(idle_cost(b).total_cmp(&idle_cost(a))).then(a.name().cmp(b.name())));
     let is_due = |it: &Candidate| {
-        it.is_empty || it.is_under_used() || it.member.health == Health::Unready || brief.replaced.contains(it.name())
+        it.is_empty || it.is_under_used() || it.member.health == Health::Unready || brief.has_replacement(it.name())
     };
     mover.next_to_go = candidates.iter().filter(|it| is_due(it)).map(|it| it.id).collect::<NodeSet>();
 
     let mut stayers = Vec::new();
     for candidate in candidates {
-        let outcome = minimums.check(candidate.group, &candidate.member.node).and_then(|()| match is_due(&candidate) {
-            true => mover.clear(model, candidate.id),
+        let outcome = match is_due(&candidate) {
+            true => {
+                minimums.check(candidate.group, &candidate.member.node).and_then(|()| mover.clear(model, candidate.id))
+            }
             false => Err(Stay::Busy(candidate.utilisation, candidate.threshold)),
-        });
+        };
         mover.next_to_go.set(candidate.id, false);
         match outcome {
             Ok(moves) => {
@@ -193,19 +194,12 @@ fn removal(candidate: &Candidate, moves: &[Move], replacements: Vec<NewNode>) ->
     Removal { node: candidate.name().clone(), group: candidate.group.id.clone(), evictions, replacements }
 }
 
-fn candidates<'a>(
-    cluster: &Cluster,
-    brief: &'a Brief,
-    minimums: &Minimums,
-    kept: &mut Vec<(Name, Stay)>,
-) -> Vec<Candidate<'a>> {
+fn candidates<'a>(cluster: &Cluster, brief: &'a Brief, kept: &mut Vec<(Name, Stay)>) -> Vec<Candidate<'a>> {
     let staying =
         |(_, member): &(_, &Member)| member.health != Health::Leaving && !brief.draining.contains(member.node.name());
     let candidate = |(group, member): (&'a Group, &'a Member)| {
         let id = cluster.node_id(member.node.name())?;
-        if let Err(stay) =
-            may_remove(&member.node, member.health, brief).and_then(|()| minimums.check(group, &member.node))
-        {
+        if let Err(stay) = may_remove(&member.node, member.health, brief) {
             kept.push((member.node.name().clone(), stay));
             return None;
         }

@@ -95,6 +95,14 @@ impl Brief {
             round: 0,
         }
     }
+
+    /// Whether cheaper nodes were bought for this one, and are all ready.
+    pub(super) fn has_replacement(&self, node: &Name) -> bool {
+        self.replaced.contains(node)
+            && self.inherited_order.is_none()
+            && !self.bookings.iter().any(|booking| booking.replaces.as_ref() == Some(node))
+            && !self.fleet.members().any(|(_, member)| member.health == Health::Starting)
+    }
 }
 
 impl Survey {

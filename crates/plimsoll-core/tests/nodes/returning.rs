@@ -88,7 +88,8 @@ fn pods_that_must_not_move_keep_their_node_and_are_named() {
     fn edit(workload: &mut Workload) -> &mut PodSpec {
         Arc::make_mut(&mut workload.template.spec)
     }
-    let cases: [(fn(&mut Workload), &str); 5] = [
+    type Change = fn(&mut Workload);
+    let cases: [(Change, &str); 5] = [
         (|it| it.template.annotations = [(SAFE_TO_EVICT, "false")].into_iter().collect(), "safe-to-evict=false"),
         (|it| edit(it).volumes.push(Volume { name: "data".into(), source: VolumeSource::Local }), "in volume data"),
         (
@@ -327,4 +328,26 @@ fn a_drain_does_not_begin_if_its_room_was_taken_during_planning() {
     world.meanwhile = Some(|world| world.running(replica_set("intruder", 1, spec(900, 256)), &["n-1"]));
     world.run(5);
     assert!(world.meanwhile.is_none() && world.events.iter().all(|event| event.reason != "ScaleDown"));
+}
+
+#[test]
+fn a_busy_node_is_not_squeezed_onto_others_while_its_replacement_is_on_order() {
+    let cheap = pool("cheap", 4, 16).price(1.0).stock(0, Shortage::Hangs);
+    let mut world = World::new([cheap, pool("dear", 4, 16).price(2.0).size(3)], Settings::default());
+    world.running(replica_set("web", 6, spec(1200, 256)), &["dear-0", "dear-1", "dear-2"].repeat(2));
+    world.run(60);
+    assert_eq!((world.resizes.is_empty(), world.evictions.len()), (false, 0));
+}
+
+#[test]
+fn an_order_planned_while_a_node_is_being_deleted_starts_from_the_right_size() {
+    let mut world = World::new([pool("n", 4, 16).size(1)], Settings::default());
+    run_until_tainted(&mut world);
+    world.deploy("web", 1, 1000, 256);
+    world.meanwhile = Some(|_| ());
+    world.run(2);
+    // An order for one node too many would never show, and the group would wait for it.
+    world.deploy("more", 1, 4000, 256);
+    world.run(2);
+    assert_eq!((world.sizes(), world.pending()), (vec![2], 0));
 }

@@ -67,9 +67,9 @@ impl BudgetStore {
 
     /// Waits a little for everything spent to be stored, and returns whether it is. An eviction goes out only then, so
     /// that no restart forgets it.
-    pub(super) async fn is_saved(mut self) -> bool {
+    pub(super) async fn is_saved(&self) -> bool {
         let is_current = |saved: &Ledgers| *saved == *self.spent.borrow();
-        timeout(PERIOD, self.saved.wait_for(is_current)).await.is_ok_and(|saved| saved.is_ok())
+        timeout(PERIOD, self.saved.clone().wait_for(is_current)).await.is_ok_and(|saved| saved.is_ok())
     }
 }
 

@@ -276,7 +276,7 @@ impl Shared {
                 };
                 writes::change_taints(&self.api, node, taints::remove).await.and(kept)
             }
-            NodeAction::Evict { .. } if !self.budget.clone().is_saved().await => {
+            NodeAction::Evict { .. } if !self.budget.is_saved().await => {
                 Err(WriteFailure::Refused("the disruption budget could not be stored".into()))
             }
             NodeAction::Evict { pod, grace } => writes::evict(&self.api, pod, *grace).await,

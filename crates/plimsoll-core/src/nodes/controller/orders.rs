@@ -176,11 +176,8 @@ impl Orders {
         if backoff.as_ref().is_some_and(|backoff| backoff.failed == cx.time()) {
             return;
         }
-        let minutes = backoff
-            .insert(Backoff::after(backoff.clone().as_ref(), cx.time(), why, &settings.up))
-            .length()
-            .as_secs_f64()
-            / 60.0;
+        let next = Backoff::after(backoff.as_ref(), cx.time(), why, &settings.up);
+        let minutes = backoff.insert(next).length().as_secs_f64() / 60.0;
         let bookings = self.bookings.iter().filter(|booking| booking.group == *group).collect_vec();
         let note = format!("group {group} did not deliver, and is left alone for {minutes:.0} minutes: {why}");
         tell_pods(cx, &bookings, |pod| Event::warning(pod, "FailedScaleUp", "ScaleUp", note.clone()));
@@ -238,7 +235,10 @@ impl Orders {
 
     /// Whether the limits still allow these nodes, and none of their groups has a request outstanding.
     pub(super) fn may_order(&self, brief: &Brief, nodes: &[NewNode]) -> bool {
-        let is_busy = |node: &NewNode| self.record.groups.get(&node.group).is_some_and(|it| it.unconfirmed.is_some());
+        let is_busy = |node: &NewNode| {
+            self.record.groups.get(&node.group).is_some_and(|it| it.unconfirmed.is_some())
+                || brief.fleet.group(&node.group).is_none_or(|group| group.closed.is_some())
+        };
         !nodes.is_empty() && !nodes.iter().any(is_busy) && brief.fleet.allows(nodes)
     }
 

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Candidate, fate};
+use super::{Candidate, Minimums, fate};
 use crate::cluster::{Cluster, SizedPod};
 use crate::nodes::survey::Brief;
 use crate::object::{DELETION_COST_ANNOTATION as DELETION_COST, WorkloadKind};
@@ -21,14 +21,17 @@ const MOST_WRITES_A_ROUND: usize = 100;
 pub(super) fn deletion_costs(
     cluster: &Cluster,
     brief: &Brief,
+    minimums: &Minimums,
     candidates: &[Candidate],
 ) -> Vec<(Arc<SizedPod>, Option<i32>)> {
     let turn = |it: &Candidate| {
         let marked = cluster.pods_on(it.id).iter().filter_map(|pod| own_cost(pod)).min();
         it.utilisation - marked.map_or(0.0, |cost| HEAD_START * (1.0 + f64::from(COSTS.end - cost)))
     };
-    let can_empty =
-        |it: &&Candidate| cluster.pods_on(it.id).iter().all(|pod| fate(pod, cluster, &brief.settings).is_ok());
+    let can_empty = |it: &&Candidate| {
+        minimums.check(it.group, &it.member.node).is_ok()
+            && cluster.pods_on(it.id).iter().all(|pod| fate(pod, cluster, &brief.settings).is_ok())
+    };
     let ranked = candidates.iter().filter(|it| !it.is_empty).map(|it| (turn(it), it));
     let ranked = ranked.sorted_by(|a, b| a.0.total_cmp(&b.0).then(a.1.name().cmp(b.1.name()))).map(|(_, it)| it);
     let next_in_line =

@@ -144,7 +144,7 @@ impl Requests {
     }
 
     async fn evict(&self, pod: &ObjectKey, uid: &str) -> Result<(), Error> {
-        if !self.budget.clone().is_saved().await {
+        if !self.budget.is_saved().await {
             return Err(Error::UnsavedBudget);
         }
         tracing::info!("evicting {pod} for a resize");
