@@ -141,7 +141,7 @@ fn main() {
             (0..REPEATS).map(|_| planning(&pods, &[expander])).min_by_key(|run| run.0).unwrap();
         let (expander, ratio) = (format!("{expander:?}"), whole.div_duration_f64(scheduling));
         println!(
-            "{workloads:>9}  {expander:<12}{scheduling:>12.0?}{whole:>12.0?}{ratio:>7.1}{in_engine:>24.0?}{cost:>15.3}"
+            "{workloads:>9}  {expander:<12}{scheduling:>12.1?}{whole:>12.1?}{ratio:>7.1}{in_engine:>24.0?}{cost:>15.3}"
         );
     }
 }
