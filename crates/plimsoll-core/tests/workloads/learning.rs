@@ -60,6 +60,20 @@ fn a_new_leader_carries_on_where_the_last_one_stopped() {
     }
 }
 
+/// Each sample was stored after seven hours at 1000Mi, by the first release that had its format.
+#[test]
+fn every_stored_format_still_opens() {
+    let samples: [&[u8]; 2] = [include_bytes!("states/v1-forecast.bin"), include_bytes!("states/v1-q-learning.bin")];
+    for (scaler, sample) in both_types(spec(1, 1)).into_iter().zip(samples) {
+        let mut world = World::new(web(1, "cpu=1 memory=100Mi", ""), scaler);
+        world.now += jiff::SignedDuration::from_hours(7);
+        world.scaler.learning_state = sample.into();
+        world.restart();
+        world.run(1);
+        assert!(world.size().1 >= 1000 && !world.events.contains(&"LearningReset"), "{:?}", world.size());
+    }
+}
+
 #[test]
 fn the_stored_state_stays_within_32_kib() {
     for scaler in both_types(spec(1, 30)) {

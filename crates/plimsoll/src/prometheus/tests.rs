@@ -110,7 +110,9 @@ fn serve_tls(identity: &rcgen::CertifiedKey<rcgen::KeyPair>) -> String {
 
     install_tls_provider();
     let key = identity.signing_key.serialize_der().try_into().unwrap();
-    let config = rustls::ServerConfig::builder().with_no_client_auth();
+    let provider = rustls::crypto::CryptoProvider::get_default().unwrap().clone();
+    let config = rustls::ServerConfig::builder_with_provider(provider);
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let config = std::sync::Arc::new(config.with_single_cert(vec![identity.cert.der().clone()], key).unwrap());
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = format!("https://{}", listener.local_addr().unwrap());
