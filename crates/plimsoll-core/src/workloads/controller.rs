@@ -219,7 +219,7 @@ impl Workloads {
         let (mut by_owner, mut by_selector) = (FxHashMap::<_, Vec<_>>::default(), FxHashMap::<_, Vec<_>>::default());
         for (index, (key, scaler)) in self.scalers.iter().enumerate() {
             match (&scaler.spec, &scaler.scale) {
-                (Ok(_), Some(Ok(scale))) => {
+                (Ok(spec), Some(Ok(scale))) if spec.target.resizable_kind().is_none() => {
                     by_selector.entry(&key.namespace).or_default().push((index, &scale.selector))
                 }
                 (Ok(spec), _) => by_owner.entry(target_key(key, &spec.target)).or_default().push(index),

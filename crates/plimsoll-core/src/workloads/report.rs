@@ -68,7 +68,7 @@ pub(super) enum Limit {
     #[display("more {} is needed than spec.resourcePolicy.maxAllowed.{} of {}", _0.name(), _0.name(), _0.quantity(*_1))]
     MaxAllowed(Resource, i64),
     #[display("more {} is needed than the maximum of {} in the namespace's LimitRange", _0.name(), _0.quantity(*_1))]
-    LimitRange(Resource, i64),
+    NamespaceMaximum(Resource, i64),
     #[display("more replicas are needed than spec.maxReplicas of {_0}")]
     MaxReplicas(u32),
     #[display("more {} is needed than any node that the pods may run on has", _0.name())]
@@ -89,7 +89,7 @@ impl Limit {
     pub(super) fn of(resource: Resource, cap: Cap) -> Self {
         match cap {
             Cap::MaxAllowed(amount) => Self::MaxAllowed(resource, amount),
-            Cap::LimitRange(amount) => Self::LimitRange(resource, amount),
+            Cap::LimitRange(amount) => Self::NamespaceMaximum(resource, amount),
             Cap::Room => Self::NodeSize(resource),
         }
     }
@@ -98,7 +98,7 @@ impl Limit {
         match self {
             Self::Refused(_) => "Refused",
             Self::MaxAllowed(..) => "MaxAllowed",
-            Self::LimitRange(..) => "LimitRange",
+            Self::NamespaceMaximum(..) => "LimitRange",
             Self::MaxReplicas(_) => "MaxReplicas",
             Self::NodeSize(_) => "NodeSize",
             Self::Quota(_) => "ResourceQuota",

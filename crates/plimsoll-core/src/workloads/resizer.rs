@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::clock::{HOUR, MINUTE, Seconds, since};
 use super::conform::{Bounds, Want};
 use super::controller::Context;
-use super::learner::requests;
+use super::learner::{limits, requests};
 use super::protocol::WorkloadAction;
 use super::quota::{Counted, ResourceQuota};
 use super::resource::{PerResource, Resource};
@@ -51,6 +51,8 @@ pub(super) struct Sizing<'a> {
     pub(super) template: Option<&'a PodSpec>,
     /// A spec that is known to need no change. Replicas of one size share theirs, so most pods are done at a glance.
     pub(super) at_size: Option<&'a Arc<PodSpec>>,
+    /// Without usage, a size that was decided earlier is no reason to take anything from a running pod.
+    pub(super) may_shrink: bool,
 }
 
 /// How far a pod has got.
@@ -60,7 +62,7 @@ pub(super) enum Progress {
     /// It has to be left alone for now.
     Waiting,
     /// In place, it gets no further than `reached`.
-    Stuck { wanted: PodSpec, reached: PerResource<f64>, by: Obstacle },
+    Stuck { wanted: Box<PodSpec>, reached: PerResource<f64>, by: Obstacle },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -139,13 +141,17 @@ impl Resizer {
         if wanted == *pod.spec {
             return Progress::Sized;
         }
+        let memory_limit_grows = || limits(&wanted).memory > limits(&pod.spec).memory;
+        if !sizing.may_shrink && pod.node.is_some() && !grows(&pod.spec, &wanted) && !memory_limit_grows() {
+            return Progress::Waiting;
+        }
         let (reached, by) = match seat {
             Some((node, Tenure::Bound)) => self.reachable_on(node, cx.model, pod, sizing, trouble),
             _ => self.reachable_unplaced(pod, sizing),
         };
         let progress = match reached == wanted {
             true => Progress::Sized,
-            false => Progress::Stuck { wanted, reached: requests(&reached), by },
+            false => Progress::Stuck { wanted: Box::new(wanted), reached: requests(&reached), by },
         };
         self.send(cx, pod, reached);
         progress

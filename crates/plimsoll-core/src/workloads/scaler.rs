@@ -1,20 +1,21 @@
 //! One HybridScaler: read its target, learn, decide, act and report.
 
 mod enforce;
+mod status;
 
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use xxhash_rust::xxh64::xxh64;
 
 use super::census::NodeSizes;
-use super::clock::{MINUTE, Seconds, since};
-use super::conform::{Bounds, Cap};
+use super::clock::Seconds;
+use super::conform::Bounds;
 use super::controller::Context;
 use super::learner::{Decision, Learner, Situation, requests};
 use super::learning_state::{self, Stored};
-use super::objects::{HybridScaler, Recommendation, Scale, ScalerStatus};
+use super::objects::{HybridScaler, Scale, ScalerStatus};
 use super::protocol::WorkloadAction;
-use super::report::{Limit, Placer, Readiness, Reporter, Verdict, event};
+use super::report::{Readiness, Reporter, Verdict, event};
 use super::resizer::{Resizer, Sizing, Trouble, room_on};
 use super::resource::{PerResource, Resource};
 use super::spec::{InvalidSpec, Mode, ScalerSpec};
@@ -22,13 +23,7 @@ use super::target::Target;
 use super::usage::{ContainerHistory, Reading, Usage};
 use crate::cluster::SizedPod;
 use crate::engine::Severity;
-use crate::object::{LimitRange, Meta, Name, Pod, PodSpec, Requirements};
-use crate::units::{Bytes, Millicores};
-
-/// New pods are always unmeasured for a while, which is not worth a condition.
-const PARTIAL_TOLERATED: Seconds = 5 * MINUTE;
-/// How long a refused write stays in the conditions.
-const REFUSAL_SHOWN: Seconds = 5 * MINUTE;
+use crate::object::{LimitRange, Meta, Name, Pod, PodSpec};
 
 /// What all the scalers of one round share.
 pub(super) struct Round<'a> {
@@ -112,24 +107,21 @@ impl Scaler {
         if let Some(last) = &self.reporter.written.recommendation {
             self.decision = Some(Decision { replicas: last.replicas, too_few: false });
             for (name, size) in &last.containers {
-                self.learner
-                    .container(name)
-                    .into_iter()
-                    .for_each(|demand| demand.want.request = PerResource::of(&size.requests));
+                if let Some(demand) = self.learner.container(name) {
+                    demand.want.request = PerResource::of(&size.requests);
+                }
             }
         }
     }
 
     /// Takes in a change to the spec. What was learned of another target is dropped.
     pub(super) fn update(&mut self, now: Seconds, object: HybridScaler) {
-        let spec = checked(object.spec);
-        if matches!((&self.spec, &spec), (Ok(old), Ok(new)) if old.target != new.target) {
-            let blank = HybridScaler::new(object.meta, ScalerSpec::new(Default::default(), 1, 1));
+        if matches!((&self.spec, &object.spec), (Ok(old), Ok(new)) if old.target != new.target) {
             let reporter = std::mem::take(&mut self.reporter);
-            *self = Self { reporter, spec, ..Self::restore(now, blank) };
+            *self = Self { reporter, ..Self::restore(now, HybridScaler { learning_state: Vec::new(), ..object }) };
             self.reporter.checkpoint_soon();
         } else {
-            (self.meta, self.spec) = (object.meta, spec);
+            (self.meta, self.spec) = (object.meta, checked(object.spec));
         }
     }
 
@@ -152,6 +144,25 @@ impl Scaler {
             cx.outbox.push_back(event(&self.meta, Severity::Warning, reason, note.into()));
         }
         self.lacks_room_for = None;
+        let known_scale = self.scale.clone();
+        let unfollowed =
+            self.spec.as_ref().ok().map(|spec| spec.target.clone()).filter(|it| it.resizable_kind().is_none());
+        if unfollowed.is_none() || known_scale.is_some() {
+            self.decide_and_report(cx, round, pods, rival);
+        }
+        // A reading that raced with this round's own write would bring back the old count.
+        if let Some(target) = unfollowed.filter(|_| self.scale == known_scale) {
+            cx.outbox.push_back(WorkloadAction::ReadScale { scaler: self.meta.key.clone(), target }.into());
+        }
+    }
+
+    fn decide_and_report(
+        &mut self,
+        cx: &mut Context,
+        round: &mut Round,
+        pods: Vec<Arc<SizedPod>>,
+        rival: Option<String>,
+    ) {
         let (mut status, verdict) = match self.find_target(cx, pods, rival) {
             Ok((spec, target)) => self.scale(cx, round, &spec, &target),
             Err(unready) => {
@@ -168,17 +179,13 @@ impl Scaler {
 
     fn find_target(
         &self,
-        cx: &mut Context,
+        cx: &Context,
         pods: Vec<Arc<SizedPod>>,
         rival: Option<String>,
     ) -> Result<(Arc<ScalerSpec>, Target), Readiness> {
         let spec = self.spec.clone().map_err(Readiness::InvalidSpec)?;
         if let Some(rival) = rival {
             return Err(Readiness::Conflict(rival));
-        }
-        if spec.target.resizable_kind().is_none() {
-            let (scaler, target) = (self.meta.key.clone(), spec.target.clone());
-            cx.outbox.push_back(WorkloadAction::ReadScale { scaler, target }.into());
         }
         let target = Target::find(cx.model, &self.meta.key, &spec, self.scale.as_ref(), pods)?;
         Ok((spec, target))
@@ -205,34 +212,16 @@ impl Scaler {
 
         let mut obstacle = None;
         if let Some((wants, sized)) = wants.as_ref().zip(sized.as_ref()).filter(|_| target.placer.is_some()) {
+            let may_shrink = reading.is_complete();
             let at_size = (sized.spec == *target.pod).then_some(&target.pod);
-            let sizing = Sizing { now, wants, bounds, template: target.template.as_deref(), at_size };
+            let sizing = Sizing { now, wants, bounds, template: target.template.as_deref(), at_size, may_shrink };
             obstacle = self.enforce(cx, round, &situation, target, sizing, &mut decision);
         }
         if spec.mode != Mode::Recommend {
             self.set_replicas(cx, spec, target.replicas, decision.replicas);
         }
-        let bound = sized.as_ref().and_then(|sized| binding_bound(&situation, decision, sized.caps));
-        let limit = self.refusal_shown(now).or(bound).or(obstacle).or(self.partial_metrics(now, &reading));
-        let ready = match (reading.measured, &round.usage.failure) {
-            (0, failure) => Readiness::MetricsMissing(failure.clone().unwrap_or("no pod of the target has any".into())),
-            _ => target.readiness(spec),
-        };
-        let given = sized.as_ref().filter(|_| target.placer.is_some()).map(|sized| &sized.spec);
-        given.into_iter().for_each(|given| self.announce(cx, &target.pod, given));
-        let status = ScalerStatus {
-            replicas: if spec.mode == Mode::Recommend { target.replicas } else { decision.replicas },
-            containers: sizes(given.unwrap_or(&target.pod)),
-            usage: mean_usage(&reading),
-            recommendation: sized
-                .map(|sized| Recommendation { replicas: decision.replicas, containers: sizes(&sized.spec) }),
-            ..ScalerStatus::default()
-        };
-        let placer = match target.placer.clone() {
-            Some(Placer::Plimsoll) if round.placed_elsewhere => Some(Placer::Other("another Plimsoll process".into())),
-            placer => placer,
-        };
-        (status, Verdict { ready, limit, placer })
+        let verdict = self.verdict(round, &situation, target, decision, sized.as_ref(), obstacle);
+        (self.status(cx, &situation, target, decision, sized.as_ref()), verdict)
     }
 
     fn learn(&mut self, cx: &mut Context, usage: &Usage, spec: &ScalerSpec, target: &Target) -> Reading {
@@ -335,37 +324,6 @@ impl Scaler {
         }
     }
 
-    /// Records an event when the size has moved by a quarter since the last one.
-    fn announce(&mut self, cx: &mut Context, before: &PodSpec, size: &PodSpec) {
-        if self.announced == PerResource::default() {
-            self.announced = requests(before);
-        }
-        let size = requests(size);
-        if Resource::ALL
-            .into_iter()
-            .any(|it| size[it] > 1.25 * self.announced[it] || size[it] < 0.75 * self.announced[it])
-        {
-            let note = format!(
-                "Pods now request {} of CPU and {} of memory",
-                Millicores(size.cpu as i64),
-                Bytes(size.memory as i64)
-            );
-            cx.outbox.push_back(event(&self.meta, Severity::Normal, "Resized", note));
-            self.announced = size;
-        }
-    }
-
-    fn refusal_shown(&self, now: Seconds) -> Option<Limit> {
-        let (_, message) = self.refusal.as_ref().filter(|(at, _)| since(*at, now) < REFUSAL_SHOWN)?;
-        Some(Limit::Refused(message.clone()))
-    }
-
-    fn partial_metrics(&mut self, now: Seconds, reading: &Reading) -> Option<Limit> {
-        let is_partial = reading.measured > 0 && !reading.is_complete();
-        self.partial_since = is_partial.then(|| self.partial_since.unwrap_or(now));
-        self.partial_since.filter(|began| since(*began, now) >= PARTIAL_TOLERATED).map(|_| Limit::PartialMetrics)
-    }
-
     /// Differs by scaler and by time, and is the same in a replay.
     fn random(&self, now: Seconds) -> u64 {
         xxh64(self.meta.key.name.as_bytes(), xxh64(self.meta.key.namespace.as_bytes(), now as u64))
@@ -374,29 +332,4 @@ impl Scaler {
 
 fn checked(spec: Result<ScalerSpec, InvalidSpec>) -> Result<Arc<ScalerSpec>, InvalidSpec> {
     spec.and_then(|spec| spec.validate().map(|()| Arc::new(spec)))
-}
-
-/// The bound that leaves the workload short. One on CPU does so only when no replica can make up for it.
-fn binding_bound(situation: &Situation, decision: Decision, caps: PerResource<Option<Cap>>) -> Option<Limit> {
-    let replicas = Limit::MaxReplicas(situation.max_replicas);
-    let cpu = match caps.cpu {
-        None if situation.bounds.is_some() => None,
-        Some(cap) if situation.min_replicas == situation.max_replicas => Some(Limit::of(Resource::Cpu, cap)),
-        _ => decision.too_few.then_some(replicas),
-    };
-    caps.memory.map(|cap| Limit::of(Resource::Memory, cap)).or(cpu)
-}
-
-/// Ordered by name, as the stored status is.
-fn sizes(spec: &PodSpec) -> Vec<(Name, Requirements)> {
-    let mut sizes: Vec<_> = spec.running_containers().map(|it| (it.name.clone(), it.resources.clone())).collect();
-    sizes.sort_by(|(a, _), (b, _)| a.cmp(b));
-    sizes
-}
-
-fn mean_usage(reading: &Reading) -> Option<(Millicores, Bytes)> {
-    let pods = f64::from(Some(reading.measured).filter(|measured| *measured > 0)?);
-    let (cpu, memory) =
-        reading.containers.iter().fold((0.0, 0.0), |(cpu, memory), it| (cpu + it.cpu, memory + it.memory));
-    Some((Millicores((cpu / pods) as i64), Bytes((memory / pods) as i64)))
 }

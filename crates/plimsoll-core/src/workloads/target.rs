@@ -42,8 +42,9 @@ impl Target {
                 let workload = workload.ok_or_else(|| not_found("it does not exist"))?;
                 (workload.replicas, Some(workload))
             }
-            (None, Some(scale)) => (scale.as_ref().map_err(|why| not_found(why))?.replicas, None),
-            (None, None) => return Err(not_found("its scale subresource has not answered yet")),
+            (None, Some(Ok(scale))) => (scale.replicas, None),
+            (None, Some(Err(why))) => return Err(not_found(why)),
+            (None, None) => return Err(not_found("its scale has not been read")),
         };
         if replicas == 0 {
             return Err(Readiness::ScaledToZero);
@@ -54,7 +55,7 @@ impl Target {
         let pod = pod.ok_or_else(|| Readiness::MetricsMissing("the target has no pods".into()))?;
         let is_sized = workload.is_some() && spec.mode != Mode::ReplicasOnly && is_resizable(&pod);
         // A template has not been given its namespace's default requests yet.
-        if !is_sized && newest.is_some() && (spec.mode == Mode::SizeOnly || pod_requests_no_cpu(&pod)) {
+        if !is_sized && newest.is_some() && (spec.mode == Mode::SizeOnly || requests(&pod).cpu <= 0.0) {
             return Err(Readiness::NoRequests);
         }
         let placer = workload.filter(|_| is_sized && spec.mode.resizes()).map(|workload| {
@@ -81,8 +82,4 @@ impl Target {
             Mode::Auto => Readiness::ScalingReplicas(", since the target is not a Deployment or a StatefulSet"),
         }
     }
-}
-
-fn pod_requests_no_cpu(pod: &PodSpec) -> bool {
-    requests(pod).cpu <= 0.0
 }

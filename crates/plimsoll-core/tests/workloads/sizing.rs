@@ -94,6 +94,19 @@ fn missing_metrics_shrink_nothing() {
 }
 
 #[test]
+fn an_old_recommendation_is_not_enforced_until_usage_is_back() {
+    let mut world = World::new(web(1, "cpu=2 memory=2Gi", ""), ScalerSpec { mode: Mode::Recommend, ..spec(1, 1) });
+    world.run(HOUR);
+    world.is_measured = |_| false;
+    world.edit_spec(|spec| spec.mode = Mode::Auto);
+    world.run(HOUR);
+    assert_eq!(world.changes(), 0);
+    world.is_measured = |_| true;
+    world.run(1);
+    assert!(world.size().0 < 200, "{:?}", world.size());
+}
+
+#[test]
 fn partial_metrics_still_let_pods_grow() {
     let mut world = World::new(web(2, "cpu=100m memory=128Mi", ""), spec(2, 2));
     world.demand = vec![(2000, 100)];

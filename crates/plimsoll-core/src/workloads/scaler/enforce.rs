@@ -75,7 +75,14 @@ impl Scaler {
             let ranges = self.limit_ranges(cx);
             let ranges: Vec<_> = ranges.iter().collect();
             let (wants, bounds) = (self.learner.wants(), self.bounds(&spec, &ranges, &pod.spec));
-            let sizing = Sizing { now: cx.now(), wants: &wants, bounds, template: Some(&template), at_size: None };
+            let sizing = Sizing {
+                now: cx.now(),
+                wants: &wants,
+                bounds,
+                template: Some(&template),
+                at_size: None,
+                may_shrink: true,
+            };
             self.with_trouble(pod, |trouble| resizer.resize(cx, pod, sizing, trouble));
         }
     }
@@ -205,7 +212,7 @@ fn misfit(
             trouble.missized_since = None;
             return None;
         }
-        Progress::Stuck { wanted, reached, by } => (wanted, reached, by),
+        Progress::Stuck { wanted, reached, by } => (*wanted, reached, by),
     };
     let node = cx.model.cluster().seat(pod.key()).filter(|seat| seat.tenure == Tenure::Bound)?.node;
     let needs = requests(&wanted);
