@@ -18,6 +18,10 @@ impl InvalidField {
         Self { path: path.into(), problem: problem.to_string() }
     }
 
+    pub(crate) fn misspelt(field: &str, meant: &str) -> Self {
+        Self::new(field, format!("write {meant}: field names are case-sensitive"))
+    }
+
     /// The same error, seen from the object that holds this one in `field`.
     pub(crate) fn within(self, field: impl std::fmt::Display) -> Self {
         let dot = if self.path.is_empty() || self.path.starts_with('[') { "" } else { "." };
@@ -39,8 +43,23 @@ pub(crate) fn decode_value<T: DeserializeOwned>(mut value: Value) -> Result<T, I
     drop_nulls(&mut value);
     serde_path_to_error::deserialize(value).map_err(|error| {
         let path = error.path().iter().next().map(|_| error.path().to_string());
-        InvalidField::new(path.unwrap_or_default(), error.inner())
+        InvalidField::new(path.unwrap_or_default(), in_plain_words(&error.inner().to_string()))
     })
+}
+
+/// serde names the Rust type that it expected.
+fn in_plain_words(problem: &str) -> String {
+    let Some((found, expected)) = problem.rsplit_once(", expected ") else { return problem.into() };
+    let expected = match expected {
+        "i32" | "i64" => "a whole number",
+        "u32" | "u64" => "a whole number that is not negative",
+        "u16" => "a whole number up to 65535",
+        "f64" => "a number",
+        "a sequence" => "a list",
+        _ if expected.starts_with("struct ") => "a map",
+        _ => expected,
+    };
+    format!("{found}, expected {expected}")
 }
 
 fn drop_nulls(value: &mut Value) {

@@ -4,6 +4,7 @@ pub mod cluster_api;
 pub mod config;
 pub mod crds;
 mod decode;
+mod fields;
 pub mod kinds;
 pub mod load_watcher;
 pub mod manifests;
@@ -11,6 +12,7 @@ pub mod metrics;
 pub mod migrate;
 pub mod node_groups;
 pub mod scale;
+pub mod snapshot;
 mod wire;
 
 pub use decode::{InvalidField, decode};

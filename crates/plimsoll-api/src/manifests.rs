@@ -7,9 +7,11 @@ use plimsoll_core::object::Object;
 use std::path::{Path, PathBuf};
 
 pub use document::Document;
-pub(crate) use text::{documents, read_text};
+pub(crate) use text::{MOST_DEPTH, documents, read_text};
 
 use crate::decode::InvalidField;
+
+const EMPTY: &str = "it holds no objects";
 
 /// A file that cannot be used. Prints as file, object, field and problem.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -34,10 +36,11 @@ fn label(file: &Path) -> String {
 ///
 /// Objects that need a namespace and have none get `namespace`. Documents of other kinds are returned.
 pub fn read(paths: &[PathBuf], namespace: &str, mut sink: impl FnMut(Object)) -> Result<Vec<Document>, InvalidFile> {
-    let (mut others, mut unnamed) = (Vec::new(), 0);
+    let (mut others, mut unnamed, mut all_documents) = (Vec::new(), 0, 0);
     for path in paths {
+        let mut documents = 0;
         for file in files(path)? {
-            each_document(&file, &read_text(&file)?, &mut |document| {
+            documents += each_document(&file, &read_text(&file)?, &mut |document| {
                 match document.object(namespace, &mut unnamed) {
                     Ok(Some(object)) => sink(object),
                     Ok(None) => others.push(document),
@@ -50,8 +53,13 @@ pub fn read(paths: &[PathBuf], namespace: &str, mut sink: impl FnMut(Object)) ->
                 Ok(())
             })?;
         }
+        // As an export that failed leaves it, or a pipe from a command that did.
+        if documents == 0 && paths.len() > 1 {
+            tracing::warn!("{}", InvalidFile::new(path, EMPTY));
+        }
+        all_documents += documents;
     }
-    Ok(others)
+    paths.first().filter(|_| all_documents == 0).map_or(Ok(others), |path| Err(InvalidFile::new(path, EMPTY)))
 }
 
 /// Reads the documents of the `wanted` kinds as they are written, and passes over the rest.
@@ -68,18 +76,18 @@ pub fn read_kinds(paths: &[PathBuf], wanted: impl Fn(&str) -> bool) -> Result<Ve
     Ok(found)
 }
 
-/// Visits each object in a file's text, taking Lists apart.
+/// Visits each object in a file's text, taking Lists apart. Returns the number of documents.
 pub(crate) fn each_document(
     file: &Path,
     text: &str,
     visit: &mut dyn FnMut(Document) -> Result<(), InvalidFile>,
-) -> Result<(), InvalidFile> {
+) -> Result<usize, InvalidFile> {
     let documents = documents(text).map_err(|problem| InvalidFile::new(file, problem))?;
     let file = label(file).into();
-    documents
-        .iter()
-        .enumerate()
-        .try_for_each(|(index, json)| Document::flatten(&file, &format!("document {}", index + 1), json, None, visit))
+    documents.iter().enumerate().try_for_each(|(index, json)| {
+        Document::flatten(&file, &format!("document {}", index + 1), json, None, visit)
+    })?;
+    Ok(documents.len())
 }
 
 /// The path itself, or the YAML and JSON files anywhere below it, by name.

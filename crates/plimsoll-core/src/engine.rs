@@ -4,6 +4,7 @@ mod action;
 mod context;
 mod input;
 mod nodes;
+mod opinion;
 mod workloads;
 
 use jiff::Timestamp;
@@ -12,6 +13,7 @@ use std::collections::VecDeque;
 pub use action::{Action, Binding, Event, Reference, Scheduled, Severity, Upkeep, VolumeWrite};
 pub(crate) use context::Context;
 pub use input::{Input, WriteFailure};
+pub use opinion::Opinion;
 
 use crate::disruption::Budget;
 use crate::headroom::LentResources;

@@ -84,6 +84,11 @@ impl Model {
         profile.best(&self.cluster, pod, &feasible, &mut self.scores)
     }
 
+    /// The best node, if it scores higher than this feasible one.
+    pub(crate) fn better_than(&mut self, pod: &SizedPod, node: NodeId) -> Option<NodeId> {
+        self.choose(pod).filter(|&best| best != node && self.scores.total(best) > self.scores.total(node))
+    }
+
     /// Which filter turns the pod away from each of these nodes, and why.
     pub fn diagnose(&mut self, pod: &SizedPod, among: &NodeSet) -> Diagnosis {
         let (profile, cluster) = self.judge(pod);

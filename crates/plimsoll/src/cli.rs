@@ -4,6 +4,7 @@ mod agent;
 mod completions;
 mod config;
 mod crds;
+mod explain;
 mod export_trace;
 pub(crate) mod lent;
 mod migrate;
@@ -11,7 +12,11 @@ pub(crate) mod node_flags;
 mod plan;
 mod run;
 mod simulate;
+mod situation;
+mod snapshot;
 pub(crate) mod table;
+#[cfg(test)]
+mod tests;
 
 use clap::{Parser, Subcommand};
 use std::io::{self, IsTerminal, Write};
@@ -37,9 +42,11 @@ struct Cli {
 enum Command {
     Simulate(simulate::Args),
     Plan(plan::Args),
+    Explain(Box<explain::Args>),
     Run(run::Args),
     Agent(Box<agent::Args>),
     Migrate(migrate::Args),
+    Snapshot(snapshot::Args),
     Crds(crds::Args),
     ExportTrace(export_trace::Args),
     Completions(completions::Args),
@@ -71,10 +78,12 @@ fn execute(command: Command) -> Result<(), Failure> {
     let outcome = runtime.block_on(async {
         match command {
             Command::Plan(args) => plan::run(&args).await,
+            Command::Explain(args) => explain::run(&args).await,
             Command::Run(args) => run::run(&args).await,
             Command::Agent(args) => agent::run(&args).await,
             Command::Migrate(args) => migrate::run(&args).await,
             Command::Simulate(args) => simulate::run(&args),
+            Command::Snapshot(args) => snapshot::run(&args).await,
             Command::Crds(args) => crds::run(&args),
             Command::ExportTrace(args) => export_trace::run(&args).await,
             Command::Completions(args) => completions::run(&args),

@@ -14,22 +14,45 @@ const NO_CLUSTER: &str = "no cluster is configured. Point at one with --kubeconf
 pub(crate) struct ConnectionArgs {
     /// Path of the kubeconfig [default: $KUBECONFIG, then ~/.kube/config, then the pod's service account]
     #[arg(long, value_name = "FILE")]
-    pub(crate) kubeconfig: Option<PathBuf>,
+    kubeconfig: Option<PathBuf>,
 
     /// The kubeconfig context to use
     #[arg(long, value_name = "NAME")]
-    pub(crate) context: Option<String>,
+    context: Option<String>,
+
+    #[arg(skip)]
+    may_write: bool,
 }
 
 impl ConnectionArgs {
     /// The same flags, with a configuration file's kubeconfig if they name none.
     pub(crate) fn or_kubeconfig(&self, configured: Option<&PathBuf>) -> Self {
-        Self { kubeconfig: self.kubeconfig.as_ref().or(configured).cloned(), context: self.context.clone() }
+        Self { kubeconfig: self.kubeconfig.as_ref().or(configured).cloned(), ..self.clone() }
+    }
+
+    /// Another cluster, with the same permission to write.
+    pub(crate) fn elsewhere(&self, kubeconfig: PathBuf) -> Self {
+        Self { kubeconfig: Some(kubeconfig), context: None, ..*self }
+    }
+
+    pub(crate) fn may_write(&self) -> bool {
+        self.may_write
+    }
+
+    /// Until this allows more, the clients can only read.
+    pub(crate) fn writing(self, may_write: bool) -> Self {
+        Self { may_write, ..self }
     }
 
     /// Builds a client. It does not talk to the server yet.
     pub(crate) async fn client(&self) -> Result<kube::Client, Failure> {
-        kube::Client::try_from(self.config().await?).or_bad_input("using the kubeconfig")
+        self.client_from(self.config().await?)
+    }
+
+    /// Every client of an API server is made here.
+    pub(crate) fn client_from(&self, config: kube::Config) -> Result<kube::Client, Failure> {
+        let client = kube::Client::try_from(config).or_bad_input("using the kubeconfig")?;
+        Ok(if self.may_write { client } else { read_only(client) })
     }
 
     pub(crate) async fn config(&self) -> Result<kube::Config, Failure> {
@@ -54,4 +77,42 @@ impl ConnectionArgs {
 pub(crate) fn install_tls_provider() {
     // An error means that a provider is already installed, which serves as well.
     let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// A client on which any request but a GET fails without being sent.
+fn read_only(client: kube::Client) -> kube::Client {
+    let namespace = client.default_namespace().to_owned();
+    let gate = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+        let client = client.clone();
+        async move {
+            match *request.method() {
+                http::Method::GET => Ok(client.send(request).await?),
+                _ => Err(tower::BoxError::from("this command only reads")),
+            }
+        }
+    });
+    kube::Client::new(gate, namespace)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Mutex};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_read_only_client_sends_nothing_but_gets() {
+        let sent = Arc::new(Mutex::new(Vec::new()));
+        let log = sent.clone();
+        let server = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+            log.lock().unwrap().push(request.method().to_string());
+            async { Ok::<_, tower::BoxError>(http::Response::new(kube::client::Body::empty())) }
+        });
+        let client = read_only(kube::Client::new(server, "default"));
+        for method in ["POST", "PUT", "GET", "PATCH", "DELETE"] {
+            let request = http::Request::builder().method(method).uri("/api/v1/pods").body(Vec::new()).unwrap();
+            assert_eq!(client.request_text(request).await.is_ok(), method == "GET");
+        }
+        assert_eq!(*sent.lock().unwrap(), ["GET"]);
+    }
 }

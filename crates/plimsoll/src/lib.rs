@@ -3,6 +3,7 @@
 mod agent;
 mod cli;
 mod connection;
+mod explain;
 mod failure;
 mod live;
 mod load;

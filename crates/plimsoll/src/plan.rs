@@ -8,6 +8,7 @@ use plimsoll_core::cluster::Cluster;
 use plimsoll_core::engine::{Action, Engine, Input};
 use plimsoll_core::headroom::LentResources;
 use plimsoll_core::load::LoadReport;
+use plimsoll_core::model::Model;
 use plimsoll_core::object::{Kind, Meta, Name, Namespace, Object, ObjectKey, Pod};
 use plimsoll_core::scheduling::{Backoff, NodeScores, Profiles};
 use rustc_hash::FxHashMap;
@@ -72,7 +73,9 @@ pub(crate) struct Planner {
 }
 
 impl Planner {
-    pub(crate) fn new(profiles: Profiles, now: Timestamp) -> Self {
+    /// Its clock stands at the epoch until [`Self::set_time`], since the objects may be what says the time.
+    pub(crate) fn new(profiles: Profiles) -> Self {
+        let now = Timestamp::UNIX_EPOCH;
         let engine = Engine::new(profiles.serving_all(), Backoff { initial: ROUND, max: ROUND });
         Self { engine, now, deferred: Vec::new(), load: Vec::new(), pods: Vec::new(), positions: FxHashMap::default() }
     }
@@ -88,11 +91,13 @@ impl Planner {
         }
     }
 
-    pub(crate) fn add_load(&mut self, report: LoadReport) {
-        self.load.push(report);
+    /// Sets the time to plan for, and the load at that time.
+    pub(crate) fn set_time(&mut self, now: Timestamp, load: Vec<LoadReport>) {
+        (self.now, self.load) = (now, load);
+        self.engine.tick(now);
     }
 
-    pub(crate) fn plan(mut self, explain: bool, groups: Option<nodes::Groups>) -> Result<Plan, Failure> {
+    pub(crate) fn plan(&mut self, explain: bool, groups: Option<nodes::Groups>) -> Result<Plan, Failure> {
         if explain {
             self.engine.keep_scores();
         }
@@ -110,7 +115,7 @@ impl Planner {
             pod.message = pod.message.take().filter(|_| seat.is_none());
             pod.scores = explain.then(|| pod.scores.take().unwrap_or_default());
         }
-        let mut plan = Plan { pods: self.pods, ..Plan::default() };
+        let mut plan = Plan { pods: std::mem::take(&mut self.pods), ..Plan::default() };
         groups.into_iter().for_each(|groups| plan.add_nodes(self.engine.model(), groups));
         Ok(plan)
     }
@@ -192,6 +197,10 @@ impl Planner {
 
     fn apply(&mut self, object: impl Into<Object>) {
         self.engine.handle(self.now, Input::Apply(object.into()));
+    }
+
+    pub(crate) fn model(&self) -> &Model {
+        self.engine.model()
     }
 
     pub(crate) fn cluster(&self) -> &Cluster {

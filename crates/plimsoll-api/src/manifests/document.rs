@@ -4,11 +4,16 @@ use plimsoll_core::object::{Name, Object};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::InvalidFile;
 use crate::decode::{InvalidField, decode, parse};
+use crate::fields::{Fields, is_alike};
 use crate::kinds::{RESOURCES, Resource};
+use crate::snapshot;
+
+/// An API server stores no object above 1.5 MiB, and indentation can make that several times as long.
+const MOST_OBJECT_BYTES: usize = 16 << 20;
 
 /// An object of any kind, and where it came from.
 #[derive(Clone)]
@@ -24,7 +29,7 @@ pub struct Document {
     json: Box<str>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Head {
     api_version: Name,
@@ -40,14 +45,12 @@ struct Names {
     namespace: Name,
 }
 
-#[derive(Deserialize)]
-struct List<'a> {
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
+/// A List or a snapshot, with its members still as text.
+type Collection<'a> = BTreeMap<Name, &'a RawValue>;
 
 impl Document {
-    /// Visits the object in `json`, or each item if it is a List. `implied` is what a typed List says of its items.
+    /// Visits the object in `json`, or each member if it is a List or a snapshot. `implied` is what the collection
+    /// around it says of its members.
     pub(super) fn flatten(
         file: &Arc<str>,
         place: &str,
@@ -56,33 +59,23 @@ impl Document {
         visit: &mut dyn FnMut(Self) -> Result<(), InvalidFile>,
     ) -> Result<(), InvalidFile> {
         let invalid = |problem| InvalidFile { file: file.to_string(), object: Some(place.to_owned()), problem };
-        if !json.starts_with('{') {
-            return Err(invalid(InvalidField::new("", "it is not a Kubernetes object, which is a map with a kind")));
-        }
-        let Head { mut api_version, mut kind, metadata } = decode(json).map_err(invalid)?;
-        if let Some(implied) = implied.filter(|_| kind.is_empty()) {
-            (api_version, kind) = (implied.0.into(), implied.1.into());
-        }
-        if let Some(field) = [("kind", &kind), ("apiVersion", &api_version)].iter().find(|(_, value)| value.is_empty())
-        {
-            return Err(invalid(InvalidField::new(field.0, "it is missing (field names are case-sensitive)")));
-        }
-        let Some(item_kind) = kind.strip_suffix("List") else {
-            return visit(Self {
-                api_version,
-                kind,
-                flaw: None,
-                names: metadata,
-                file: file.clone(),
-                json: json.into(),
-            });
+        let head = Head::read(json, implied).map_err(invalid)?;
+        let Some((field, member_kind)) = head.members().map_err(invalid)? else {
+            return visit(head.document(file, json).map_err(invalid)?);
         };
-        let list: List<'_> = serde_json::from_str(json).map_err(|error| invalid(InvalidField::new("items", error)))?;
-        if implied.is_some() && list.items.is_some() {
-            return Err(invalid(InvalidField::new("items", "a List within a List is not supported")));
+        let mut collection: Collection<'_> =
+            serde_json::from_str(json).map_err(|error| invalid(InvalidField::new("", error)))?;
+        let members = take_members(&mut collection, field).map_err(invalid)?;
+        if implied.is_some() && !members.is_empty() {
+            return Err(invalid(InvalidField::new(field, "a List within a List is not supported")));
         }
-        list.items.into_iter().flatten().enumerate().try_for_each(|(index, item)| {
-            Self::flatten(file, &format!("{place}, items[{index}]"), item.get(), Some((&api_version, item_kind)), visit)
+        if head.kind == snapshot::KIND {
+            let header = serde_json::to_string(&collection).unwrap_or_default();
+            visit(head.document(file, &header).map_err(invalid)?)?;
+        }
+        members.iter().enumerate().try_for_each(|(index, member)| {
+            let implied = Some((head.api_version.as_str(), member_kind));
+            Self::flatten(file, &format!("{place}, {field}[{index}]"), member.get(), implied, visit)
         })
     }
 
@@ -92,7 +85,11 @@ impl Document {
 
     /// Decodes the document as `T`.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, InvalidFile> {
-        decode(&self.json).map_err(|problem| self.invalid(problem))
+        self.check().and_then(|()| decode(&self.json)).map_err(|problem| self.invalid(problem))
+    }
+
+    fn check(&self) -> Result<(), InvalidField> {
+        Fields::of(&self.kind).unwrap_or(&Fields::default()).check(&self.json)
     }
 
     /// An error about a field of this document.
@@ -107,6 +104,7 @@ impl Document {
     pub(super) fn object(&self, default_namespace: &str, unnamed: &mut usize) -> Result<Option<Object>, InvalidFile> {
         let mut convert = || {
             let Some(resource) = self.resource()? else { return Ok(None) };
+            self.check()?;
             let Names { name, generate_name, namespace } = &self.names;
             if !name.is_empty() && namespace.is_empty() != resource.namespaced {
                 return resource.decode(&self.json).map(Some);
@@ -149,6 +147,53 @@ impl Document {
             Ok(Some(resource))
         }
     }
+}
+
+impl Head {
+    fn read(json: &str, implied: Option<(&str, &str)>) -> Result<Self, InvalidField> {
+        if !json.starts_with('{') {
+            return Err(InvalidField::new("", "it is not a Kubernetes object, which is a map with a kind"));
+        }
+        let mut head: Self = decode(json)?;
+        if let Some((api_version, kind)) = implied.filter(|_| head.kind.is_empty()) {
+            (head.api_version, head.kind) = (api_version.into(), kind.into());
+        }
+        match [("kind", &head.kind), ("apiVersion", &head.api_version)].iter().find(|(_, value)| value.is_empty()) {
+            Some((field, _)) => Err(InvalidField::new(*field, "it is missing (field names are case-sensitive)")),
+            None if head.kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') => Ok(head),
+            None => Err(InvalidField::new("kind", format!("{:?} has more than ASCII letters and digits", head.kind))),
+        }
+    }
+
+    /// For a List or a snapshot: the field that holds its members, and the kind that it implies for them.
+    fn members(&self) -> Result<Option<(&'static str, &str)>, InvalidField> {
+        match (self.kind.as_str(), self.api_version.as_str()) {
+            (snapshot::KIND, snapshot::API_VERSION) => Ok(Some(("objects", ""))),
+            (snapshot::KIND, other) if other.starts_with(snapshot::GROUP) => {
+                Err(InvalidField::new("apiVersion", format!("a snapshot in the format {other} needs a later Plimsoll")))
+            }
+            ("list" | "LIST", _) => Err(InvalidField::new("kind", "write List: kinds are case-sensitive")),
+            (kind, _) => Ok(kind.strip_suffix("List").map(|member_kind| ("items", member_kind))),
+        }
+    }
+
+    fn document(&self, file: &Arc<str>, json: &str) -> Result<Document, InvalidField> {
+        if json.len() > MOST_OBJECT_BYTES {
+            let limit = MOST_OBJECT_BYTES >> 20;
+            return Err(InvalidField::new("", format!("it is larger than the limit of {limit} MiB for one object")));
+        }
+        let Self { api_version, kind, metadata } = self.clone();
+        Ok(Document { api_version, kind, flaw: None, names: metadata, file: file.clone(), json: json.into() })
+    }
+}
+
+fn take_members<'a>(collection: &mut Collection<'a>, field: &str) -> Result<Vec<&'a RawValue>, InvalidField> {
+    let members = collection.remove(field).map_or("null", RawValue::get);
+    if let Some(misspelt) = collection.keys().find(|name| is_alike(name, field)) {
+        return Err(InvalidField::misspelt(misspelt, field));
+    }
+    let members: Option<_> = serde_json::from_str(members).map_err(|_| InvalidField::new(field, "it is not a list"))?;
+    Ok(members.unwrap_or_default())
 }
 
 /// Leaves out the content, which may be a Secret's.

@@ -1,6 +1,7 @@
 //! From a file's bytes to one JSON text for each of its documents.
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use itertools::Itertools;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
 use std::borrow::Cow;
@@ -12,10 +13,9 @@ use super::InvalidFile;
 /// A dump of 5,000 nodes and 150,000 pods with their managed fields is about 2.5 GiB.
 const MOST_BYTES: u64 = 4 << 30;
 /// A CRD's schema, the deepest thing in a real manifest, nests about 40 levels.
-const MOST_DEPTH: usize = 100;
-/// How many nodes, and how much text, YAML aliases may add to a file.
-const MOST_ALIASED_NODES: usize = 5_000_000;
-const MOST_ALIASED_BYTES: usize = 64 << 20;
+pub(crate) const MOST_DEPTH: usize = 100;
+/// The parser keeps a copy of all that has an anchor.
+const MOST_ANCHORED_NODES: usize = 5_000_000;
 
 /// Reads UTF-8, or UTF-16 with a byte order mark.
 pub(crate) fn read_text(file: &Path) -> Result<String, InvalidFile> {
@@ -55,15 +55,51 @@ pub(crate) fn documents(text: &str) -> Result<Vec<Cow<'_, str>>, String> {
     }
 }
 
+/// What a YAML file may come to once its aliases are expanded. It grows with the file, so that 150,000 pods may share
+/// a spec while a small file of aliases to aliases is refused at once.
+struct Expansion {
+    nodes: usize,
+    bytes: usize,
+}
+
+impl Expansion {
+    fn allowed_for(text: &str) -> Self {
+        Self { nodes: 250_000 + 2 * text.len(), bytes: ((16 << 20) + 20 * text.len()).min(MOST_BYTES as usize) }
+    }
+
+    /// Rewording is by text, because the transcoder has flattened the error and added a position for each level.
+    fn explain(&self, error: &str) -> String {
+        let position = error.find(" at line ").map(|start| error[start..].split(',').next().unwrap_or_default());
+        let limits = [
+            ("budget breached: Depth", format!("it nests deeper than the limit of {MOST_DEPTH} levels")),
+            ("recursion limit", format!("it nests deeper than the limit of {MOST_DEPTH} levels")),
+            ("alias replay limit", format!("its aliases add more than the limit of {} nodes", self.nodes)),
+            ("budget breached: ScalarBytes", format!("its aliases expand past the limit of {} bytes", self.bytes)),
+            (
+                "budget breached: Recorded",
+                format!("its anchors hold more than the limit of {MOST_ANCHORED_NODES} nodes"),
+            ),
+        ];
+        match limits.into_iter().find(|(start, _)| error.starts_with(start)) {
+            Some((_, limit)) => limit + position.unwrap_or_default(),
+            None => error.splitn(3, " at line ").take(2).join(" at line "),
+        }
+    }
+}
+
 fn yaml_documents(text: &str) -> Result<Vec<Cow<'static, str>>, String> {
-    // Every count below is already bounded by the file's length, so only what aliases add needs a limit.
+    let expansion = Expansion::allowed_for(text);
+    // The other counts are already bounded by the file's length.
     let options = serde_saphyr::options! {
         // A snippet could quote a Secret.
         with_snippet: false,
-        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MOST_ALIASED_NODES },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: expansion.nodes },
         budget: serde_saphyr::budget! {
             max_depth: MOST_DEPTH,
-            max_total_scalar_bytes: text.len() + MOST_ALIASED_BYTES,
+            max_total_scalar_bytes: expansion.bytes,
+            max_recorded_anchor_events: MOST_ANCHORED_NODES,
+            max_recorded_anchor_bytes: expansion.bytes,
+            max_buffered_comment_events: usize::MAX,
             max_total_comment_bytes: usize::MAX,
             max_events: usize::MAX,
             max_nodes: usize::MAX,
@@ -74,7 +110,8 @@ fn yaml_documents(text: &str) -> Result<Vec<Cow<'static, str>>, String> {
             enforce_alias_anchor_ratio: false,
         },
     };
-    let documents: Vec<AsJson> = serde_saphyr::from_multiple_with_options(text, options).map_err(|e| e.to_string())?;
+    let documents: Vec<AsJson> = serde_saphyr::from_multiple_with_options(text, options)
+        .map_err(|error| expansion.explain(&error.to_string()))?;
     Ok(documents.into_iter().map(|document| Cow::Owned(document.0)).collect())
 }
 

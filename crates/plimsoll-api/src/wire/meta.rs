@@ -74,7 +74,11 @@ pub(crate) fn labels<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Label
 }
 
 fn annotations<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
-    deserializer.deserialize_map(Pairs { keeps: |key| READ_ANNOTATIONS.iter().any(|part| key.contains(part)) })
+    deserializer.deserialize_map(Pairs { keeps: is_read_annotation })
+}
+
+pub(crate) fn is_read_annotation(key: &str) -> bool {
+    READ_ANNOTATIONS.iter().any(|part| key.contains(part))
 }
 
 struct Pairs {

@@ -58,7 +58,7 @@ impl Scores {
         (self.common, self.touched) = (0, false);
     }
 
-    pub(super) fn total(&self, node: NodeId) -> i32 {
+    pub(crate) fn total(&self, node: NodeId) -> i32 {
         self.totals[node.index()] + self.common
     }
 

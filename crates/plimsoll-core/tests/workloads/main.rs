@@ -1,6 +1,7 @@
 //! HybridScalers, driven through the engine.
 
 mod field_cases;
+mod forged_state;
 mod learning;
 mod room;
 mod sizing;

@@ -84,16 +84,17 @@ impl Cgroup {
 
     /// Its working set, and the part of that which is page cache.
     pub(super) fn memory(&self) -> Option<(Bytes, Bytes)> {
-        let current: i64 = self.read("memory.current")?.trim().parse().ok()?;
+        let current: u64 = self.read("memory.current")?.trim().parse().ok()?;
         let stat = self.read("memory.stat")?;
-        let working_set = (current - field::<i64>(&stat, "inactive_file")?).max(0);
-        Some((Bytes(working_set), Bytes(field::<i64>(&stat, "active_file")?.min(working_set))))
+        let working_set = current.saturating_sub(field(&stat, "inactive_file")?);
+        Some((bytes(working_set)?, bytes(working_set.min(field(&stat, "active_file")?))?))
     }
 
     /// The share of the last ten seconds in which some task waited; zero if the kernel does not track pressure.
     pub(super) fn stall(&self, pressure_file: &str) -> f64 {
         let percent = |text: String| text.strip_prefix("some avg10=")?.split(' ').next()?.parse::<f64>().ok();
-        self.read(pressure_file).and_then(percent).unwrap_or_default() / 100.0
+        self.read(pressure_file).and_then(percent).filter(|percent| (0.0..=100.0).contains(percent)).unwrap_or_default()
+            / 100.0
     }
 
     /// Applies a borrower's limits. They are checked every time, because systemd puts its own back when it reloads.
@@ -138,6 +139,11 @@ pub(super) fn read_kernel_file(path: &Path) -> Option<String> {
     let mut text = String::with_capacity(4096);
     File::open(path).ok()?.take(1 << 20).read_to_string(&mut text).ok()?;
     Some(text)
+}
+
+/// `None` for more memory than any machine has, which would overflow the sums that it goes into.
+pub(super) fn bytes(amount: u64) -> Option<Bytes> {
+    (amount < 1 << 50).then_some(Bytes(amount as i64))
 }
 
 /// The word after `key` on the first line that starts with it.

@@ -66,7 +66,9 @@ async fn evict(api: &ApiServer, Eviction { pod, uid, reason, .. }: &Eviction) ->
     } else {
         (None, WRITE_TIMEOUT)
     };
-    match api.write(Call::evict(pod, uid, grace).within(timeout)).await {
+    // The chart's admission policy demands the label, and checks the node of each pod that is evicted with it.
+    let labels = [("plimsoll.dev/evicted-by", "agent")];
+    match api.write(Call::evict_labelled(pod, uid, grace, &labels).within(timeout)).await {
         // It has gone, or another pod has its name by now.
         Err(error) if matches!(error.status, Some(404 | 409)) => Ok(()),
         outcome => outcome,

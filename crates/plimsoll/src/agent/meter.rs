@@ -8,7 +8,7 @@ use plimsoll_core::object::Name;
 use plimsoll_core::units::{Bytes, Millicores};
 use rustc_hash::FxHashMap;
 
-use super::cgroups::{Cgroup, Kubepods, field, read_kernel_file};
+use super::cgroups::{Cgroup, Kubepods, bytes, field, read_kernel_file};
 
 /// Pressure below this in all pods together is below any useful threshold in each of them.
 const NEGLIGIBLE_STALL: f64 = 0.005;
@@ -61,8 +61,9 @@ impl Meter {
     /// The node's memory in use and its free memory. This is cheap enough to ask several times a second.
     pub(super) fn memory(&self) -> Option<(Bytes, Bytes)> {
         let meminfo = read_kernel_file(&self.procfs.join("meminfo"))?;
-        let amount = |key| field::<i64>(&meminfo, key).map(|kib| Bytes(kib << 10));
-        Some((amount("MemTotal:")? - amount("MemAvailable:")?, amount("MemFree:")?))
+        let amount = |key| field::<u64>(&meminfo, key)?.checked_mul(1024);
+        let used = amount("MemTotal:")?.checked_sub(amount("MemAvailable:")?)?;
+        Some((bytes(used)?, bytes(amount("MemFree:")?)?))
     }
 }
 
@@ -115,5 +116,28 @@ mod tests {
         let mut meter = Meter::new(&host.cgroup_root(), &host.procfs(), Duration::from_secs(1));
         let usage = meter.node(Instant::now(), &kubepods, &[&kubepods.pods()["web"]]);
         assert_eq!((usage.cpu_stall, usage.memory_stall, usage.memory), (0.25, 0.0, Some(Bytes::gib(1))));
+    }
+
+    #[test]
+    fn no_contents_of_a_kernel_file_give_a_panic_or_a_figure_below_zero() {
+        let host = FakeHost::new(CgroupDriver::Cgroupfs);
+        let (pod, kubepods) = (host.add_pod("web", "Burstable"), Kubepods::open(&host.cgroup_root()).unwrap());
+        let mut meter = Meter::new(&host.cgroup_root(), &host.procfs(), Duration::ZERO);
+        let words = ["", "0", "-1", "max", "NaN", "inf", "é", "9223372036854775807", "-9223372036854775808"];
+        for (step, (one, other)) in itertools::iproduct!(words, words).enumerate() {
+            pod.write("cpu.stat", &format!("usage_usec {other}"));
+            pod.write("memory.current", one);
+            pod.write("memory.stat", &format!("inactive_file {other}\nactive_file {other}\n"));
+            pod.write("cpu.pressure", &format!("some avg10={one} "));
+            host.kubepods().set_stall("cpu", 90.0);
+            let meminfo = format!("MemTotal: {one} kB\nMemAvailable: {other} kB\nMemFree: {other} kB\n");
+            std::fs::write(host.procfs().join("meminfo"), meminfo).unwrap();
+
+            let (now, cgroups) = (Instant::now() + Duration::from_secs(step as u64), kubepods.pods());
+            let (pods, node) = (meter.pods(now, &cgroups), meter.node(now, &kubepods, &[&cgroups["web"]]));
+            let amounts = [pods["web"].memory, Some(pods["web"].cache), node.memory, Some(node.free_memory)];
+            assert!(amounts.iter().flatten().all(|amount| amount.0 >= 0), "{one} {other}: {amounts:?}");
+            assert!((0.0..=1.0).contains(&node.cpu_stall), "{one}");
+        }
     }
 }

@@ -27,6 +27,10 @@ impl Metrics {
         own.register("killed_borrowers", "Borrowers held killed until they can be evicted", metrics.killed.clone());
         own.register("cgroups_usable", "Whether borrowers can be confined", metrics.usable.clone());
         own.register("evictions", "Attempts to evict a borrower", metrics.evictions.clone());
+        // A series that is born at 1 shows no increase.
+        for reason in [EvictionReason::MemoryPressure, EvictionReason::CpuPressure, EvictionReason::Overcommit] {
+            metrics.evictions.get_or_create_owned(&[("reason", reason.to_string()), ("result", "success".to_owned())]);
+        }
         metrics
     }
 

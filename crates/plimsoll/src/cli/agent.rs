@@ -9,6 +9,9 @@ use crate::live::{ApiServer, ListenArgs};
 ///
 /// Runs on the node, as root, with its cgroups mounted. Nothing is lent without --enable-reclaim.
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  plimsoll agent --node-name n1                     Publish the NUMA topology only
+  plimsoll agent --node-name n1 --enable-reclaim    Also lend idle capacity")]
 pub(super) struct Args {
     /// The Node that this runs on
     #[arg(long, value_name = "NAME", env = "NODE_NAME", value_parser = node_name)]
@@ -32,10 +35,9 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let agent = Agent::new(&args.node_name, &args.lending, &args.topology, &args.host)?;
-    let mut config = args.connection.config().await?;
     // A refused eviction must come back at once, so that the borrower can be killed instead.
-    config.default_retry = false;
-    agent.run(ApiServer::new(config)?, &args.listen).await
+    let api = ApiServer::connect_without_retries(&args.connection.clone().writing(true)).await?;
+    agent.run(api, &args.listen).await
 }
 
 /// The name goes into paths and field selectors, so it must be one that Kubernetes allows.

@@ -29,6 +29,7 @@ const PROMETHEUS_TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   plimsoll run                            Schedule the pods with `schedulerName: plimsoll`
+  plimsoll run --dry-run                  Watch, and say what would be done
   plimsoll run --config scheduler.yaml    Serve the profiles of a KubeSchedulerConfiguration
   plimsoll run --cloud-provider clusterapi --cores-total 0:640
                                           Also buy and return nodes, up to 640 cores")]
@@ -36,6 +37,10 @@ pub(super) struct Args {
     /// The controllers to run [default: all that are configured]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     controllers: Vec<Controller>,
+
+    /// Change nothing and take no lease. Log what would be done, with every pod whichever scheduler it names
+    #[arg(long)]
+    dry_run: bool,
 
     #[command(flatten)]
     config: ConfigArgs,
@@ -87,13 +92,11 @@ impl Args {
         }
         let provider = self.provider.provider(cluster, self.nodes.settings().group).await?;
         let Some(provider) = provider.filter(|_| self.runs(Controller::Nodes)) else { return Ok(None) };
-        let mut config = cluster.config().await?;
-        config.default_retry = false;
         Ok(Some(NodeSetup {
             provider,
             flags: self.nodes.clone(),
             scan_interval: self.scan_interval.max(SHORTEST_SCAN_INTERVAL),
-            api: ApiServer::new(config)?,
+            api: ApiServer::connect_without_retries(cluster).await?,
             namespace: namespace.into(),
         }))
     }
@@ -123,16 +126,18 @@ impl Args {
 pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let stop = live::termination()?;
     let config = args.config.read()?;
-    let lease = config.leader_election.enabled.then(|| args.lease(&config)).transpose()?;
-    let cluster = args.connection.or_kubeconfig(config.kubeconfig.as_ref());
+    let lease = (config.leader_election.enabled && !args.dry_run).then(|| args.lease(&config)).transpose()?;
+    let cluster = args.connection.or_kubeconfig(config.kubeconfig.as_ref()).writing(!args.dry_run);
     let namespace = config.leader_election.namespace.clone();
     let nodes = args.node_setup(&cluster, &namespace).await?;
     let api = ApiServer::connect(&cluster).await?;
     let prometheus = args.prometheus.endpoint().map(|endpoint| Prometheus::new(endpoint, PROMETHEUS_TIMEOUT));
     let prometheus = prometheus.transpose().or_bad_input("--prometheus-address")?;
 
-    let profiles = Profiles::new(config.profiles);
-    if args.runs(Controller::Scheduler) {
+    let mut profiles = Profiles::new(config.profiles);
+    if args.runs(Controller::Scheduler) && args.dry_run {
+        profiles = profiles.serving_all();
+    } else if args.runs(Controller::Scheduler) {
         tracing::info!("serving the scheduler names {}", profiles.iter().map(|profile| profile.name()).join(", "));
     }
     let resources = RESOURCES.iter().filter(|resource| resource.matters_to(&profiles)).collect_vec();
@@ -143,6 +148,9 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let candidate = lease.map(|lease| Candidate::new(api.clone(), lease, config.leader_election));
     let (health, mut registry) = (Health::default(), Registry::default());
     let mut driver = Driver::new(engine, api, candidate, config.rate_limit, health.clone(), &mut registry);
+    if args.dry_run {
+        driver.run_dry(&mut registry);
+    }
     driver.schedules = args.runs(Controller::Scheduler);
     let is_scaled = |kind| args.runs(Controller::Workloads) && live::WORKLOAD_KINDS.contains(kind);
     let followed = resources.into_iter().filter(|it| it.scheduling || nodes.is_some() || is_scaled(&it.kind));

@@ -3,17 +3,22 @@
 use comfy_table::{Table, presets};
 use std::io::{self, Write};
 
-/// Writes aligned columns. Control characters in cells are escaped, since names come from files and clusters.
+/// Escapes control characters, since names come from files and clusters.
+pub(crate) fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect()
+}
+
+/// Writes aligned columns.
 pub(crate) fn write_table<const N: usize>(
     out: &mut dyn Write,
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
-    let printable = |cell: String| -> String {
-        cell.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect()
-    };
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header).add_rows(rows.into_iter().map(|row| row.map(printable)));
+    table
+        .load_style(presets::NOTHING)
+        .set_header(header)
+        .add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
     for column in table.column_iter_mut() {
         column.set_padding((0, 3));
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::connection::ConnectionArgs;
-use crate::failure::{Context, Failure};
+use crate::failure::Failure;
 
 /// The API server itself gives up on a request after a minute.
 const TIMEOUT: Duration = Duration::from_secs(65);
@@ -21,7 +21,9 @@ pub(crate) const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json
 /// A connection to a cluster.
 #[derive(Clone)]
 pub(crate) struct ApiServer {
-    pub(crate) client: kube::Client,
+    client: kube::Client,
+    /// If not, the client refuses every write.
+    pub(super) may_write: bool,
     address: Arc<str>,
 }
 
@@ -109,17 +111,24 @@ pub(crate) fn object_url(api_version: &str, plural: &str, key: &ObjectKey) -> St
 
 impl ApiServer {
     pub(crate) async fn connect(args: &ConnectionArgs) -> Result<Self, Failure> {
-        Self::new(args.config().await?)
+        Self::new(args, args.config().await?)
     }
 
-    pub(crate) fn new(mut config: kube::Config) -> Result<Self, Failure> {
+    /// A connection on which a 429, 503 or 504 comes back at once.
+    pub(crate) async fn connect_without_retries(args: &ConnectionArgs) -> Result<Self, Failure> {
+        let mut config = args.config().await?;
+        config.default_retry = false;
+        Self::new(args, config)
+    }
+
+    fn new(args: &ConnectionArgs, mut config: kube::Config) -> Result<Self, Failure> {
         let agent = concat!("plimsoll/", env!("CARGO_PKG_VERSION"));
         config.headers.push((header::USER_AGENT, header::HeaderValue::from_static(agent)));
         // Not the whole URL, which may carry credentials.
         let url = &config.cluster_url;
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
         let address = format!("{}{port}", url.host().unwrap_or_default()).into();
-        Ok(Self { client: kube::Client::try_from(config).or_bad_input("using the kubeconfig")?, address })
+        Ok(Self { client: args.client_from(config)?, may_write: args.may_write(), address })
     }
 
     /// Sends a request and returns the reply's body. kube repeats it by itself after a 429, 503 or 504.

@@ -97,7 +97,7 @@ impl Follower {
 
     async fn exchange(&mut self) -> Result<(), ApiError> {
         let data = config_map::read(&self.api, &self.key).await?;
-        if data.is_none() {
+        if data.is_none() && self.api.may_write {
             // So that it is there to be patched when someone needs the pause in a hurry.
             config_map::write(&self.api, &self.key, "budget", json!({})).await?;
         }

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::budget::{BudgetStore, Stored};
 use super::clock::Clock;
+use super::dry_run::{self, DryRun};
 use super::metrics::{Metrics, register};
 use super::nodes::{NodeDriver, NodeSetup};
 use super::poll;
@@ -55,6 +56,7 @@ pub(crate) struct Driver {
     writer: Writer,
     workloads: Option<WorkloadDriver>,
     metrics: Metrics,
+    dry_run: Option<DryRun>,
     budget: Option<BudgetStore>,
     nodes: Option<NodeDriver>,
     /// Whether this process places pods.
@@ -83,6 +85,7 @@ impl Driver {
             writer: Writer::new(api.clone(), rate_limit, registry),
             workloads: None,
             clock: Clock::start(),
+            dry_run: None,
             budget: None,
             nodes: None,
             schedules: true,
@@ -94,6 +97,12 @@ impl Driver {
             inbox,
             sender,
         }
+    }
+
+    /// Makes every controller's actions end in the log.
+    pub(crate) fn run_dry(&mut self, registry: &mut Registry) {
+        tracing::info!("this is a dry run: nothing will be changed");
+        self.dry_run = Some(DryRun::new(registry));
     }
 
     /// Starts following a kind. Nothing is decided until every kind has been listed.
@@ -193,9 +202,15 @@ impl Driver {
                     self.early_load.retain(|earlier| earlier.source != report.source);
                     self.early_load.push(report);
                 }
-                Message::Event(event) => self.writer.record(event),
+                Message::Event(event) => self.carry_out(Action::Event(event)),
                 Message::Budget(stored) => stored.restore(self.engine.budget_mut()),
-                Message::Input(input) => self.engine.handle(now, input),
+                Message::Input(input) => {
+                    let input = match &mut self.dry_run {
+                        Some(dry_run) => dry_run.observe(&mut self.engine, input),
+                        None => Some(input),
+                    };
+                    input.into_iter().for_each(|input| self.engine.handle(now, input));
+                }
                 Message::Listed => {
                     self.unlisted -= 1;
                     if self.unlisted == 0 {
@@ -260,7 +275,11 @@ impl Driver {
         true
     }
 
+    /// Every write that follows from a decision starts here.
     fn carry_out(&mut self, action: Action) {
+        if let Some(dry_run) = self.dry_run.as_mut().filter(|_| !dry_run::only_reads(&action)) {
+            return dry_run.report(&action);
+        }
         match action {
             Action::Bind(binding) => self.writer.bind(binding),
             Action::BindVolumes { pod, writes } => self.writer.bind_volumes(pod, writes),

@@ -94,7 +94,7 @@ impl Metrics {
                 Family::default(),
             ),
             cache_size: register(scheduler, "cache_size", "Objects in the model", Family::default()),
-            leader: lease.map(|name| leader.get_or_create(&[("name", name)]).clone()).unwrap_or_default(),
+            leader: leader.get_or_create_owned(&[("name", lease.unwrap_or_default())]),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use plimsoll_core::object::{DELETION_COST_ANNOTATION, ObjectKey, Pod};
 use serde_json::json;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::api_server::{Call, MERGE_PATCH, object_url};
@@ -9,8 +10,15 @@ use super::api_server::{Call, MERGE_PATCH, object_url};
 impl Call {
     /// Asks the Eviction API, which obeys PodDisruptionBudgets. With no `grace` the pod gets its own.
     pub(crate) fn evict(pod: &ObjectKey, uid: &str, grace: Option<Duration>) -> Self {
+        Self::evict_labelled(pod, uid, grace, &[])
+    }
+
+    /// The same, with labels on the Eviction for admission policies to select by.
+    pub(crate) fn evict_labelled(pod: &ObjectKey, uid: &str, grace: Option<Duration>, labels: &[(&str, &str)]) -> Self {
+        let metadata = json!({"name": pod.name, "labels": BTreeMap::from_iter(labels.iter().copied())});
         let options = json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace.map(|grace| grace.as_secs())});
-        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options});
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options});
         Self::create("pods/eviction", &(object_url("v1", "pods", pod) + "/eviction"), &eviction)
     }
 

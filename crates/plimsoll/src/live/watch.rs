@@ -88,7 +88,7 @@ fn collection_url(resource: &Resource, api_version: &str, node: Option<&str>) ->
 pub(crate) async fn list(
     api: &ApiServer,
     resource: &'static Resource,
-    sink: &mut impl Sink,
+    sink: &mut impl RawSink,
 ) -> Result<Option<Position>, ApiError> {
     list_for(api, resource, None, sink).await
 }
@@ -97,10 +97,10 @@ async fn list_for(
     api: &ApiServer,
     resource: &'static Resource,
     node: Option<&str>,
-    sink: &mut impl Sink,
+    sink: &mut impl RawSink,
 ) -> Result<Option<Position>, ApiError> {
     for &api_version in resource.api_versions {
-        match list_pages(api, resource, &collection_url(resource, api_version, node), sink).await {
+        match list_pages(api, resource, api_version, node, sink).await {
             Ok(resource_version) => return Ok(Some(Position { api_version, resource_version })),
             Err(error) if error.status == Some(404) => {}
             // Authorisation comes first, so without a rule for it a kind that does not exist is forbidden too.
@@ -109,6 +109,17 @@ async fn list_for(
         }
     }
     Ok(None)
+}
+
+/// Takes the items of a list as the server sent them.
+pub(crate) trait RawSink {
+    async fn take(&mut self, resource: &Resource, api_version: &str, item: &RawValue);
+}
+
+impl<S: Sink> RawSink for S {
+    async fn take(&mut self, resource: &Resource, _: &str, item: &RawValue) {
+        deliver(resource, &Metadata::of(item), item, self).await;
+    }
 }
 
 /// Takes the objects of a list.
@@ -128,17 +139,18 @@ impl<F: FnMut(Input)> Sink for F {
 async fn list_pages(
     api: &ApiServer,
     resource: &'static Resource,
-    url: &str,
-    sink: &mut impl Sink,
+    api_version: &'static str,
+    node: Option<&str>,
+    sink: &mut impl RawSink,
 ) -> Result<String, ApiError> {
-    let mut token = String::new();
+    let (url, mut token) = (collection_url(resource, api_version, node), String::new());
     loop {
         let text =
             api.send(Call::read("list", resource.plural, &format!("{url}limit={PAGE}&continue={token}"))).await?;
         let page: Page<'_> =
             serde_json::from_str(&text).map_err(|error| api.error("list", resource.plural, None, error))?;
         for item in page.items.into_iter().flatten() {
-            deliver(resource, &Metadata::of(item), item, sink).await;
+            sink.take(resource, api_version, item).await;
         }
         token = page.metadata.r#continue;
         if token.is_empty() {

@@ -34,6 +34,8 @@ pub(crate) struct NodeDetails {
     /// The kept nodes that are under-used.
     #[serde(skip)]
     blocked: Vec<Name>,
+    #[serde(skip)]
+    plan: nodes::Plan,
 }
 
 #[derive(Debug, Serialize)]
@@ -47,6 +49,11 @@ struct Removal {
 }
 
 impl Plan {
+    /// The node scaler's own plan, if there are node groups.
+    pub(crate) fn of_nodes(&self) -> Option<&nodes::Plan> {
+        self.nodes.as_ref().map(|details| &details.plan)
+    }
+
     /// Adds what node scaling would do once the scheduler has placed what it can.
     pub(super) fn add_nodes(&mut self, model: &Model, Groups { inventory, settings, priorities }: Groups) {
         let mut survey = Survey::new(model.clone(), &inventory, settings);
@@ -76,6 +83,7 @@ impl Plan {
             kept: plan.kept.iter().map(|(node, stay)| (node.clone(), stay.to_string())).collect(),
             blocked: plan.kept.iter().filter(is_blocked).map(|(node, _)| node.clone()).sorted().collect(),
             prices,
+            plan,
         });
     }
 

@@ -45,7 +45,7 @@ impl ClusterApi {
         cluster: &ConnectionArgs,
         options: GroupOptions,
     ) -> Result<Self, Failure> {
-        let management = args.cloud_config.clone().map(|path| ConnectionArgs { kubeconfig: Some(path), context: None });
+        let management = args.cloud_config.clone().map(|path| cluster.elsewhere(path));
         let discovery = &args.node_group_auto_discovery;
         let namespace = discovery.first().and_then(|rule| rule.namespace.clone());
         Ok(Self {

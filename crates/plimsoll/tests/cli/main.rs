@@ -1,6 +1,7 @@
 //! The `plimsoll` binary on files, with no cluster.
 
 mod config;
+mod explain;
 mod lending;
 mod migrate;
 mod nodes;

@@ -1,0 +1,133 @@
+# Every field that Plimsoll reads of the kinds that it has no CRD for. Nothing else goes into a snapshot.
+#
+# A bare name stands for the field's whole value, and `{}` for the mere fact that it is there. A list is described by
+# its items. Of `annotations`, only the keys in wire/meta.rs count.
+
+parts:
+  metadata: &metadata
+    { name, generateName, namespace, uid, resourceVersion, generation, creationTimestamp, deletionTimestamp, labels,
+      annotations, ownerReferences: { apiVersion, kind, name, uid, controller } }
+  expressions: &expressions { key, operator, values }
+  selector: &selector { matchLabels, matchExpressions: *expressions }
+  nodeTerm: &nodeTerm { matchExpressions: *expressions, matchFields: *expressions }
+  podTerm: &podTerm
+    { topologyKey, labelSelector: *selector, namespaceSelector: *selector, namespaces, matchLabelKeys,
+      mismatchLabelKeys }
+  podRules: &podRules
+    requiredDuringSchedulingIgnoredDuringExecution: *podTerm
+    preferredDuringSchedulingIgnoredDuringExecution: { weight, podAffinityTerm: *podTerm }
+  tolerations: &tolerations { key, operator, value, effect }
+  resources: &resources { requests, limits }
+  conditions: &conditions { type, status, reason, lastTransitionTime }
+  disks: &disks
+    awsElasticBlockStore: { volumeID, readOnly }
+    gcePersistentDisk: { pdName, readOnly }
+    azureDisk: { diskURI, readOnly }
+    cinder: { volumeID, readOnly }
+    portworxVolume: { volumeID, readOnly }
+    vsphereVolume: { volumePath }
+    iscsi: { iqn, readOnly }
+    rbd: { image, pool, monitors, readOnly }
+  terms: &terms { storageClassName, accessModes, volumeMode, volumeAttributesClassName }
+  claim: &claim
+    metadata: *metadata
+    spec: { <<: *terms, resources: *resources, selector: *selector, volumeName }
+    status: { phase }
+  containers: &containers
+    { name, image, resources: *resources, ports: { containerPort, hostPort, protocol, hostIP }, restartPolicy,
+      resizePolicy: { resourceName, restartPolicy } }
+  containerState: &containerState { terminated: { reason, finishedAt } }
+  containerStatuses: &containerStatuses
+    { name, allocatedResources, resources: *resources, restartCount, state: *containerState,
+      lastState: *containerState }
+  podSpec: &podSpec
+    <<: { nodeName, schedulerName, priority, priorityClassName, runtimeClassName, preemptionPolicy, overhead,
+          hostNetwork, nodeSelector, terminationGracePeriodSeconds }
+    initContainers: *containers
+    containers: *containers
+    resources: *resources
+    tolerations: *tolerations
+    affinity:
+      nodeAffinity:
+        requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms: *nodeTerm }
+        preferredDuringSchedulingIgnoredDuringExecution: { weight, preference: *nodeTerm }
+      podAffinity: *podRules
+      podAntiAffinity: *podRules
+    topologySpreadConstraints:
+      { maxSkew, topologyKey, whenUnsatisfiable, labelSelector: *selector, minDomains, nodeAffinityPolicy,
+        nodeTaintsPolicy, matchLabelKeys }
+    volumes:
+      { <<: *disks, name, persistentVolumeClaim: { claimName }, ephemeral: { volumeClaimTemplate: *claim },
+        hostPath: {}, emptyDir: { medium } }
+    schedulingGates: { name }
+    resourceClaims: {}
+  node: &node
+    metadata: *metadata
+    spec: { providerID, unschedulable, taints: { key, value, effect } }
+    status: { capacity, allocatable, conditions: *conditions, images: { names, sizeBytes } }
+  workloadSpec: &workloadSpec
+    { replicas, selector: *selector, template: { metadata: *metadata, spec: *podSpec }, ordinals: { start },
+      volumeClaimTemplates: *claim, parallelism, completions, suspend }
+  workloadStatus: &workloadStatus
+    { observedGeneration, replicas, readyReplicas, updatedReplicas, updateRevision, succeeded, conditions: *conditions }
+  workload: &workload { spec: *workloadSpec, status: *workloadStatus }
+  target: &target { apiVersion, kind, name }
+  machinery: &machinery
+    spec:
+      { clusterName, replicas, providerID, providerIDList,
+        template: { metadata: *metadata, spec: { infrastructureRef: { apiVersion, apiGroup, kind, name } } } }
+    status: { nodeRef: { name }, failureMessage, deprecated: { v1beta1: { failureMessage } } }
+
+# Each kind also has these.
+common: { apiVersion, kind, metadata: *metadata }
+
+kinds:
+  Node: *node
+  Pod:
+    spec: *podSpec
+    status:
+      { phase, conditions: { <<: *conditions, message }, startTime, nominatedNodeName,
+        initContainerStatuses: *containerStatuses, containerStatuses: *containerStatuses }
+  Namespace: {}
+  Service: { spec: { selector } }
+  PodDisruptionBudget:
+    spec: { selector: *selector, minAvailable, maxUnavailable }
+    status: { disruptionsAllowed, disruptedPods }
+
+  Deployment: *workload
+  ReplicaSet: *workload
+  StatefulSet: *workload
+  DaemonSet: *workload
+  Job: *workload
+  ReplicationController: { spec: { <<: *workloadSpec, selector }, status: *workloadStatus }
+
+  PriorityClass: { value, globalDefault, preemptionPolicy }
+  RuntimeClass: { overhead: { podFixed }, scheduling: { nodeSelector, tolerations: *tolerations } }
+  LimitRange: { spec: { limits: { type, min, max, default, defaultRequest, maxLimitRequestRatio } } }
+
+  PersistentVolumeClaim: *claim
+  PersistentVolume:
+    spec:
+      { <<: [*terms, *disks], capacity, claimRef: { namespace, name, uid },
+        nodeAffinity: { required: { nodeSelectorTerms: *nodeTerm } }, csi: { driver, volumeHandle } }
+    status: { phase }
+  StorageClass: { provisioner, volumeBindingMode, allowedTopologies: { matchLabelExpressions: { key, values } } }
+  CSIStorageCapacity: { storageClassName, nodeTopology: *selector, capacity, maximumVolumeSize }
+  CSIDriver: { spec: { storageCapacity } }
+  CSINode: { spec: { drivers: { name, allocatable: { count } } } }
+  VolumeAttachment: { spec: { nodeName, source: { persistentVolumeName } } }
+
+  NodeMetrics: { timestamp, usage }
+  PodMetrics: { timestamp, containers: { name, usage } }
+
+  HorizontalPodAutoscaler: { spec: { scaleTargetRef: *target, minReplicas, maxReplicas } }
+  VerticalPodAutoscaler: { spec: { targetRef: *target, updatePolicy: { updateMode } } }
+  ResourceQuota:
+    spec: { hard, scopes, scopeSelector: { matchExpressions: { scopeName, operator, values } } }
+    status: { used }
+
+  NodeGroup: { spec: { minSize, maxSize, hourlyPrice, template: *node } }
+  MachineDeployment: *machinery
+  MachineSet: *machinery
+  MachinePool: *machinery
+  Machine: *machinery

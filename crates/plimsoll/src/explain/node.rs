@@ -1,0 +1,89 @@
+//! Why a node stays, or how it would go.
+
+use itertools::Itertools;
+use plimsoll_core::cluster::{Cluster, NodeId};
+use plimsoll_core::nodes::{Anchor, Plan, Removal, Stay};
+use plimsoll_core::object::{CPU, MEMORY, Node};
+
+use super::{Explanation, amount};
+use crate::cli::table::count;
+
+/// Explains a node by the node plan, which there is only if there are node groups. `None` if there is no such node.
+pub(crate) fn explain(name: &str, plan: Option<&Plan>, cluster: &Cluster) -> Option<Explanation> {
+    let id = cluster.node_id(name)?;
+    let removal = plan.and_then(|plan| plan.removals.iter().find(|removal| removal.node == name));
+    let stay = plan.and_then(|plan| plan.kept.iter().find(|(node, _)| node == name));
+    let stays = |why, change| Explanation {
+        reasons: vec![why],
+        changes: vec![change],
+        ..Explanation::new(format!("Node {name} stays."))
+    };
+    let mut explanation = match (removal, stay) {
+        (Some(removal), _) => going(removal),
+        (_, Some((_, stay))) => stays(format!("It is kept because {stay}."), change(stay)),
+        (None, None) => stays(
+            "It is in no node group, so it is never removed.".into(),
+            "Name its provider with --cloud-provider or, offline, add its NodeGroup to the files.".into(),
+        ),
+    };
+    explanation.reasons.extend(state(cluster, id, cluster.node(id)?));
+    Some(explanation)
+}
+
+fn going(Removal { node, group, evictions, replacements, .. }: &Removal) -> Explanation {
+    let moves = evictions.iter().map(|(pod, to)| match to {
+        Some(to) => format!("Pod {pod} would be evicted, and its replacement fits on {to}."),
+        None => format!("Pod {pod} would be evicted."),
+    });
+    let cheaper = replacements.iter().map(|new| format!("A cheaper node of the group {} would come first.", new.group));
+    let empty = evictions.is_empty().then(|| "No pod has to leave it.".into());
+    Explanation {
+        reasons: cheaper.chain(moves).chain(empty).collect(),
+        changes: vec!["To keep it, annotate it cluster-autoscaler.kubernetes.io/scale-down-disabled=true.".into()],
+        ..Explanation::new(format!("Node {node} of the group {group} can go, once its waiting period is over."))
+    }
+}
+
+fn change(stay: &Stay) -> String {
+    match stay {
+        Stay::TurnedOff => {
+            "Set --scale-down-enabled and, for a node that is not ready, --scale-down-unready-enabled.".into()
+        }
+        Stay::Annotated => "Remove that annotation.".into(),
+        Stay::Karpenter => "Leave it to Karpenter.".into(),
+        Stay::GroupMinimum(size) => format!("Lower the group's minimum size to {}.", size.saturating_sub(1)),
+        Stay::ClusterMinimum(resource) => format!("Lower the minimum of {}.", resource.flag()),
+        Stay::Busy(used, _) => format!("Raise the utilization threshold above {used:.2}, or lower its pods' requests."),
+        Stay::Expected => "Add room elsewhere for the pods that are going to it.".into(),
+        Stay::Pod(pod, Anchor::NoRoom) => format!("Add room for {pod} elsewhere, or loosen what ties it to this node."),
+        Stay::Pod(pod, Anchor::Load) => format!("Add room elsewhere for what {pod} really uses."),
+        Stay::Pod(_, Anchor::Unmeasured) => "Restore the source of load.".into(),
+        Stay::Pod(_, Anchor::Budget(budget)) => format!("Let the PodDisruptionBudget {budget} allow a disruption."),
+        Stay::Pod(pod, Anchor::SeveralBudgets) => format!("Leave {pod} under one PodDisruptionBudget."),
+        Stay::Pod(pod, Anchor::Unmodelled(_) | Anchor::Gang(_)) => {
+            format!("Wait for {pod} to end, or move it yourself.")
+        }
+        Stay::Pod(pod, _) => format!("Annotate {pod} cluster-autoscaler.kubernetes.io/safe-to-evict=true."),
+        _ => "Wait.".into(),
+    }
+}
+
+fn state(cluster: &Cluster, id: NodeId, node: &Node) -> impl Iterator<Item = String> {
+    let requested = [CPU, MEMORY].map(|resource| {
+        let column = cluster.column(resource);
+        let [requested, has] = [&column.requested, &column.allocatable].map(|all| amount(resource, all[id.index()]));
+        format!("{requested} of its {has} {resource}")
+    });
+    let (pods, offer) = (count(cluster.pods_on(id).len(), "pod"), cluster.offer(id));
+    let lends =
+        |until| format!("It offers cpu {} and memory {} to borrowers, until {until:.0}.", offer.cpu, offer.memory);
+    [
+        Some(format!("With the pending pods placed, it has {pods}, requesting {}.", requested.join(" and "))),
+        (!node.ready).then(|| "It is not ready.".into()),
+        node.unschedulable.then(|| "It is cordoned.".into()),
+        (!node.taints.is_empty()).then(|| format!("It is tainted {}.", node.taints.iter().join(", "))),
+        offer.expires.map(lends),
+    ]
+    .into_iter()
+    .flatten()
+}

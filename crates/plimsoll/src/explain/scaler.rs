@@ -1,0 +1,77 @@
+//! Why a HybridScaler's target has its replicas and size, from what the controller wrote into its status.
+
+use itertools::Itertools;
+use plimsoll_core::object::{Name, Requirements, Resources};
+use plimsoll_core::workloads::{Condition, HybridScaler};
+
+use super::{Explanation, Source, amounts};
+use crate::cli::table::count;
+
+pub(crate) fn explain(HybridScaler { meta, spec, status, .. }: &HybridScaler) -> Explanation {
+    let key = &meta.key;
+    let target = match spec {
+        Ok(spec) => &spec.target,
+        Err(problem) => {
+            let invalid = Explanation::new(format!("HybridScaler {key} does nothing."));
+            return Explanation { reasons: vec![format!("{problem}.")], changes: vec![FIX_SPEC.into()], ..invalid };
+        }
+    };
+    let Some(ready) = status.condition("Ready") else {
+        let changes = vec!["Run Plimsoll with the workloads controller, and without --dry-run.".into()];
+        return Explanation { changes, ..Explanation::new(format!("HybridScaler {key} has not been looked at yet.")) };
+    };
+    let verdict = match &status.recommendation {
+        Some(wanted) => format!("HybridScaler {key} wants {target} at {}.", size(wanted.replicas, &wanted.containers)),
+        None => format!("HybridScaler {key} has made no decision for {target}."),
+    };
+    let limit = status.condition("Limited").filter(|limited| limited.holds);
+    let placer = status.condition("SizedBeforePlacement").filter(|sized| !sized.holds);
+    let conditions = limit.into_iter().chain([ready]).chain(placer).collect_vec();
+
+    let mut reasons = conditions.iter().map(|it| format!("{}: {}.", it.reason, it.message)).collect_vec();
+    reasons.push(format!("The target has {}.", size(status.replicas, &status.containers)));
+    reasons.extend(status.usage.map(|(cpu, memory)| format!("A pod used {}.", amounts(&Resources::new(cpu, memory)))));
+    if status.observed_generation < meta.generation {
+        reasons.push("The spec has changed since this status was written.".into());
+    }
+    let changed = status.conditions.iter().map(|condition| condition.since).max();
+    Explanation {
+        verdict,
+        reasons,
+        changes: conditions.into_iter().filter_map(change).map(String::from).collect(),
+        data: vec![Source::new("the last change of the scaler's conditions", changed)],
+    }
+}
+
+const FIX_SPEC: &str = "Correct that field of its spec.";
+
+fn size(replicas: u32, containers: &[(Name, Requirements)]) -> String {
+    let mut requests = Resources::default();
+    containers.iter().for_each(|(_, container)| requests += &Resources::from(&container.requests));
+    format!("{}, each requesting {}", count(replicas as usize, "replica"), amounts(&requests))
+}
+
+fn change(condition: &Condition) -> Option<&'static str> {
+    Some(match condition.reason.as_str() {
+        "MaxReplicas" => "Raise spec.maxReplicas.",
+        "MaxAllowed" => "Raise spec.resourcePolicy.maxAllowed.",
+        "LimitRange" => "Raise the maximum in the namespace's LimitRange.",
+        "ResourceQuota" => "Raise that ResourceQuota.",
+        "NodeSize" => "Add larger nodes, or allow more replicas.",
+        "NoRoom" => "Add a node, or turn node scaling on.",
+        "Unmovable" => "Let the pod be evicted, or replace it yourself.",
+        "DisruptionBudget" => "Wait, lift the pause, or raise --max-pod-moves-per-hour.",
+        "Refused" => "Remove the cause of the API server's refusal.",
+        "PartialMetrics" | "MetricsMissing" => "Check that metrics-server or Prometheus reports on every pod.",
+        "Recommending" => "Set spec.mode to Auto.",
+        "Conflict" => "Delete the other autoscaler, or set spec.mode to Recommend.",
+        "TargetNotFound" => "Correct spec.scaleTargetRef, or add its kind to the chart's workloads.targets.",
+        "ScaledToZero" => "Scale the target to one replica.",
+        "NoRequests" => "Give each container a CPU request.",
+        "OtherScheduler" => "Name Plimsoll as the pods' scheduler, so that they start at the right size.",
+        "Scaling" | "ScalingReplicas" | "ScalingSize" => {
+            "To hold it elsewhere, set spec.minReplicas or spec.resourcePolicy."
+        }
+        _ => return None,
+    })
+}
