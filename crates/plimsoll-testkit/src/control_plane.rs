@@ -182,7 +182,7 @@ impl ControlPlane {
         self.write_new(&kubeconfig(server, &self.dir().join("ca.crt"), token).to_string())
     }
 
-    fn write_new(&self, contents: &str) -> PathBuf {
+    pub(crate) fn write_new(&self, contents: &str) -> PathBuf {
         let (mut file, path) = NamedTempFile::new_in(&self.dir).expect("a new file").keep().expect("a kept file");
         file.write_all(contents.as_bytes()).expect("a writable file");
         path

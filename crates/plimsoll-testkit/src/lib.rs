@@ -16,6 +16,7 @@
 //! ```
 
 mod api;
+mod chart;
 mod control_plane;
 mod fake_host;
 mod fake_kubelet;
@@ -30,6 +31,7 @@ mod real_node;
 mod wait;
 
 pub use api::{Api, ApiError};
+pub use chart::{CHART, render};
 pub use control_plane::ControlPlane;
 pub use fake_host::{CgroupDriver, FakeCgroup, FakeHost};
 pub use fake_kubelet::FakeKubelet;

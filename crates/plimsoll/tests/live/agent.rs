@@ -43,7 +43,7 @@ impl Scene {
         let (proxy, listen) = (FaultProxy::start(&plane), format!("127.0.0.1:{}", free_port()));
         let agent = Process::spawn(
             Command::new(env!("CARGO_BIN_EXE_plimsoll"))
-                .env("KUBECONFIG", proxy.kubeconfig())
+                .env("KUBECONFIG", plane.demoted(proxy.kubeconfig(), &plane.agent_token("n1")))
                 .args(["agent", "--node-name=n1", "--enable-reclaim", "--listen", &listen])
                 .args(["--headroom-reporter-sync-period=1s", "--headroom-reporter-sliding-window-time=2s"])
                 .args(["--headroom-reporter-sliding-window-max-step=memory=32Gi"])

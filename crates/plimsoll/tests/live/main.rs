@@ -1,8 +1,10 @@
 //! The `plimsoll` binary against a real API server. docs/testing.md says how to run these.
 
 mod agent;
+mod chart;
 mod export_trace;
 mod faults;
+mod looking;
 mod nodes;
 mod parity;
 mod plugins;

@@ -1,7 +1,7 @@
 //! Node scaling against a real control plane. The clouds are made for the test: a small Cluster API controller, and a
 //! gRPC server. Nodes are plain objects, and a stand-in plays their kubelets.
 
-mod cluster_api;
+pub(crate) mod cluster_api;
 mod grpc;
 
 use plimsoll_testkit::{ControlPlane, FakeKubelet, Fault, FaultProxy, deployment, holds_for, pod, wait_for};

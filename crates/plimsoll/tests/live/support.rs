@@ -18,6 +18,7 @@ pub(crate) struct Run<'a> {
     config: Value,
     kubeconfig: Option<PathBuf>,
     flags: Vec<String>,
+    values: Value,
 }
 
 /// A KubeSchedulerConfiguration with these fields.
@@ -25,9 +26,17 @@ pub(crate) fn configuration(fields: Value) -> Value {
     merged(json!({"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}), fields)
 }
 
-/// Prepares a run with the default profile and controllers.
+/// What a command that must succeed prints, with an administrator's rights.
+#[track_caller]
+pub(crate) fn command(plane: &ControlPlane, arguments: &[&str]) -> String {
+    let output = plane.connect(Command::new(env!("CARGO_BIN_EXE_plimsoll")).args(arguments)).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Prepares a run with the default profile and controllers, under a service account from the chart.
 pub(crate) fn plimsoll(plane: &ControlPlane) -> Run<'_> {
-    Run { plane, config: configuration(json!({})), kubeconfig: None, flags: Vec::new() }
+    Run { plane, config: configuration(json!({})), kubeconfig: None, flags: Vec::new(), values: json!({}) }
 }
 
 impl Run<'_> {
@@ -43,6 +52,11 @@ impl Run<'_> {
 
     pub(crate) fn kubeconfig(self, path: &Path) -> Self {
         Self { kubeconfig: Some(path.to_owned()), ..self }
+    }
+
+    /// Sets the chart's values that the flags do not imply.
+    pub(crate) fn values(self, values: Value) -> Self {
+        Self { values, ..self }
     }
 
     pub(crate) fn flags(mut self, flags: &[&str]) -> Self {
@@ -65,10 +79,30 @@ impl Run<'_> {
         let port = free_port();
         let (address, config) =
             (format!("127.0.0.1:{port}"), self.plane.write(&format!("{port}.json"), self.config.to_string()));
+        let token = self.plane.controller_token(&self.chart_values());
         let mut command = Command::new(env!("CARGO_BIN_EXE_plimsoll"));
         command.args(["run", "--listen", &address, "--config"]).arg(config).args(self.flags);
-        command.env("KUBECONFIG", self.kubeconfig.as_deref().unwrap_or(self.plane.kubeconfig()));
+        let kubeconfig = self.kubeconfig.as_deref().unwrap_or(self.plane.kubeconfig());
+        command.env("KUBECONFIG", self.plane.demoted(kubeconfig, &token));
         Plimsoll { process: self.plane.spawn(&mut command), address }
+    }
+
+    /// The values with which the chart would start this process. It gets their rights and no more.
+    fn chart_values(&self) -> Value {
+        let flags = self.flags.join(" ").replace('=', " ");
+        let value = |flag| flags.split(' ').skip_while(|word| *word != flag).nth(1);
+        let runs = |part| value("--controllers").is_none_or(|parts| parts.contains(part));
+        let nodes = value("--cloud-provider").filter(|_| runs("nodes")).map_or(json!({}), |provider| {
+            let secret = if provider == "clusterapi" { "" } else { "cloud" };
+            json!({"enabled": true, "scaleDown": true, "cloudProvider": provider, "cloudConfigSecret": secret})
+        });
+        let values = json!({
+            "dryRun": flags.contains("--dry-run"),
+            "scheduler": {"enabled": runs("scheduler"), "config": self.config},
+            "workloads": {"enabled": runs("workloads")},
+            "nodes": nodes,
+        });
+        merged(values, self.values.clone())
     }
 }
 

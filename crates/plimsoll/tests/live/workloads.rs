@@ -2,10 +2,9 @@
 
 use plimsoll_testkit::*;
 use serde_json::{Value, json};
-use std::process::Command;
 use std::time::{Duration, Instant};
 
-use crate::support::{condition, items, plimsoll};
+use crate::support::{command, condition, items, plimsoll};
 
 const SCALERS: &str = "/apis/scaling.autoscaling.custom/v1/namespaces/default/hybridscalers";
 const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
@@ -31,15 +30,9 @@ spec:
                     cpuCost: "8", memoryCost: 1n, underprovisioningPenalty: "4"}
 "#;
 
-fn output(plane: &ControlPlane, arguments: &[&str]) -> String {
-    let output = plane.connect(Command::new(env!("CARGO_BIN_EXE_plimsoll")).args(arguments)).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
 fn cluster() -> (FakeKubelet, ControlPlane) {
     let plane = ControlPlane::with_manager();
-    plane.apply(&output(&plane, &["crds"]));
+    plane.apply(&command(&plane, &["crds"]));
     plane.create(node("n").cpu("64").resource("example.com/widget", "8"));
     (FakeKubelet::start(&plane), plane)
 }
@@ -205,10 +198,10 @@ fn a_migrated_hpa_takes_over_a_custom_target_once_the_hpa_is_deleted() {
         "apiVersion": "autoscaling/v1", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "old", "namespace": "default"},
         "spec": {"scaleTargetRef": {"apiVersion": "example.com/v1", "kind": "Goose", "name": "flock"}, "maxReplicas": 9, "targetCPUUtilizationPercentage": 50},
     }));
-    let _plimsoll = plimsoll(&plane).start();
+    let _plimsoll = plimsoll(&plane).values(json!({"workloads": {"targets": ["geese.example.com"]}})).start();
     let pod = running(&plane, "flock", 1).remove(0);
 
-    plane.apply(&output(&plane, &["migrate"]));
+    plane.apply(&command(&plane, &["migrate"]));
     assert!(wait_for_reason(&plane, "flock", "Ready", "Conflict").starts_with("HorizontalPodAutoscaler old "));
     plane.kubectl(&["delete", "hpa", "old"]);
     plane.patch(&format!("{SCALERS}/flock"), json!({"spec": {"interval": 1}}));

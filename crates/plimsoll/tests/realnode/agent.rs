@@ -28,10 +28,16 @@ fn the_agent_describes_the_numa_zones_lends_what_is_idle_and_takes_it_back() {
     });
     let node =
         RealNode::start(&plane, RealNodeOptions { programs: vec![PLIMSOLL.into()], kubelet, ..Default::default() });
-    let agent = node.spawn("agent", AGENT);
+    let token = plane.agent_token("real");
+    node.run(&format!(r#"sed 's/"token":"[^"]*"/"token":"{token}"/' $KUBECONFIG >/etc/agent.kubeconfig"#));
+    let agent = node.spawn("agent", &format!("{AGENT} --kubeconfig /etc/agent.kubeconfig"));
     wait_for("the topology", || free_cpus(&plane) == ["1", "2"]);
-    let _scheduler =
-        plane.spawn(Command::new(PLIMSOLL).args(["run", "--controllers=scheduler", "--listen=127.0.0.1:0"]));
+    let account = plane.demoted(plane.kubeconfig(), &plane.controller_token(&json!({"workloads": {"enabled": false}})));
+    let _scheduler = plane.spawn(Command::new(PLIMSOLL).env("KUBECONFIG", account).args([
+        "run",
+        "--controllers=scheduler",
+        "--listen=127.0.0.1:0",
+    ]));
 
     a_pod_that_fits_no_zone_stays_pending(&plane);
     headroom_is_lent_and_taken_back(&plane, &node);

@@ -47,12 +47,19 @@ fn with_each_learning_type_a_starved_pod_grows_its_replacement_starts_grown_and_
     let plimsoll = || Command::new(env!("CARGO_BIN_EXE_plimsoll"));
     plane.apply(str::from_utf8(&plimsoll().arg("crds").output().unwrap().stdout).unwrap());
 
+    let account = plane.demoted(plane.kubeconfig(), &plane.controller_token(&json!({})));
+
     // Each learning type gets one of the kubelet's two pages, from a Prometheus and a Plimsoll of its own.
     for (app, learning_type, page) in [("forecast", "forecast", "resource"), ("q", "qLearning", "cadvisor")] {
         let prometheus = Prometheus::scraping(&[&node.metrics_url(page)]);
         let listen = format!("127.0.0.1:{}", free_port());
-        let mut run =
-            plane.spawn(plimsoll().args(["run", "--listen", &listen, "--prometheus-address", prometheus.url()]));
+        let mut run = plane.spawn(plimsoll().env("KUBECONFIG", &account).args([
+            "run",
+            "--listen",
+            &listen,
+            "--prometheus-address",
+            prometheus.url(),
+        ]));
         let (starved, looping) = (format!("starved-{app}"), format!("looping-{app}"));
         let guaranteed = json!({"limits": {"cpu": "100m", "memory": "32Mi"}});
         deploy(&plane, &starved, learning_type, "while :; do :; done", guaranteed);

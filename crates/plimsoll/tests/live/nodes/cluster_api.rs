@@ -6,11 +6,11 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-pub(super) const GROUP: &str = "MachineDeployment/default/workers";
+pub(crate) const GROUP: &str = "MachineDeployment/default/workers";
 const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
 
 /// The controller runs until this is dropped.
-pub(super) struct Cloud(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
+pub(crate) struct Cloud(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
 
 fn collection(version: &str, plural: &str) -> String {
     format!("/apis/cluster.x-k8s.io/{version}/namespaces/default/{plural}")
@@ -47,7 +47,7 @@ fn object(version: &str, kind: &str, name: &str, owner: Option<&Value>) -> Value
 
 impl Cloud {
     /// One MachineDeployment at zero replicas, whose size only its infrastructure template tells.
-    pub(super) fn start(plane: &ControlPlane, version: &'static str) -> Self {
+    pub(crate) fn start(plane: &ControlPlane, version: &'static str) -> Self {
         ["MachineDeployment", "MachineSet", "Machine"]
             .iter()
             .for_each(|kind| define(plane, "cluster.x-k8s.io", version, kind));

@@ -1,0 +1,151 @@
+{{- if include "plimsoll.controllers" . }}
+{{- $name := include "plimsoll.name" . }}
+{{- $writes := not .Values.dryRun }}
+{{- $scheduler := .Values.scheduler.enabled }}
+{{- $workloads := .Values.workloads.enabled }}
+{{- $nodes := .Values.nodes.enabled }}
+{{- $drains := and $nodes .Values.nodes.scaleDown }}
+{{- $clusterApi := and $nodes (eq .Values.nodes.cloudProvider "clusterapi") (not .Values.nodes.cloudConfigSecret) }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "plimsoll.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "plimsoll.labels" . | nindent 4 }}
+rules:
+# The model of the cluster, which every part decides on.
+- apiGroups: [""]
+  resources: [nodes, pods, namespaces, services, replicationcontrollers, persistentvolumes, persistentvolumeclaims]
+  verbs: [list, watch]
+- {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list, watch]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+- apiGroups: [storage.k8s.io]
+  resources: [storageclasses, csistoragecapacities, csidrivers, csinodes, volumeattachments]
+  verbs: [list, watch]
+- {apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io], resources: [podgroups, elasticquotas], verbs: [list, watch]}
+- {apiGroups: [placement-policy.scheduling.x-k8s.io], resources: [placementpolicies], verbs: [list, watch]}
+- {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
+- {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [list]}
+{{- if $writes }}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+{{- end }}
+
+{{- if and $scheduler $writes }}
+# The scheduler.
+- {apiGroups: [""], resources: [pods/binding, pods/eviction], verbs: [create]}
+- {apiGroups: [""], resources: [pods], verbs: [delete, patch]}
+- {apiGroups: [""], resources: [pods/status, persistentvolumes, persistentvolumeclaims], verbs: [patch]}
+- apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io]
+  resources: [podgroups/status, elasticquotas/status]
+  verbs: [patch]
+# These early definitions have no status subresource.
+- {apiGroups: [scheduling.sigs.k8s.io], resources: [podgroups, elasticquotas], verbs: [patch]}
+{{- end }}
+
+{{- if or $workloads $nodes }}
+# What either kind of scaling reads.
+- {apiGroups: [scaling.autoscaling.custom], resources: [hybridscalers], verbs: [list, watch]}
+- {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+- {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
+- {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list, watch]}
+{{- end }}
+
+{{- if $workloads }}
+# Workload scaling.
+{{- range .Values.workloads.targets }}
+{{- $target := splitn "." 2 . }}
+- {apiGroups: [{{ $target._1 | default "" | quote }}], resources: [{{ print $target._0 "/scale" | quote }}], verbs: [get{{ if $writes }}, patch{{ end }}]}
+{{- end }}
+{{- if $writes }}
+- {apiGroups: [scaling.autoscaling.custom], resources: [hybridscalers/status], verbs: [patch]}
+- {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+{{- end }}
+{{- end }}
+
+{{- if $nodes }}
+# Node scaling.
+- {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+- {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [cluster-autoscaler], verbs: [list]}
+{{- if $writes }}
+# Also without scaleDown, to undo a drain that was under way when it was turned off.
+- {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+{{- end }}
+{{- if and $writes $drains }}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [""], resources: [pods], verbs: [patch]}
+{{- end }}
+{{- end }}
+{{- if $clusterApi }}
+- {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments, machinesets, machinepools], verbs: [list]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list, watch]}
+{{- with .Values.nodes.infrastructureGroups }}
+- {apiGroups: {{ toJson . }}, resources: ["*"], verbs: [get]}
+{{- end }}
+{{- if $writes }}
+- apiGroups: [cluster.x-k8s.io]
+  resources: [machines, machinedeployments/scale, machinesets/scale, machinepools/scale]
+  verbs: [get, patch]
+{{- end }}
+{{- end }}
+---
+{{ include "plimsoll.binding" (dict "root" . "name" $name "kind" "ClusterRole") }}
+---
+{{- $namespace := include "plimsoll.stateNamespace" . }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ $namespace }}
+  labels: {{- include "plimsoll.labels" . | nindent 4 }}
+rules:
+{{- if $writes }}
+# RBAC cannot tie a creation to a name.
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ include "plimsoll.lease" . }}]
+  verbs: [get, update]
+{{- end }}
+{{- if or $workloads $nodes }}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [plimsoll-disruption{{ if $nodes }}, plimsoll-nodes{{ end }}]
+  verbs: [get{{ if $writes }}, create, patch{{ end }}]
+{{- end }}
+{{- if $nodes }}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-priority-expander], verbs: [get]}
+{{- end }}
+---
+{{ include "plimsoll.binding" (dict "root" . "name" $name "kind" "Role" "namespace" $namespace) }}
+{{- if and $writes (or $scheduler $drains) }}
+---
+# `patch` on pods is there for one annotation. RBAC cannot say so, and it would also allow a change of image.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels: {{- include "plimsoll.labels" . | nindent 4 }}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}]
+  matchConditions:
+  - name: controller
+    expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}"
+  validations:
+  - expression: object.spec == oldObject.spec && object.metadata.?labels == oldObject.metadata.?labels
+    message: Plimsoll may not change a pod's spec or labels
+---
+{{ include "plimsoll.enforce" (dict "root" . "name" $name) }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,81 @@
+# Each part is switched on by itself, and is given only the rights that it needs.
+
+image:
+  # Build it from the Dockerfile, and push it where your nodes can pull it.
+  repository: plimsoll
+  # Empty is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Decide everything and change nothing, with read-only rights. Logs and metrics say what would have been done.
+dryRun: false
+
+scheduler:
+  # Place the pods that have `schedulerName: plimsoll`.
+  enabled: true
+  # The fields of a KubeSchedulerConfiguration. With no `profiles`, Plimsoll's own profile serves that name.
+  config: {}
+
+workloads:
+  # Run HybridScalers. A workload without one is left alone.
+  enabled: true
+  # Where usage and its history come from. Empty is metrics-server.
+  prometheusAddress: ""
+  # What a HybridScaler may scale, as resource.group. Add rollouts.argoproj.io, for example.
+  targets: [deployments.apps, statefulsets.apps, replicasets.apps, replicationcontrollers]
+
+nodes:
+  # Buy nodes for pending pods.
+  enabled: false
+  # Also drain and remove the nodes that are not needed.
+  scaleDown: false
+  # clusterapi or externalgrpc.
+  cloudProvider: clusterapi
+  # A Secret in the release's namespace, mounted at /etc/plimsoll/cloud. Its key `cloud-config` holds externalgrpc's
+  # settings, or the kubeconfig of a separate Cluster API management cluster.
+  cloudConfigSecret: ""
+  # Where Cluster API's infrastructure templates are, which give the size of a node in an empty group.
+  infrastructureGroups: [infrastructure.cluster.x-k8s.io]
+
+# The Deployment that runs the three parts above.
+controller:
+  replicas: 2
+  # Further flags of `plimsoll run`, such as --cores-total=0:640.
+  extraArgs: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+  priorityClassName: system-cluster-critical
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: []
+  podAnnotations: {}
+
+agent:
+  # Run the agent on every node.
+  enabled: false
+  # Offer idle capacity to batch pods.
+  lending: false
+  # Publish each node's NUMA topology.
+  topology: true
+  # The node's files that the topology is read from. Leave the first empty to give the policy in extraArgs.
+  kubeletConfig: /var/lib/kubelet/config.yaml
+  podResourcesDir: /var/lib/kubelet/pod-resources
+  # Further flags of `plimsoll agent`.
+  extraArgs: []
+  resources:
+    requests: {cpu: 20m, memory: 48Mi}
+  priorityClassName: system-node-critical
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: [{operator: Exists}]
+  podAnnotations: {}
+
+monitoring:
+  # A PodMonitor and a PrometheusRule, for the Prometheus Operator.
+  prometheusOperator: false
+  # A ConfigMap that Grafana's dashboard sidecar picks up.
+  grafanaDashboard: false
+  # Added to those objects, for the selectors that find them.
+  labels: {}

@@ -1,0 +1,68 @@
+//! The Helm chart, and the rights that it grants.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+use crate::process::output;
+use crate::{ApiError, ControlPlane, program};
+
+/// The chart's folder.
+pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/plimsoll");
+
+/// Runs `helm template` for a release in `kube-system`, and returns what it prints.
+#[track_caller]
+pub fn render(release: &str, values: &Value, flags: &[&str]) -> String {
+    let file = NamedTempFile::new().expect("a file for the values");
+    fs::write(&file, values.to_string()).expect("a writable file");
+    let mut helm = Command::new(program("helm"));
+    output(helm.args(["template", release, CHART, "--namespace=kube-system", "--values"]).arg(file.path()).args(flags))
+}
+
+impl ControlPlane {
+    /// Creates the rights that the chart gives the controller with these values, and returns a token that has them.
+    pub fn controller_token(&self, values: &Value) -> String {
+        self.token_of(&self.grant("controller", values), Value::Null)
+    }
+
+    /// Creates the agent's rights, and returns a token like that of the agent on a node that exists.
+    pub fn agent_token(&self, node: &str) -> String {
+        let account = self.grant("agent", &json!({"agent": {"enabled": true}})) + "-agent";
+        self.token_of(&account, json!({"apiVersion": "v1", "kind": "Node", "name": node}))
+    }
+
+    /// A token of a service account in `kube-system`, tied to the object that `bound_to` refers to unless that is null.
+    pub fn token_of(&self, account: &str, bound_to: Value) -> String {
+        let path = format!("/api/v1/namespaces/kube-system/serviceaccounts/{account}/token");
+        let request = json!({"spec": {"audiences": [], "boundObjectRef": bound_to}});
+        let reply = self.request("POST", &path, Some(&request)).unwrap_or_else(|error| panic!("{}", error.message));
+        reply["status"]["token"].as_str().expect("a token").to_owned()
+    }
+
+    /// A copy of a kubeconfig, with `token` in place of the administrator's. One of another user stays as it is.
+    pub fn demoted(&self, kubeconfig: &Path, token: &str) -> PathBuf {
+        self.write_new(&fs::read_to_string(kubeconfig).expect("a kubeconfig").replace(&self.token, token))
+    }
+
+    /// Makes a request with a token in place of the administrator's.
+    pub fn request_as(&self, token: &str, method: &str, path: &str, body: &Value) -> Result<Value, ApiError> {
+        let mut api = crate::Api::clone(self);
+        api.token = token.to_owned();
+        api.request(method, path, Some(body))
+    }
+
+    /// Each grant is a release of its own, so that two processes never share their rights. Returns its name.
+    fn grant(&self, part: &str, values: &Value) -> String {
+        static RELEASES: AtomicUsize = AtomicUsize::new(0);
+        let release = format!("plimsoll-{}", RELEASES.fetch_add(1, Ordering::Relaxed));
+        let rights = render(&release, values, &["--show-only", &format!("templates/{part}-rights.yaml")]);
+        for object in serde_saphyr::from_multiple::<Value>(&rights).expect("YAML from Helm") {
+            self.create(object);
+        }
+        release
+    }
+}
