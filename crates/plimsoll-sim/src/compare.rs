@@ -107,14 +107,14 @@ impl Scenario {
             let replicas = f64::from(service.replica_bounds().0);
             for (&(start, usage), end) in service.load.samples().iter().zip(ends) {
                 let total = Usage { memory_bytes: usage.memory_bytes * replicas, ..usage };
-                hours = hours + total * (end.duration_since(start).as_secs_f64() / 3600.0);
+                hours += total * (end.duration_since(start).as_secs_f64() / 3600.0);
             }
         }
         for job in self.jobs.iter().filter(|job| job.mode != JobMode::Borrowers) {
             let Some(period) = self.periods.iter().find(|period| job.submitted < period.end) else { continue };
             let runs = job.duration.min(period.end.duration_since(job.submitted));
             let worker_hours = f64::from(job.workers) * runs.as_secs_f64() / 3600.0;
-            hours = hours + job.worker * worker_hours;
+            hours += job.worker * worker_hours;
             gpu_hours += f64::from(job.gpus_per_worker) * worker_hours;
         }
         self.least_price(hours, gpu_hours)

@@ -58,7 +58,7 @@ impl Envelope {
 pub(crate) fn shares(spec: &PodSpec) -> impl Iterator<Item = (&Container, Usage)> {
     let request = |container: &Container| Usage::from(&Resources::from(&container.resources.requests));
     let count = spec.running_containers().count() as f64;
-    let total = (count > 1.0).then(|| spec.running_containers().map(request).sum::<Usage>()).unwrap_or_default();
+    let total = if count > 1.0 { spec.running_containers().map(request).sum() } else { Usage::default() };
     spec.running_containers().map(move |container| {
         let share =
             |of: fn(Usage) -> f64| if of(total) > 0.0 { of(request(container)) / of(total) } else { 1.0 / count };

@@ -108,7 +108,7 @@ impl ContainerStatus {
         let oom_killed = ends.find(|end| end.reason == "OOMKilled").map(|end| end.finished_at.unwrap_or_default());
         let resizing = self.resources.as_ref().is_some_and(|applied| applied != asked)
             || !(self.allocated_resources.is_empty() || self.allocated_resources == asked.requests);
-        (resizing || oom_killed.is_some()).then(|| object::ContainerStatus {
+        (resizing || oom_killed.is_some()).then_some(object::ContainerStatus {
             name: self.name,
             allocated: self.allocated_resources,
             applied: self.resources,

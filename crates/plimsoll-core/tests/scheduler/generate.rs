@@ -41,7 +41,8 @@ impl Dice {
 
     /// Up to two of something, each with this probability.
     fn some<T>(&mut self, probability: f64, mut make: impl FnMut(&mut Self) -> T) -> Vec<T> {
-        (0..2).filter_map(|_| self.chance(probability).then(|| make(self))).collect()
+        let count = (0..2).filter(|_| self.chance(probability)).count();
+        (0..count).map(|_| make(self)).collect()
     }
 
     pub(crate) fn node(&mut self, name: Name) -> Node {

@@ -84,7 +84,8 @@ fn of_two_scalers_for_one_target_the_older_acts() {
 fn an_invalid_spec_names_its_field_and_other_scalers_carry_on() {
     let mut world = World::new(web(1, "cpu=1 memory=1Gi", ""), spec(1, 1));
     world.apply(HybridScaler::new(meta("sound"), spec(2, 2)));
-    let breakages: [(fn(&mut ScalerSpec), &str); 5] = [
+    type Breakage = fn(&mut ScalerSpec);
+    let breakages: [(Breakage, &str); 5] = [
         (|spec| spec.min_replicas = 5, "spec.maxReplicas: "),
         (|spec| spec.interval = jiff::SignedDuration::ZERO, "spec.interval: "),
         (|spec| spec.policy.max_allowed = list("cpu=0"), "spec.resourcePolicy.maxAllowed.cpu: "),

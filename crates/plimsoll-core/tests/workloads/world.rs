@@ -319,7 +319,7 @@ impl World {
 
     pub(crate) fn evicted(&self) -> Vec<&str> {
         let name = |action| match action {
-            &WorkloadAction::Evict { ref pod, .. } => Some(pod.name.as_str()),
+            WorkloadAction::Evict { pod, .. } => Some(pod.name.as_str()),
             _ => None,
         };
         self.actions.iter().filter_map(name).collect()

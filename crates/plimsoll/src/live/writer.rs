@@ -47,10 +47,13 @@ pub(super) struct Writer {
     marking: FxHashSet<ObjectKey>,
     upkeep: BTreeMap<upkeep::Subject, Upkeep>,
     events: Events,
-    in_flight: FuturesUnordered<LocalBoxFuture<'static, (Write, Duration, Result<(), ApiError>)>>,
+    in_flight: FuturesUnordered<LocalBoxFuture<'static, Sent>>,
     coalescing: Coalescing,
     counts: Family<[(&'static str, &'static str); 2], Counter>,
 }
+
+/// A write that has ended, how long it took, and how it went.
+type Sent = (Write, Duration, Result<(), ApiError>);
 
 enum Write {
     Placement(Placement),

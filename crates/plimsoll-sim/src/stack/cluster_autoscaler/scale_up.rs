@@ -110,7 +110,7 @@ fn estimate(model: &mut Model, cluster: &Cluster<'_>, group: usize, pods: &[Arc<
         if seat(model, pod, &added)
             || (has_room && model.all_or_nothing(|model| on_another_node(model, &mut added)).is_ok())
         {
-            seated = seated + size(pod);
+            seated += size(pod);
         }
     }
     (nodes > 0).then(|| Purchase { group, nodes, waste: 2.0 - fullness(seated) / f64::from(nodes) })
