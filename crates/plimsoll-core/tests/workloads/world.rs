@@ -318,11 +318,11 @@ impl World {
     }
 
     pub(crate) fn evicted(&self) -> Vec<&str> {
-        let name = |action| match action {
+        let names = self.actions.iter().filter_map(|action| match action {
             WorkloadAction::Evict { pod, .. } => Some(pod.name.as_str()),
             _ => None,
-        };
-        self.actions.iter().filter_map(name).collect()
+        });
+        names.collect()
     }
 }
 
