@@ -642,7 +642,7 @@ spec:
                 - qLearning
                 type: string
               maxReplicas:
-                description: The most replicas. Only the mode SizeOnly does without.
+                description: The most replicas. Only the modes SizeOnly and Recommend do without.
                 format: int32
                 minimum: 1.0
                 nullable: true
@@ -772,7 +772,7 @@ spec:
             x-kubernetes-validations:
             - fieldPath: .maxReplicas
               message: must be given, and must not be less than minReplicas
-              rule: "has(self.maxReplicas) ? self.maxReplicas >= self.minReplicas : self.mode == 'SizeOnly'"
+              rule: "has(self.maxReplicas) ? self.maxReplicas >= self.minReplicas : self.mode in ['SizeOnly', 'Recommend']"
           status:
             description: What the scaler last saw and decided.
             nullable: true

@@ -40,7 +40,7 @@ pub(super) fn crd() -> CustomResourceDefinition {
     json_path = ".status.conditions[?(@.type==\"Limited\")].reason"
 ))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
-#[x_kube(validation = Rule::new("has(self.maxReplicas) ? self.maxReplicas >= self.minReplicas : self.mode == 'SizeOnly'")
+#[x_kube(validation = Rule::new("has(self.maxReplicas) ? self.maxReplicas >= self.minReplicas : self.mode in ['SizeOnly', 'Recommend']")
     .message("must be given, and must not be less than minReplicas")
     .field_path(".maxReplicas"))]
 #[serde(rename_all = "camelCase")]
@@ -50,7 +50,7 @@ pub(crate) struct HybridScalerSpec {
     #[serde(default = "one")]
     #[schemars(range(min = 1))]
     pub(crate) min_replicas: i32,
-    /// The most replicas. Only the mode SizeOnly does without.
+    /// The most replicas. Only the modes SizeOnly and Recommend do without.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub(crate) max_replicas: Option<i32>,
@@ -188,7 +188,7 @@ pub(crate) fn read(meta: Meta, spec: Value, status: &Value) -> core::HybridScale
 impl HybridScalerSpec {
     pub(crate) fn into_core(self) -> Result<ScalerSpec, InvalidSpec> {
         let count = |replicas: i32| replicas.max(0).unsigned_abs();
-        let unbounded = (self.mode == Mode::SizeOnly).then_some(i32::MAX);
+        let unbounded = matches!(self.mode, Mode::SizeOnly | Mode::Recommend).then_some(i32::MAX);
         let missing = || InvalidSpec { field: "spec.maxReplicas".into(), problem: "must be given".into() };
         let spec = ScalerSpec {
             target: (&self.scale_target_ref).into(),

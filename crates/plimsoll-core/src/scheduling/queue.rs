@@ -21,9 +21,6 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// No waiting, for asking what happens in the end.
-    pub const NONE: Self = Self { initial: SignedDuration::ZERO, max: SignedDuration::ZERO };
-
     pub(super) fn after_failures(self, failures: u32) -> SignedDuration {
         self.initial.saturating_mul(1 << failures.saturating_sub(1).min(30)).min(self.max)
     }
