@@ -10,6 +10,7 @@
 
 mod births;
 mod controller;
+mod crests;
 mod expander;
 mod fleet;
 mod group;

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::births::Births;
+use super::crests::Crests;
 use super::fleet::{Closed, Fleet, Group, Health, Sources};
 use super::survey::Brief;
 use super::timers::{Timers, after};
@@ -55,6 +56,7 @@ pub(crate) struct NodeController {
     settings: Arc<Settings>,
     priorities: Priorities,
     births: Births,
+    crests: Crests,
     /// See [`Brief::outgrown`].
     outgrown: Vec<Pod>,
     has_rival: bool,
@@ -85,6 +87,7 @@ impl NodeController {
             settings: Arc::new(settings),
             priorities: Priorities::default(),
             births: Births::default(),
+            crests: Crests::default(),
             outgrown: Vec::new(),
             has_rival: false,
             orders: Orders::default(),
@@ -124,10 +127,13 @@ impl NodeController {
             },
             (_, Some(Object::Pod(pod))) => {
                 self.births.see(pod, cluster.now());
+                let is_resized = |known: &&Arc<SizedPod>| known.status.ready_since.is_some() && known.spec != pod.spec;
+                cluster.pod(key).filter(is_resized).inspect(|known| self.crests.see_resize(known, cluster.now()));
                 self.stand_ins.awaits(pod).then(|| Newcomer::Pod(key.clone()))
             }
             (Kind::Workload(kind), None) => {
                 self.births.forget(kind, key);
+                self.crests.forget(kind, key);
                 None
             }
             _ => None,
@@ -323,6 +329,7 @@ impl NodeController {
         Some(Brief {
             priorities: self.priorities.clone(),
             births: self.births.clone(),
+            crests: self.crests.clone(),
             outgrown: self.outgrown.clone(),
             inherited_order: self.orders.inherited,
             moves: self.drains.moves().cloned().collect(),

@@ -5,6 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
 use super::births::Births;
+use super::crests::Crests;
 use super::fleet::{Fleet, Health, Lost, Sources};
 use super::scale_down::{self, Move, Removal, Stay};
 use super::scale_up::{self, Market, NewNode, Unhelped};
@@ -39,6 +40,7 @@ pub(super) struct Brief {
     pub inherited_order: Option<Timestamp>,
     /// The successors of running pods that have to move to get their size, and have nowhere to go.
     pub outgrown: Vec<Pod>,
+    pub crests: Crests,
     /// The moves of the drains under way.
     pub moves: Vec<Move>,
     /// The nodes being drained, whether or not their taint shows yet.
@@ -86,6 +88,7 @@ impl Brief {
             overdue: FxHashSet::default(),
             inherited_order: None,
             outgrown: Vec::new(),
+            crests: Crests::default(),
             moves: Vec::new(),
             draining: FxHashSet::default(),
             resting: FxHashSet::default(),
@@ -140,6 +143,7 @@ impl Survey {
         };
         let placements = pending.into_iter().filter_map(place_of).collect();
         let mut plan = Plan { additions: market.nodes(model.cluster(), 0), placements, unhelped, ..Plan::default() };
+        brief.crests.raise(model.cluster_mut());
         scale_down::plan(&mut model, &mut market, &mut plan);
         Plan { stale_at: brief.timers.as_ref().and_then(Timers::next), ..plan }
     }

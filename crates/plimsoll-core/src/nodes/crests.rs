@@ -1,0 +1,69 @@
+//! The CPU that pods under a HybridScaler have lately requested.
+//!
+//! Such requests follow load within a minute, and moving a pod takes a restart. A node that is given up in a lull would
+//! be bought again in the next burst, so scale-down judges these pods by their fading peak and not by the moment.
+
+use jiff::Timestamp;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+use crate::cluster::{Cluster, SizedPod};
+use crate::object::{CPU, ContainerKind, ObjectKey, Pod, WorkloadKind};
+use crate::units::Millicores;
+
+const HALF_LIFE_HOURS: f64 = 2.0;
+
+/// By controller, so that a peak outlives the pod that had it. Cloning is cheap, so each round can have its own.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Crests(Arc<FxHashMap<(WorkloadKind, ObjectKey), Crest>>);
+
+#[derive(Clone, Copy, Debug)]
+struct Crest {
+    cpu: Millicores,
+    ended: Timestamp,
+}
+
+impl Crest {
+    fn at(self, now: Timestamp) -> Millicores {
+        let hours = now.duration_since(self.ended).as_secs_f64().max(0.0) / 3600.0;
+        Millicores((self.cpu.0 as f64 * (-hours / HALF_LIFE_HOURS).exp2()) as i64)
+    }
+}
+
+impl Crests {
+    /// Notes the request that a pod has had until its resize `now`.
+    pub(super) fn see_resize(&mut self, pod: &SizedPod, now: Timestamp) {
+        let cpu = pod.requests().cpu;
+        if let Some(workload) = pod.meta.workload()
+            && self.0.get(&workload).is_none_or(|crest| crest.at(now) < cpu)
+        {
+            Arc::make_mut(&mut self.0).insert(workload, Crest { cpu, ended: now });
+        }
+    }
+
+    pub(super) fn forget(&mut self, kind: WorkloadKind, key: &ObjectKey) {
+        Arc::make_mut(&mut self.0).remove(&(kind, key.clone()));
+    }
+
+    /// Raises each running pod in a planning model to what is left of its peak.
+    pub(super) fn raise(&self, cluster: &mut Cluster) {
+        if self.0.is_empty() {
+            return;
+        }
+        let is_at_home = |pod: &SizedPod, node| pod.node.as_ref() == Some(cluster.node_name(node));
+        let running = cluster.pods().filter(|(pod, seat)| seat.is_some_and(|seat| is_at_home(pod, seat.node)));
+        let raised = running.filter_map(|(pod, _)| {
+            let lacking = self.0.get(&pod.meta.workload()?)?.at(cluster.now()) - pod.requests().cpu;
+            (lacking > Millicores(0)).then(|| with_more_cpu(pod, lacking))
+        });
+        raised.collect::<Vec<_>>().into_iter().for_each(|pod| cluster.apply(pod));
+    }
+}
+
+fn with_more_cpu(pod: &Pod, more: Millicores) -> Pod {
+    let mut pod = pod.clone();
+    if let Some(app) = Arc::make_mut(&mut pod.spec).containers.iter_mut().find(|it| it.kind == ContainerKind::App) {
+        app.resources.requests.set(CPU, app.resources.requests.cpu().unwrap_or_default() + more);
+    }
+    pod
+}
