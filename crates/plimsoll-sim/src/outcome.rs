@@ -107,6 +107,8 @@ pub struct Outcome {
     pub pending_pod_seconds: f64,
     /// Batch jobs that ran to their end.
     pub jobs_finished: u64,
+    /// The nodes that were paid for when the load ended.
+    pub final_nodes: u64,
     /// Each service's part in this.
     pub workloads: Vec<WorkloadOutcome>,
     #[serde(skip)]
@@ -138,8 +140,6 @@ pub struct WorkloadOutcome {
     pub evictions: u64,
     /// Time that its pods spent waiting for a node.
     pub pending_pod_seconds: f64,
-    /// Its replicas when the load ended.
-    pub final_replicas: u32,
     #[serde(skip)]
     pub(crate) track: Track,
 }

@@ -283,3 +283,32 @@ fn replica_set(deployment: &Workload, revision: u32, now: jiff::Timestamp) -> Wo
     };
     set
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scenario::{Options, Scenario};
+    use crate::trace::Traces;
+
+    #[test]
+    fn scale_in_takes_the_unbound_then_the_cheapest_to_delete_then_the_crowded() {
+        let scenario = Scenario::new(Traces::synthetic(1, 1, 1), Vec::new(), Vec::new(), Options::default()).unwrap();
+        let mut cluster = Cluster::new(&scenario, &scenario.periods[0], Sizing::ForGood, false);
+        let largest = scenario.groups.len() - 1;
+        cluster.order(largest, 3).unwrap();
+        while cluster.now < scenario.periods[0].start {
+            cluster.advance(cluster.next_event());
+        }
+        cluster.scale(0, 5);
+        cluster.settle();
+        let [alone, crowded, also_crowded, cheap, unbound] = cluster.apps[0].pods[..] else { panic!("five pods") };
+        for (pod, machine) in [(alone, 0), (crowded, 1), (also_crowded, 1), (cheap, 2)] {
+            cluster.bind(pod, machine).unwrap();
+        }
+        cluster.set_deletion_cost(cheap, Some(-1));
+
+        let mut pods = cluster.apps[0].pods.clone();
+        cluster.sort_victims_first(0, &mut pods);
+        assert_eq!(pods, [unbound, cheap, crowded, also_crowded, alone]);
+    }
+}

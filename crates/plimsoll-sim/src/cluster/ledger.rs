@@ -166,7 +166,6 @@ impl Cluster<'_> {
                     (levels.demand, levels.ready_cpu) = (demand, ready.cpu.cores());
                     levels.above_request = (demand - ready.cpu.cores()).max(0.0);
                     levels.unserved += if ready.replicas == 0 { demand } else { 0.0 };
-                    app.account.outcome.final_replicas = app.workload.replicas;
                 }
                 None => levels = Levels::default(),
             }
@@ -212,6 +211,7 @@ impl Cluster<'_> {
         outcome.requested_gpu_hours += totals.requested_gpus;
         outcome.used_core_hours += totals.used.cpu_cores;
         outcome.pending_pod_seconds += (3600.0 * totals.waiting_pods).round();
+        outcome.final_nodes = self.machines.len() as u64;
         outcome.oom_kills += ledger.oom_kills;
         outcome.evictions += ledger.evictions;
         outcome.resizes += ledger.resizes;

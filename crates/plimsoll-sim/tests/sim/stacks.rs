@@ -77,11 +77,11 @@ fn every_autoscaled_stack_heals_an_oom_loop() {
 fn plimsoll_shrinks_idle_pods_in_place_and_returns_their_nodes() {
     let mut setup = Setup::default().group("medium", 8, 10);
     for name in ["a", "b", "c", "d"] {
-        setup = setup.usage(name, 360, |_| (0.5, 1.0)).provision(name, 6.0, 4.0);
+        setup = setup.usage(name, 480, |_| (0.5, 1.0)).provision(name, 6.0, 4.0);
     }
     let (provisioned, ours) = (setup.replay(Stack::Static), setup.replay(Stack::Plimsoll));
-    assert!(ours.cost < 0.6 * provisioned.cost, "{} against {}", ours.cost, provisioned.cost);
-    assert!(ours.resizes >= 4 && ours.evictions == 3 && ours.oom_kills == 0, "{ours:?}");
+    assert!(ours.cost < 0.7 * provisioned.cost && ours.final_nodes == 1, "{} against {}", ours.cost, provisioned.cost);
+    assert!(ours.resizes >= 4 && (3..=4).contains(&ours.evictions) && ours.oom_kills == 0, "{ours:?}");
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! The simulated cluster and its accounts, mostly under the static stack, which changes nothing.
 
 use jiff::SignedDuration;
-use plimsoll_core::object::{Meta, ObjectKey, Pod, Workload, WorkloadKind};
+use plimsoll_core::object::{ElasticQuota, Meta, ObjectKey, Pod, Workload, WorkloadKind};
+use plimsoll_core::quantity::Quantity;
 use plimsoll_sim::{JobMode, Stack};
 
 use crate::fixture::{START, Setup, assert_near, deployment, node};
@@ -129,4 +130,15 @@ fn a_gang_works_only_while_all_its_workers_run() {
     assert_eq!(outcome.jobs_finished, 1);
     assert!((64.0..66.0).contains(&outcome.used_core_hours), "half an hour of two workers of 64 cores");
     assert!(outcome.pending_pod_seconds > 2.0 * 90.0, "both waited for a node to boot");
+}
+
+#[test]
+fn a_tenant_waits_at_its_quota_under_plimsoll_alone() {
+    let max = [("nvidia.com/gpu", Quantity::from_units(8))].into_iter().collect();
+    let quota = ElasticQuota { meta: Meta::named(ObjectKey::new("team", "share")), max, ..ElasticQuota::default() };
+    let setup = Setup::default().jobs("team", &[(0, 20, 8), (0, 20, 8)]).jobs("other", &[(0, 1, 1)]).object(quota);
+    let setup = setup.with(|options| options.jobs_as = Some(JobMode::Tenants));
+    let (stock, ours) = (setup.replay(Stack::Stock), setup.replay(Stack::Plimsoll));
+    assert_eq!((stock.jobs_finished, ours.jobs_finished), (3, 3));
+    assert!(stock.pending_pod_seconds < 1200.0 && ours.pending_pod_seconds > 1200.0, "{stock:?} {ours:?}");
 }

@@ -3,6 +3,7 @@
 
 pub(crate) mod cluster_api;
 mod grpc;
+mod simulated;
 
 use plimsoll_testkit::{ControlPlane, FakeKubelet, Fault, FaultProxy, deployment, holds_for, pod, wait_for};
 use serde_json::{Value, json};
