@@ -13,7 +13,11 @@ fn pod_of(workload: &Value, port: u16) -> Value {
     // Only the node's own network reaches the API server, and on that each pod needs a port of its own.
     let mut spec: Value =
         workload["spec"]["template"]["spec"].to_string().replace("10290", &port.to_string()).parse().unwrap();
-    let mut append = |list: &str, item| spec.pointer_mut(list).and_then(Value::as_array_mut).unwrap().push(item);
+    let mut append = |path: &str, item| {
+        let (holder, field) = path.rsplit_once('/').unwrap();
+        let list = &mut spec.pointer_mut(holder).unwrap()[field];
+        *list = list.as_array().into_iter().flatten().cloned().chain([item]).collect();
+    };
     let account = "/var/run/secrets/kubernetes.io/serviceaccount";
     let sources = json!([
         {"serviceAccountToken": {"path": "token"}}, {"configMap": {"name": "authority"}},

@@ -86,7 +86,8 @@ fn with_each_learning_type_a_starved_pod_grows_its_replacement_starts_grown_and_
         assert_eq!(status(&healed)["lastState"]["terminated"]["reason"], "OOMKilled");
         assert!(status(&healed)["restartCount"].as_u64().unwrap() <= 4, "{}", status(&healed));
         let limit: Quantity = status(&healed)["resources"]["limits"]["memory"].as_str().unwrap().parse().unwrap();
-        assert!((100 << 20..=300 << 20).contains(&limit.units()), "{limit}");
+        // A restart can overtake the resize, and its kill then raises the limit again. Four raises stay below this.
+        assert!((100 << 20..=800 << 20).contains(&limit.units()), "{limit}");
 
         plane.kubectl(&["delete", "deployments,hybridscalers", "--all"]);
         run.terminate();
