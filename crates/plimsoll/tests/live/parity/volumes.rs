@@ -15,9 +15,9 @@ fn volumes_are_those_that_kube_scheduler_chooses() {
     let plane = ControlPlane::with_manager();
     let stages = Stage::pair(&plane, "volumes");
     stages.iter().for_each(set_up);
+    let is_available = |volume: &Value| volume["status"]["phase"] == "Available";
+    wait_for("the volumes", || plane.list("/api/v1/persistentvolumes").iter().all(is_available));
     for stage in &stages {
-        let is_available = |volume: &Value| volume["status"]["phase"] == "Available";
-        wait_for("the volumes", || plane.list("/api/v1/persistentvolumes").iter().all(is_available));
         claim(
             stage,
             "pinned",
