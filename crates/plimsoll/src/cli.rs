@@ -6,15 +6,12 @@ mod config;
 mod crds;
 mod explain;
 mod export_trace;
-pub(crate) mod lent;
 mod migrate;
-pub(crate) mod node_flags;
 mod plan;
 mod run;
 mod simulate;
 mod situation;
 mod snapshot;
-pub(crate) mod table;
 #[cfg(test)]
 mod tests;
 
@@ -54,7 +51,7 @@ enum Command {
 
 /// How a command prints its result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Output {
+enum Output {
     /// For people
     #[default]
     Table,
@@ -66,7 +63,7 @@ pub(crate) enum Output {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     start_logging(cli.log_level);
-    crate::connection::install_tls_provider();
+    crate::https::install_tls_provider();
     execute(cli.command).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 
@@ -101,7 +98,7 @@ fn start_logging(level: Level) {
 }
 
 /// Writes a command's result to stdout. A reader that stops early, as `head` does, is no failure.
-pub(crate) fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
+fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
     let mut stdout = io::BufWriter::new(io::stdout().lock());
     match write(&mut stdout).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -110,7 +107,7 @@ pub(crate) fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Res
 }
 
 /// Writes a command's result to stdout as JSON.
-pub(crate) fn print_json(result: &impl serde::Serialize) -> Result<(), Failure> {
+fn print_json(result: &impl serde::Serialize) -> Result<(), Failure> {
     print(|out| {
         serde_json::to_writer_pretty(&mut *out, result)?;
         writeln!(out)

@@ -69,16 +69,6 @@ impl ConnectionArgs {
     }
 }
 
-/// Chooses the cryptography behind every TLS connection of the process.
-#[allow(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but it is the provider that kube is built with here"
-)]
-pub(crate) fn install_tls_provider() {
-    // An error means that a provider is already installed, which serves as well.
-    let _ = rustls::crypto::ring::default_provider().install_default();
-}
-
 /// A client on which any request but a GET fails without being sent.
 fn read_only(client: kube::Client) -> kube::Client {
     let namespace = client.default_namespace().to_owned();

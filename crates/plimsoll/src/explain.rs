@@ -12,7 +12,7 @@ use plimsoll_core::units::{Bytes, Millicores};
 use serde::Serialize;
 use std::io::{self, Write};
 
-use crate::cli::table::printable;
+use crate::table::printable;
 
 /// An answer about one object.
 #[derive(Debug, Default, Serialize)]

@@ -5,10 +5,13 @@ mod cli;
 mod connection;
 mod explain;
 mod failure;
+mod flags;
+mod https;
 mod live;
 mod load;
 mod plan;
 mod prometheus;
 mod providers;
+mod table;
 
 pub use cli::main;

@@ -14,9 +14,9 @@ use std::{
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use itertools::Itertools;
 use jiff::Timestamp;
-use reqwest::{Certificate, Client, StatusCode, Url, redirect};
+use reqwest::{Certificate, Client, StatusCode, Url};
 
-use crate::connection::install_tls_provider;
+use crate::https;
 pub(crate) use reply::Series;
 
 /// Room for one series for every container of a 150,000-pod cluster, several times over.
@@ -108,16 +108,9 @@ impl Prometheus {
         if let Some(token) = &endpoint.token {
             token.read()?;
         }
-        install_tls_provider();
-        let mut client = Client::builder()
-            .timeout(timeout)
-            .redirect(redirect::Policy::none())
-            .tls_danger_accept_invalid_certs(endpoint.insecure_skip_verify);
+        let mut client = https::client_for(&base, timeout, endpoint.insecure_skip_verify);
         if let Some(path) = &endpoint.ca_file {
             client = client.tls_certs_only(read_certificates(path)?);
-        } else if base.scheme() == "http" {
-            // Plain HTTP must work in an image that has no certificate store.
-            client = client.tls_certs_only([]);
         }
         Ok(Self { client: client.build()?, base, token: endpoint.token, max_reply_mib: MAX_REPLY_MIB })
     }

@@ -14,8 +14,8 @@ use plimsoll_core::object::{CPU, Labels, MEMORY};
 use plimsoll_core::quantity::Quantity;
 use plimsoll_core::units::{Bytes, parse_duration};
 
-use crate::cli::lent::LentResourceArgs;
 use crate::failure::{Context, Failure};
+use crate::flags::LentResourceArgs;
 
 pub(super) const CHECKING_WINDOW: &str = "checking the --headroom-reporter-* flags";
 

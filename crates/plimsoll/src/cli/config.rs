@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::failure::Failure;
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct ConfigArgs {
+pub(super) struct ConfigArgs {
     /// A KubeSchedulerConfiguration, or the ConfigMap that holds one [default: Plimsoll's own profile]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -14,7 +14,7 @@ pub(crate) struct ConfigArgs {
 
 impl ConfigArgs {
     /// Reads the configuration, and logs what in it has no effect.
-    pub(crate) fn read(&self) -> Result<Config, Failure> {
+    pub(super) fn read(&self) -> Result<Config, Failure> {
         let config =
             self.config.as_deref().map_or_else(|| Ok(Config::default()), Config::read).map_err(Failure::bad_input)?;
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));

@@ -12,10 +12,9 @@ use prometheus_client::registry::Registry;
 use std::time::Duration;
 
 use super::config::ConfigArgs;
-use super::lent::LentResourceArgs;
-use super::node_flags::{BudgetFlags, NodeFlags};
 use crate::connection::ConnectionArgs;
 use crate::failure::{Context, Failure};
+use crate::flags::{BudgetFlags, LentResourceArgs, NodeFlags};
 use crate::live::{self, ApiServer, Candidate, Driver, Health, ListenArgs, NodeSetup};
 use crate::load::Feed;
 use crate::prometheus::{Prometheus, PrometheusFlags};

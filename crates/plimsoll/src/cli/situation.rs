@@ -15,11 +15,10 @@ use plimsoll_core::scheduling::Profiles;
 use std::path::PathBuf;
 
 use super::config::ConfigArgs;
-use super::lent::LentResourceArgs;
-use super::node_flags::NodeFlags;
 use crate::connection::ConnectionArgs;
 use crate::explain::Source;
 use crate::failure::{Context, Failure};
+use crate::flags::{LentResourceArgs, NodeFlags};
 use crate::live::{self, ApiServer, config_map};
 use crate::load::{self, Feed};
 use crate::plan::{Planner, nodes::Groups};

@@ -6,7 +6,7 @@ use plimsoll_core::nodes::{Anchor, Plan, Removal, Stay};
 use plimsoll_core::object::{CPU, MEMORY, Node};
 
 use super::{Explanation, amount};
-use crate::cli::table::count;
+use crate::table::count;
 
 /// Explains a node by the node plan, which there is only if there are node groups. `None` if there is no such node.
 pub(crate) fn explain(name: &str, plan: Option<&Plan>, cluster: &Cluster) -> Option<Explanation> {

@@ -8,8 +8,8 @@ use plimsoll_core::scheduling::{Diagnosis, Gang};
 use std::{cmp::Reverse, sync::Arc};
 
 use super::{Explanation, amounts, remedy};
-use crate::cli::table::count;
 use crate::plan::{Plan, PlannedPod};
+use crate::table::count;
 
 /// Explains a pod by a finished plan and the model that it left. `None` if there is no such pod.
 pub(crate) fn explain(key: &ObjectKey, plan: &Plan, model: &mut Model) -> Option<Explanation> {

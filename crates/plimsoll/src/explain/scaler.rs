@@ -5,7 +5,7 @@ use plimsoll_core::object::{Name, Requirements, Resources};
 use plimsoll_core::workloads::{Condition, HybridScaler};
 
 use super::{Explanation, Source, amounts};
-use crate::cli::table::count;
+use crate::table::count;
 
 pub(crate) fn explain(HybridScaler { meta, spec, status, .. }: &HybridScaler) -> Explanation {
     let key = &meta.key;

@@ -27,7 +27,7 @@ use tokio::time::Instant;
 
 use super::budget::BudgetStore;
 use super::{ApiServer, Health, config_map};
-use crate::cli::node_flags::NodeFlags;
+use crate::flags::NodeFlags;
 use crate::providers::Provider;
 use metrics::Metrics;
 

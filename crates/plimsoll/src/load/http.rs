@@ -3,9 +3,11 @@
 use http_body_util::{BodyExt, Limited};
 use miette::{IntoDiagnostic, Result, bail, miette};
 use plimsoll_core::load::Provider;
-use reqwest::{Client, RequestBuilder, StatusCode, Url, redirect};
+use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use std::time::Duration;
+
+use crate::https;
 
 const TIMEOUT: Duration = Duration::from_secs(55);
 /// Several times what a cluster of 15,000 nodes needs.
@@ -20,11 +22,7 @@ pub(super) struct Service {
 impl Service {
     pub(super) fn new(provider: &Provider) -> Result<Self> {
         let url = Url::parse(&provider.address).into_diagnostic()?;
-        // A redirect would carry SignalFx's token to another host.
-        let client = Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none());
-        let client = client.tls_danger_accept_invalid_certs(provider.insecure_skip_verify);
-        // Plain HTTP must work in an image that has no certificate store.
-        let client = if url.scheme() == "http" { client.tls_certs_only([]) } else { client };
+        let client = https::client_for(&url, TIMEOUT, provider.insecure_skip_verify);
         Ok(Self { client: client.build().into_diagnostic()?, base: url.as_str().trim_end_matches('/').to_owned() })
     }
 

@@ -7,11 +7,8 @@ use plimsoll_core::object::{Name, ObjectKey};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 
 use super::Plan;
-use super::table::MOST_ROWS;
-use crate::cli::table::{count, write_table};
 
 /// What is needed to plan nodes.
 pub(crate) struct Groups {
@@ -23,29 +20,29 @@ pub(crate) struct Groups {
 /// What goes with `scaleUp` and `scaleDown`.
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct NodeDetails {
+pub(super) struct NodeDetails {
     /// `None` if a group that changes has no price.
-    hourly_cost_change: Option<f64>,
-    removals: BTreeMap<Name, Removal>,
+    pub(super) hourly_cost_change: Option<f64>,
+    pub(super) removals: BTreeMap<Name, Removal>,
     /// Why each of the groups' other nodes stays.
-    kept: BTreeMap<Name, String>,
+    pub(super) kept: BTreeMap<Name, String>,
     #[serde(skip)]
-    prices: BTreeMap<Name, f64>,
+    pub(super) prices: BTreeMap<Name, f64>,
     /// The kept nodes that are under-used.
     #[serde(skip)]
-    blocked: Vec<Name>,
+    pub(super) blocked: Vec<Name>,
     #[serde(skip)]
     plan: nodes::Plan,
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Removal {
-    group: Name,
+pub(super) struct Removal {
+    pub(super) group: Name,
     /// Each evicted pod, with the existing node that its replacement would go to.
-    evictions: BTreeMap<String, Option<Name>>,
+    pub(super) evictions: BTreeMap<String, Option<Name>>,
     /// The groups of the nodes that must be ready first.
-    replaced_by: Vec<Name>,
+    pub(super) replaced_by: Vec<Name>,
 }
 
 impl Plan {
@@ -104,56 +101,4 @@ impl Plan {
             }
         }
     }
-}
-
-pub(super) fn write(out: &mut dyn Write, plan: &Plan, nodes: &NodeDetails) -> io::Result<()> {
-    let cost = |group: &Name, change: f64| nodes.prices.get(group).map_or("-".into(), |price| money(price * change));
-    if !plan.scale_up.is_empty() {
-        writeln!(out)?;
-        let rows = plan
-            .scale_up
-            .iter()
-            .map(|(group, added)| [group.to_string(), added.to_string(), cost(group, f64::from(*added))]);
-        write_table(out, ["ADD TO GROUP", "NODES", "COST AN HOUR"], rows)?;
-    }
-    let removal = |(node, removal): (&Name, &Removal)| {
-        let note = match (removal.evictions.len(), removal.replaced_by.iter().join(", ")) {
-            (0, _) => "empty".into(),
-            (pods, groups) if groups.is_empty() => format!("evicts {}", count(pods, "pod")),
-            (pods, groups) => format!("evicts {} once its replacement is ready: {groups}", count(pods, "pod")),
-        };
-        [node.to_string(), removal.group.to_string(), cost(&removal.group, -1.0), note]
-    };
-    write_some(out, ["REMOVE NODE", "GROUP", "COST AN HOUR", "NOTE"], nodes.removals.iter().map(removal))?;
-    write_some(
-        out,
-        ["KEEP NODE", "BECAUSE"],
-        nodes.blocked.iter().map(|node| [node.to_string(), nodes.kept[node].clone()]),
-    )?;
-
-    let added = count(plan.scale_up.values().sum::<u32>() as usize, "node");
-    let change = nodes.hourly_cost_change.map(|change| format!("; hourly cost {}", money(change))).unwrap_or_default();
-    writeln!(out, "\n{added} to add, {} to remove{change}.", plan.scale_down.len())
-}
-
-fn write_some<const N: usize>(
-    out: &mut dyn Write,
-    header: [&str; N],
-    rows: impl ExactSizeIterator<Item = [String; N]>,
-) -> io::Result<()> {
-    let all = rows.len();
-    if all > 0 {
-        writeln!(out)?;
-        write_table(out, header, rows.take(MOST_ROWS))?;
-    }
-    if all > MOST_ROWS {
-        writeln!(out, "... and {}. Use -o json to see every node.", count(all - MOST_ROWS, "more node"))?;
-    }
-    Ok(())
-}
-
-/// With its sign and two decimals, or up to four where they matter.
-fn money(amount: f64) -> String {
-    let text = format!("{amount:+.4}");
-    text[..text.trim_end_matches('0').len().max(text.len() - 2)].to_owned()
 }

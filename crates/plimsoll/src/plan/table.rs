@@ -1,19 +1,21 @@
-//! A plan for people: a row for each pod, or for each workload when there are many pods.
+//! A plan for people: a row for each pod, or for each workload when there are many pods, then the nodes.
 
 use itertools::Itertools;
+use plimsoll_core::object::Name;
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
+use super::nodes::{NodeDetails, Removal};
 use super::{Plan, PlannedPod, ScoreSheet};
-use crate::cli::table::{count, write_table};
+use crate::table::{count, write_table};
 
 /// The most rows in any table.
-pub(super) const MOST_ROWS: usize = 50;
+const MOST_ROWS: usize = 50;
 const MOST_SCORED_NODES: usize = 10;
 
 pub(crate) fn write(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
     write_pods(out, plan)?;
-    plan.nodes.iter().try_for_each(|nodes| super::nodes::write(out, plan, nodes))
+    plan.nodes.iter().try_for_each(|nodes| write_nodes(out, plan, nodes))
 }
 
 fn write_pods(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
@@ -71,4 +73,56 @@ fn write_scores(out: &mut dyn Write, pod: &PlannedPod, ScoreSheet(nodes): &Score
         [node.node.to_string(), total.to_string(), parts]
     });
     write_table(out, ["NODE", "SCORE", "FROM"], rows)
+}
+
+fn write_nodes(out: &mut dyn Write, plan: &Plan, nodes: &NodeDetails) -> io::Result<()> {
+    let cost = |group: &Name, change: f64| nodes.prices.get(group).map_or("-".into(), |price| money(price * change));
+    if !plan.scale_up.is_empty() {
+        writeln!(out)?;
+        let rows = plan
+            .scale_up
+            .iter()
+            .map(|(group, added)| [group.to_string(), added.to_string(), cost(group, f64::from(*added))]);
+        write_table(out, ["ADD TO GROUP", "NODES", "COST AN HOUR"], rows)?;
+    }
+    let removal = |(node, removal): (&Name, &Removal)| {
+        let note = match (removal.evictions.len(), removal.replaced_by.iter().join(", ")) {
+            (0, _) => "empty".into(),
+            (pods, groups) if groups.is_empty() => format!("evicts {}", count(pods, "pod")),
+            (pods, groups) => format!("evicts {} once its replacement is ready: {groups}", count(pods, "pod")),
+        };
+        [node.to_string(), removal.group.to_string(), cost(&removal.group, -1.0), note]
+    };
+    write_some(out, ["REMOVE NODE", "GROUP", "COST AN HOUR", "NOTE"], nodes.removals.iter().map(removal))?;
+    write_some(
+        out,
+        ["KEEP NODE", "BECAUSE"],
+        nodes.blocked.iter().map(|node| [node.to_string(), nodes.kept[node].clone()]),
+    )?;
+
+    let added = count(plan.scale_up.values().sum::<u32>() as usize, "node");
+    let change = nodes.hourly_cost_change.map(|change| format!("; hourly cost {}", money(change))).unwrap_or_default();
+    writeln!(out, "\n{added} to add, {} to remove{change}.", plan.scale_down.len())
+}
+
+fn write_some<const N: usize>(
+    out: &mut dyn Write,
+    header: [&str; N],
+    rows: impl ExactSizeIterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let all = rows.len();
+    if all > 0 {
+        writeln!(out)?;
+        write_table(out, header, rows.take(MOST_ROWS))?;
+    }
+    if all > MOST_ROWS {
+        writeln!(out, "... and {}. Use -o json to see every node.", count(all - MOST_ROWS, "more node"))?;
+    }
+    Ok(())
+}
+
+/// With its sign and two decimals, or up to four where they matter.
+fn money(amount: f64) -> String {
+    let text = format!("{amount:+.4}");
+    text[..text.trim_end_matches('0').len().max(text.len() - 2)].to_owned()
 }

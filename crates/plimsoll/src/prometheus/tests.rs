@@ -108,7 +108,7 @@ async fn certificates_are_verified_unless_that_is_switched_off() {
 fn serve_tls(identity: &rcgen::CertifiedKey<rcgen::KeyPair>) -> String {
     use std::io::{Read, Write};
 
-    install_tls_provider();
+    https::install_tls_provider();
     let key = identity.signing_key.serialize_der().try_into().unwrap();
     let provider = rustls::crypto::CryptoProvider::get_default().unwrap().clone();
     let config = rustls::ServerConfig::builder_with_provider(provider);

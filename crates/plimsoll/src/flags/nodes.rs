@@ -1,25 +1,12 @@
 //! The flags of node scaling, which `plan` and `run` share. Names, formats and units are Cluster Autoscaler's.
 
-use clap::{Arg, ArgAction, builder::BoolishValueParser};
-use plimsoll_core::disruption::{Allowance, Share};
 use plimsoll_core::nodes::limits::{Bounds, Resource, ResourceManager};
 use plimsoll_core::nodes::{Expander, GroupOptions, Inventory, ScaleDownSettings, ScaleUpSettings, Settings};
 use plimsoll_core::object::Name;
 use plimsoll_core::units::parse_duration;
 use std::time::Duration;
 
-/// A boolean flag as Go programs take one: `--name`, `--name=true` or `--name=false`.
-trait Switch {
-    fn switch(self, default: bool) -> Self;
-}
-
-impl Switch for Arg {
-    fn switch(self, default: bool) -> Self {
-        let flag = self.action(ArgAction::Set).num_args(0..=1).require_equals(true).default_missing_value("true");
-        let flag = flag.value_parser(BoolishValueParser::new()).value_name("BOOL").hide_possible_values(true);
-        flag.default_value(if default { "true" } else { "false" })
-    }
-}
+use super::Switch;
 
 #[derive(Clone, Debug, clap::Args)]
 pub(crate) struct NodeFlags {
@@ -174,24 +161,6 @@ struct ScaleDownFlags {
     /// Keep nodes with pods whose controller has fewer replicas than this
     #[arg(long, value_name = "N", default_value_t = 0)]
     min_replica_count: u32,
-}
-
-/// Flags that size the disruption budget.
-#[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Disruption budget")]
-pub(crate) struct BudgetFlags {
-    /// The most nodes being removed at once: a number, or a percentage of all nodes
-    #[arg(long, value_name = "N|N%", default_value_t = Allowance::default().draining_nodes)]
-    max_scale_down_parallelism: Share,
-    /// The most pods moved in any hour: a number, or a percentage of all running pods
-    #[arg(long, value_name = "N|N%", default_value_t = Allowance::default().moves_per_hour)]
-    max_pod_moves_per_hour: Share,
-}
-
-impl BudgetFlags {
-    pub(crate) fn allowance(&self) -> Allowance {
-        Allowance { draining_nodes: self.max_scale_down_parallelism, moves_per_hour: self.max_pod_moves_per_hour }
-    }
 }
 
 fn gpu_limit(text: &str) -> Result<(Name, Bounds), &'static str> {
