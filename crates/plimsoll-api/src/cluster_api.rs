@@ -1,93 +1,32 @@
 //! Cluster API's objects, `v1beta1` and `v1beta2`, read as node groups.
 
 mod annotations;
+mod discovery;
+mod node_index;
+mod object;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use itertools::Itertools;
 use kube::ResourceExt;
 use plimsoll_core::nodes::{GroupOptions, Instance, InstanceState, Inventory, NodeGroup};
 use plimsoll_core::object::{Name, Node, ResourceList};
 use rustc_hash::FxHashMap;
-use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use annotations::Annotations;
 pub use annotations::InvalidAnnotation;
+pub use discovery::Discovery;
+use node_index::NodeIndex;
+pub use object::{Object, Reference, Spec, Status};
 
 /// Cluster API's own API group.
-pub const GROUP: &str = "cluster.x-k8s.io";
-
-/// A MachineDeployment, MachineSet, MachinePool, Machine or infrastructure template. The few fields that are read do
-/// not clash, so one shape serves every kind and version.
-pub type Object = kube::core::Object<Spec, Status>;
-
-/// The `spec` of an [`Object`].
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Spec {
-    cluster_name: Option<Name>,
-    replicas: Option<u32>,
-    #[serde(rename = "providerID")]
-    provider_id: Option<Name>,
-    #[serde(rename = "providerIDList")]
-    provider_ids: Option<Vec<Name>>,
-    template: Option<MachineTemplate>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct MachineTemplate {
-    metadata: ObjectMeta,
-    spec: MachineSpec,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct MachineSpec {
-    infrastructure_ref: Option<Reference>,
-}
-
-/// Points at an infrastructure template or a node.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Reference {
-    /// How `v1beta1` names the API.
-    pub api_version: Option<String>,
-    /// How `v1beta2` names it.
-    pub api_group: Option<String>,
-    /// The object's kind.
-    pub kind: Name,
-    /// Its name, in the namespace of the object that refers to it.
-    pub name: Name,
-}
-
-/// The `status` of an [`Object`].
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Status {
-    node_ref: Option<Reference>,
-    failure_message: Option<String>,
-    deprecated: Option<Deprecated>,
-    capacity: Option<ResourceList>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Deprecated {
-    v1beta1: Option<Box<Status>>,
-}
-
-impl Status {
-    fn failure(&self) -> Option<&String> {
-        self.failure_message.as_ref().or_else(|| self.deprecated.as_ref()?.v1beta1.as_ref()?.failure())
-    }
-}
+const GROUP: &str = "cluster.x-k8s.io";
 
 /// The kinds that can be node groups.
 pub const SCALABLE_KINDS: [&str; 3] = ["MachineDeployment", "MachinePool", "MachineSet"];
 
 /// Names an object as `Kind/namespace/name`, which is also the id of its node group.
-pub fn id(kind: &str, namespace: &str, name: &str) -> Name {
+fn id(kind: &str, namespace: &str, name: &str) -> Name {
     format!("{kind}/{namespace}/{name}").into()
 }
 
@@ -98,35 +37,6 @@ fn namespace(object: &Object) -> &str {
 /// The ids of the objects that own this one.
 fn owners(object: &Object) -> impl Iterator<Item = Name> {
     object.owner_references().iter().map(|owner| id(&owner.kind, namespace(object), &owner.name))
-}
-
-/// Which scalable objects are node groups: `--node-group-auto-discovery=clusterapi:...`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Discovery {
-    /// Only in this namespace.
-    pub namespace: Option<String>,
-    /// Only of this Cluster.
-    pub cluster: Option<String>,
-    /// Only with all these labels.
-    pub labels: Vec<(String, String)>,
-}
-
-impl std::str::FromStr for Discovery {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const EXPECTED: &str = "expected clusterapi:namespace=NAME,clusterName=NAME,LABEL=VALUE, each part optional";
-        let mut discovery = Self::default();
-        for part in text.strip_prefix("clusterapi:").ok_or(EXPECTED)?.split(',').filter(|part| !part.is_empty()) {
-            match part.split_once('=').ok_or(EXPECTED)? {
-                ("", _) | ("namespace" | "clusterName", "") => return Err(EXPECTED),
-                ("namespace", name) => discovery.namespace = Some(name.into()),
-                ("clusterName", name) => discovery.cluster = Some(name.into()),
-                (key, value) => discovery.labels.push((key.into(), value.into())),
-            }
-        }
-        Ok(discovery)
-    }
 }
 
 /// How Cluster API's objects are to be read.
@@ -152,7 +62,7 @@ impl Default for Reader {
 #[derive(Clone, Debug, Default)]
 pub struct Objects {
     /// Scalable objects and infrastructure templates, by [`id`].
-    pub by_id: BTreeMap<Name, Object>,
+    by_id: BTreeMap<Name, Object>,
     /// Machines.
     pub machines: Vec<Arc<Object>>,
 }
@@ -171,6 +81,11 @@ impl Objects {
 }
 
 impl Reader {
+    /// The one namespace that can hold node groups, if every discovery rule names it.
+    pub fn sole_namespace(&self) -> Option<&str> {
+        self.discovery.iter().map(|rule| rule.namespace.as_deref()).all_equal_value().ok()?
+    }
+
     /// The annotation that tells a MachineSet which Machine to delete first.
     pub fn delete_annotation(&self) -> String {
         format!("{}/delete-machine", self.group)
@@ -285,56 +200,4 @@ fn infrastructure_ref(group: &Object) -> Option<&Reference> {
 fn capacity<'a>(group: &Object, objects: &'a Objects) -> Option<&'a ResourceList> {
     let reference = infrastructure_ref(group)?;
     objects.by_id.get(&id(&reference.kind, namespace(group), &reference.name))?.status.as_ref()?.capacity.as_ref()
-}
-
-/// Finds the node that a machine has become.
-#[derive(Default)]
-struct NodeIndex<'a> {
-    by_provider_id: FxHashMap<&'a str, &'a Name>,
-    by_machine: FxHashMap<(&'a str, &'a str), &'a Name>,
-    provider_ids: FxHashMap<&'a Name, &'a Name>,
-}
-
-impl<'a> NodeIndex<'a> {
-    fn new(nodes: &'a [Arc<Node>], group: &str) -> Self {
-        let keys = [format!("{group}/cluster-namespace"), format!("{group}/machine")];
-        let mut index = Self::default();
-        for node in nodes {
-            index.provider_ids.insert(node.name(), &node.provider_id);
-            if !node.provider_id.is_empty() {
-                index.by_provider_id.insert(comparable(&node.provider_id), node.name());
-            }
-            if let [Some(namespace), Some(machine)] = keys.each_ref().map(|key| node.meta.annotations.get(key)) {
-                index.by_machine.insert((namespace, machine), node.name());
-            }
-        }
-        index
-    }
-
-    fn with_id(&self, provider_id: &str) -> Option<Name> {
-        self.by_provider_id.get(comparable(provider_id)).map(|&name| name.clone())
-    }
-
-    fn of_machine(&self, machine: &Object) -> Option<Name> {
-        let provider_id = machine.spec.provider_id.as_ref();
-        let annotated = || {
-            let name = self.by_machine.get(&(namespace(machine), machine.metadata.name.as_deref()?))?;
-            Some((*name).clone())
-        };
-        // A management cluster serves many clusters, whose nodes may share names, so a name must not overrule an id.
-        let referred = || {
-            let name = &machine.status.as_ref()?.node_ref.as_ref()?.name;
-            let rival = self.provider_ids.get(name).is_some_and(|id| !id.is_empty() && provider_id.is_some());
-            (!rival).then(|| name.clone())
-        };
-        provider_id.and_then(|id| self.with_id(id)).or_else(annotated).or_else(referred)
-    }
-}
-
-/// The part of a provider id on which a Machine and its Node agree. In an Azure scale set the last part is only an index.
-fn comparable(provider_id: &str) -> &str {
-    if provider_id.contains("virtualMachineScaleSets") {
-        return provider_id;
-    }
-    provider_id.rsplit('/').next().unwrap_or(provider_id)
 }

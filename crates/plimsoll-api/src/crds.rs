@@ -2,7 +2,7 @@
 #![allow(clippy::duplicated_attributes, reason = "it takes two printer columns of one type for a repeated attribute")]
 
 pub(crate) mod elastic_quota;
-pub mod hybrid_scaler;
+pub(crate) mod hybrid_scaler;
 pub(crate) mod placement_policy;
 pub(crate) mod pod_group;
 pub(crate) mod schema;
@@ -10,6 +10,8 @@ pub mod topology;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
+
+pub use hybrid_scaler::status_patch;
 
 /// A custom resource as it is read. The derived types would decode metadata that nothing decides on.
 #[derive(Default, serde::Deserialize)]

@@ -30,7 +30,7 @@ impl InvalidField {
 }
 
 /// Decodes JSON as Kubernetes does, where a null is the same as a field left out.
-pub fn decode<T: DeserializeOwned>(json: &str) -> Result<T, InvalidField> {
+pub(crate) fn decode<T: DeserializeOwned>(json: &str) -> Result<T, InvalidField> {
     // What an API server sends passes at the first try, without the cost of a tree or of tracking the path.
     serde_json::from_str(json).or_else(|_| decode_value(parse(json)?))
 }

@@ -26,7 +26,7 @@ pub struct Resource {
     /// The `apiVersion`s that can be read, preferred first.
     pub api_versions: &'static [&'static str],
     /// Whether its objects have a namespace.
-    pub namespaced: bool,
+    pub(crate) namespaced: bool,
     /// Whether placing existing pods depends on it. The scheduler alone watches nothing else.
     pub scheduling: bool,
     /// The plugin that reads it. It is not watched unless a profile has that plugin.

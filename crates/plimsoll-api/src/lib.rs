@@ -15,4 +15,4 @@ pub mod scale;
 pub mod snapshot;
 mod wire;
 
-pub use decode::{InvalidField, decode};
+pub use decode::InvalidField;

@@ -19,7 +19,7 @@ const MOST_OBJECT_BYTES: usize = 16 << 20;
 #[derive(Clone)]
 pub struct Document {
     /// Its `apiVersion`.
-    pub api_version: Name,
+    pub(crate) api_version: Name,
     /// Its `kind`.
     pub kind: Name,
     /// Why it was set aside although its kind is known.
@@ -93,7 +93,7 @@ impl Document {
     }
 
     /// An error about a field of this document.
-    pub fn invalid(&self, problem: InvalidField) -> InvalidFile {
+    pub(crate) fn invalid(&self, problem: InvalidField) -> InvalidFile {
         let Names { name, namespace, .. } = &self.names;
         let slash = if namespace.is_empty() { "" } else { "/" };
         let object = format!("{} {namespace}{slash}{name}", self.kind).trim_end().to_owned();

@@ -4,7 +4,7 @@ use futures::{FutureExt, StreamExt};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, Client, ResourceExt, discovery};
-use plimsoll_api::cluster_api::{InvalidAnnotation, Object, Objects, Reader, Reference, SCALABLE_KINDS, id};
+use plimsoll_api::cluster_api::{InvalidAnnotation, Object, Objects, Reader, Reference, SCALABLE_KINDS};
 use plimsoll_core::engine::WriteFailure;
 use plimsoll_core::nodes::{GroupOptions, Instance, InstanceState, Inventory};
 use plimsoll_core::object::{Name, Node};
@@ -28,8 +28,6 @@ const SCALE_ATTEMPTS: usize = 5;
 pub(super) struct ClusterApi {
     client: Client,
     reader: Reader,
-    /// The one namespace to look in, if every discovery rule names it.
-    namespace: Option<String>,
     version: Option<String>,
     /// Machines are many, so they are watched. The rest is listed each time, which shows every finished write.
     machines: Option<(reflector::Store<Object>, JoinSet<()>)>,
@@ -46,11 +44,8 @@ impl ClusterApi {
         options: GroupOptions,
     ) -> Result<Self, Failure> {
         let management = args.cloud_config.clone().map(|path| cluster.elsewhere(path));
-        let discovery = &args.node_group_auto_discovery;
-        let namespace = discovery.first().and_then(|rule| rule.namespace.clone());
         Ok(Self {
             client: management.as_ref().unwrap_or(cluster).client().await?,
-            namespace: namespace.filter(|name| discovery.iter().all(|rule| rule.namespace.as_ref() == Some(name))),
             reader: args.cluster_api_reader(options),
             version: env::var("CAPI_VERSION").ok(),
             machines: None,
@@ -72,7 +67,7 @@ impl ClusterApi {
             }
         };
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(&self.reader.group, version, kind));
-        let api = match namespace.or(self.namespace.as_deref()) {
+        let api = match namespace.or(self.reader.sole_namespace()) {
             Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &resource),
             None => Api::all_with(self.client.clone(), &resource),
         };
@@ -111,7 +106,7 @@ impl ClusterApi {
         for (namespace, reference) in self.reader.infrastructure(&objects) {
             // Cluster Autoscaler's role does not cover these either, and annotations or a member can stand in.
             match self.infrastructure_template(&namespace, &reference).await {
-                Ok(template) => drop(objects.by_id.insert(id(&reference.kind, &namespace, &reference.name), template)),
+                Ok(template) => drop(objects.insert(&reference.kind, template)),
                 Err(error) => tracing::debug!("reading {} {namespace}/{}: {error}", reference.kind, reference.name),
             }
         }
@@ -119,8 +114,7 @@ impl ClusterApi {
     }
 
     async fn infrastructure_template(&mut self, namespace: &str, reference: &Reference) -> kube::Result<Object> {
-        let versioned = reference.api_version.as_deref().and_then(|version| version.split('/').next());
-        let key = (reference.api_group.as_deref().or(versioned).unwrap_or_default().into(), reference.kind.to_string());
+        let key = (reference.group().to_owned(), reference.kind.to_string());
         if !self.infrastructure.contains_key(&key) {
             let found = discovery::group(&self.client, &key.0).await?.recommended_kind(&key.1);
             let missing = || kube::Error::Discovery(kube::error::DiscoveryError::MissingKind(key.1.clone()));

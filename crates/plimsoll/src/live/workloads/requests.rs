@@ -1,7 +1,7 @@
 //! The requests behind each action. Each names a uid or the value that it replaces, so a stale one does no harm.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
-use plimsoll_api::crds::hybrid_scaler::status_patch;
+use plimsoll_api::crds::status_patch;
 use plimsoll_core::object::{CPU, Container, ContainerKind, MEMORY, Name, ObjectKey, ResourceList};
 use plimsoll_core::workloads::{HybridScaler, Scale, StatusUpdate, TargetRef, WorkloadAction, WorkloadInput};
 use rustc_hash::FxHashMap;
