@@ -22,6 +22,7 @@ use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::failure::{Context, Failure};
+use crate::providers::{OwnProvider, Provider};
 
 /// Keeps a Kubernetes cluster as full as is safe
 #[derive(Debug, Parser)]
@@ -61,7 +62,29 @@ enum Output {
 
 /// Runs the command in the process's arguments.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    start(Cli::parse())
+}
+
+/// As [`main`], with a source of machines that stands in wherever `--cloud-provider` is not given.
+///
+/// `new` is called on a Tokio runtime, and only by the commands that work on a live cluster.
+pub fn main_with_provider(new: fn() -> Box<dyn Provider>) -> ExitCode {
+    start(Cli::parse().with_provider(new))
+}
+
+impl Cli {
+    fn with_provider(mut self, new: OwnProvider) -> Self {
+        match &mut self.command {
+            Command::Plan(args) => args.situation.provider.own = Some(new),
+            Command::Explain(args) => args.situation.provider.own = Some(new),
+            Command::Run(args) => args.provider.own = Some(new),
+            _ => {}
+        }
+        self
+    }
+}
+
+fn start(cli: Cli) -> ExitCode {
     start_logging(cli.log_level);
     crate::https::install_tls_provider();
     execute(cli.command).map_or_else(Failure::report, |()| ExitCode::SUCCESS)

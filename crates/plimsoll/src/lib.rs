@@ -14,4 +14,5 @@ mod prometheus;
 mod providers;
 mod table;
 
-pub use cli::main;
+pub use cli::{main, main_with_provider};
+pub use providers::Provider;

@@ -1,11 +1,11 @@
 //! The clouds that make and delete machines, behind one trait.
 //!
-//! To add one, implement [`Provider`] in a file here and name it in [`CloudProvider`].
+//! To build one in, implement [`Provider`] in a file here and name it in [`CloudProvider`].
 
 mod cluster_api;
 mod externalgrpc;
 
-use futures::future::BoxFuture;
+use async_trait::async_trait;
 use plimsoll_api::cluster_api::{Discovery, Reader};
 use plimsoll_core::engine::WriteFailure;
 use plimsoll_core::nodes::{GroupOptions, Instance, Inventory};
@@ -17,28 +17,31 @@ use std::sync::Arc;
 use crate::connection::ConnectionArgs;
 use crate::failure::Failure;
 
-/// What a call to a provider comes to. An error is [`WriteFailure::Refused`] only if the call certainly changed nothing.
-pub(crate) type Reply<'a, T> = BoxFuture<'a, Result<T, WriteFailure>>;
-
 /// A source of machines. Calls come one at a time, and none is repeated before a new inventory has been read.
-pub(crate) trait Provider: Send {
+///
+/// Each call must bound its own time, and fail with [`WriteFailure::Refused`] only if it certainly changed nothing.
+#[async_trait]
+pub trait Provider: Send {
     /// Reads every group, and finds which of `nodes` its machines are. Writes nothing.
     ///
     /// A target size must reflect every call that has returned. A failure is an error, never an empty inventory.
-    fn inventory<'a>(&'a mut self, nodes: &'a [Arc<Node>]) -> Reply<'a, Inventory>;
+    async fn inventory(&mut self, nodes: &[Arc<Node>]) -> Result<Inventory, WriteFailure>;
 
     /// Changes a group's target size, which was `from` when last read. Lowering it only withdraws a request for machines
     /// that do not exist.
-    fn resize<'a>(&'a mut self, group: &'a str, from: u32, to: u32) -> Reply<'a, ()>;
+    async fn resize(&mut self, group: &str, from: u32, to: u32) -> Result<(), WriteFailure>;
 
     /// Deletes one machine, and lowers its group's target size by one.
-    fn delete<'a>(&'a mut self, group: &'a str, instance: &'a Instance, node: Option<&'a Node>) -> Reply<'a, ()>;
+    async fn delete(&mut self, group: &str, instance: &Instance, node: Option<&Node>) -> Result<(), WriteFailure>;
 
     /// Takes back whatever an interrupted [`Self::delete`] left on a machine that is to stay after all.
-    fn keep<'a>(&'a mut self, _group: &'a str, _instance: &'a Instance) -> Reply<'a, ()> {
-        Box::pin(async { Ok(()) })
+    async fn keep(&mut self, _group: &str, _instance: &Instance) -> Result<(), WriteFailure> {
+        Ok(())
     }
 }
+
+/// Makes the provider of a program that brings its own.
+pub(crate) type OwnProvider = fn() -> Box<dyn Provider>;
 
 /// The values of `--cloud-provider`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -65,11 +68,15 @@ pub(crate) struct ProviderArgs {
     /// Manage only the groups that match clusterapi:namespace=NAME,clusterName=NAME,LABEL=VALUE. Repeatable
     #[arg(long, value_name = "RULE")]
     node_group_auto_discovery: Vec<Discovery>,
+
+    /// Stands in where --cloud-provider is not given.
+    #[arg(skip)]
+    pub(crate) own: Option<OwnProvider>,
 }
 
 impl ProviderArgs {
     pub(crate) fn is_given(&self) -> bool {
-        self.cloud_provider.is_some()
+        self.cloud_provider.is_some() || self.own.is_some()
     }
 
     /// How Cluster API's objects are read, from a cluster or from files. The variables are Cluster Autoscaler's.
@@ -90,7 +97,7 @@ impl ProviderArgs {
         options: GroupOptions,
     ) -> Result<Option<Box<dyn Provider>>, Failure> {
         Ok(match self.cloud_provider {
-            None => None,
+            None => self.own.map(|new| new()),
             Some(CloudProvider::ClusterApi) => {
                 Some(Box::new(cluster_api::ClusterApi::new(self, cluster, options).await?))
             }

@@ -23,7 +23,7 @@ pub(super) struct Args {
     output: Output,
 
     #[command(flatten)]
-    situation: SituationArgs,
+    pub(super) situation: SituationArgs,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

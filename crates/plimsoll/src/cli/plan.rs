@@ -21,7 +21,7 @@ pub(super) struct Args {
     output: Output,
 
     #[command(flatten)]
-    situation: SituationArgs,
+    pub(super) situation: SituationArgs,
 }
 
 pub(super) async fn run(args: &Args) -> Result<(), Failure> {

@@ -57,7 +57,7 @@ pub(super) struct Args {
     connection: ConnectionArgs,
 
     #[command(flatten)]
-    provider: ProviderArgs,
+    pub(super) provider: ProviderArgs,
 
     /// How often the node groups are read
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]

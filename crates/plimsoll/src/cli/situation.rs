@@ -52,7 +52,7 @@ pub(super) struct SituationArgs {
     connection: ConnectionArgs,
 
     #[command(flatten)]
-    provider: ProviderArgs,
+    pub(super) provider: ProviderArgs,
 
     #[command(flatten)]
     nodes: NodeFlags,

@@ -1,6 +1,7 @@
 //! Cluster API as a provider: a group grows by its `scale` subresource, and loses the Machine that is marked.
 
-use futures::{FutureExt, StreamExt};
+use async_trait::async_trait;
+use futures::StreamExt;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, Client, ResourceExt, discovery};
@@ -15,7 +16,7 @@ use std::{env, sync::Arc};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::{Provider, ProviderArgs, Reply};
+use super::{Provider, ProviderArgs};
 use crate::connection::ConnectionArgs;
 use crate::failure::Failure;
 
@@ -172,9 +173,9 @@ fn failure(error: kube::Error) -> WriteFailure {
 }
 
 /// Bounds a request, so that a management cluster that stops answering does not stop the rounds for good.
-fn in_time<'a, T>(call: impl Future<Output = Result<T, WriteFailure>> + Send + 'a) -> Reply<'a, T> {
+async fn in_time<T>(call: impl Future<Output = Result<T, WriteFailure>>) -> Result<T, WriteFailure> {
     let late = |_| Err(WriteFailure::Unknown("the management cluster did not answer in time".into()));
-    async move { timeout(TIMEOUT, call).await.unwrap_or_else(late) }.boxed()
+    timeout(TIMEOUT, call).await.unwrap_or_else(late)
 }
 
 fn parts(group: &str) -> Result<[&str; 3], WriteFailure> {
@@ -182,8 +183,9 @@ fn parts(group: &str) -> Result<[&str; 3], WriteFailure> {
     parts.ok_or_else(|| WriteFailure::Refused(format!("{group} is not Kind/namespace/name")))
 }
 
+#[async_trait]
 impl Provider for ClusterApi {
-    fn inventory<'a>(&'a mut self, nodes: &'a [Arc<Node>]) -> Reply<'a, Inventory> {
+    async fn inventory(&mut self, nodes: &[Arc<Node>]) -> Result<Inventory, WriteFailure> {
         in_time(async move {
             // An upgrade of Cluster API may have retired the version in use, so a failure starts discovery afresh.
             let objects = self.objects().await.inspect_err(|_| {
@@ -204,13 +206,14 @@ impl Provider for ClusterApi {
             self.marked_in_vain = in_vain.map(|(group, instance)| (group.clone(), instance.clone())).collect();
             Ok(inventory)
         })
+        .await
     }
 
-    fn resize<'a>(&'a mut self, group: &'a str, from: u32, to: u32) -> Reply<'a, ()> {
-        in_time(self.scale(group, move |_| (from, to)))
+    async fn resize(&mut self, group: &str, from: u32, to: u32) -> Result<(), WriteFailure> {
+        in_time(self.scale(group, move |_| (from, to))).await
     }
 
-    fn delete<'a>(&'a mut self, group: &'a str, instance: &'a Instance, _: Option<&'a Node>) -> Reply<'a, ()> {
+    async fn delete(&mut self, group: &str, instance: &Instance, _: Option<&Node>) -> Result<(), WriteFailure> {
         in_time(async move {
             // With no mark, or with two, the MachineSet might take a Machine that has not been drained.
             while let Some(index) = self.marked_in_vain.iter().position(|(id, _)| id == group) {
@@ -226,9 +229,10 @@ impl Provider for ClusterApi {
             }
             lowered
         })
+        .await
     }
 
-    fn keep<'a>(&'a mut self, group: &'a str, instance: &'a Instance) -> Reply<'a, ()> {
-        in_time(async move { self.mark(group, instance, None).await.map(drop) })
+    async fn keep(&mut self, group: &str, instance: &Instance) -> Result<(), WriteFailure> {
+        in_time(self.mark(group, instance, None)).await.map(drop)
     }
 }

@@ -4,7 +4,7 @@ mod config;
 mod convert;
 mod wire;
 
-use futures::FutureExt;
+use async_trait::async_trait;
 use futures::future::join_all;
 use jiff::Timestamp;
 use plimsoll_core::engine::WriteFailure;
@@ -18,7 +18,7 @@ use std::time::Duration;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
 
-use super::{Provider, ProviderArgs, Reply};
+use super::{Provider, ProviderArgs};
 use crate::failure::Failure;
 
 const SERVICE: &str = "clusterautoscaler.cloudprovider.v1.externalgrpc.CloudProvider";
@@ -148,22 +148,23 @@ fn failure(status: Status) -> WriteFailure {
     if cut_short || status.source().is_some() { WriteFailure::Unknown(message) } else { WriteFailure::Refused(message) }
 }
 
+#[async_trait]
 impl Provider for ExternalGrpc {
-    fn inventory<'a>(&'a mut self, nodes: &'a [Arc<Node>]) -> Reply<'a, Inventory> {
-        async move { self.read(nodes).await.map_err(failure) }.boxed()
+    async fn inventory(&mut self, nodes: &[Arc<Node>]) -> Result<Inventory, WriteFailure> {
+        self.read(nodes).await.map_err(failure)
     }
 
-    fn resize<'a>(&'a mut self, group: &'a str, from: u32, to: u32) -> Reply<'a, ()> {
+    async fn resize(&mut self, group: &str, from: u32, to: u32) -> Result<(), WriteFailure> {
         let rpc = if to > from { "NodeGroupIncreaseSize" } else { "NodeGroupDecreaseTargetSize" };
         let request = wire::ResizeRequest { delta: to.wrapping_sub(from).cast_signed(), id: group.into() };
-        async move { self.call(rpc, request).await.map_err(failure) }.boxed()
+        self.call(rpc, request).await.map_err(failure)
     }
 
-    fn delete<'a>(&'a mut self, group: &'a str, instance: &'a Instance, node: Option<&'a Node>) -> Reply<'a, ()> {
+    async fn delete(&mut self, group: &str, instance: &Instance, node: Option<&Node>) -> Result<(), WriteFailure> {
         let id = instance.id.to_string();
         let unregistered = || wire::NodeRef { provider_id: id.clone(), name: id.clone(), ..Default::default() };
         let request =
             wire::DeleteNodesRequest { nodes: vec![node.map_or_else(unregistered, Into::into)], id: group.into() };
-        async move { self.call("NodeGroupDeleteNodes", request).await.map_err(failure) }.boxed()
+        self.call("NodeGroupDeleteNodes", request).await.map_err(failure)
     }
 }
