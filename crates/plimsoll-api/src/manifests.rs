@@ -13,6 +13,8 @@ use crate::decode::InvalidField;
 
 const EMPTY: &str = "it holds no objects";
 
+type Visit<'a> = dyn FnMut(Document) -> Result<(), InvalidFile> + 'a;
+
 /// A file that cannot be used. Prints as file, object, field and problem.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{file}: {}{problem}", object.as_ref().map(|object| format!("{object}: ")).unwrap_or_default())]
@@ -36,22 +38,29 @@ fn label(file: &Path) -> String {
 ///
 /// Objects that need a namespace and have none get `namespace`. Documents of other kinds are returned.
 pub fn read(paths: &[PathBuf], namespace: &str, mut sink: impl FnMut(Object)) -> Result<Vec<Document>, InvalidFile> {
-    let (mut others, mut unnamed, mut all_documents) = (Vec::new(), 0, 0);
+    let (mut others, mut unnamed) = (Vec::new(), 0);
+    each_document_under(paths, &mut |document| {
+        match document.object(namespace, &mut unnamed) {
+            Ok(Some(object)) => sink(object),
+            Ok(None) => others.push(document),
+            // Upstream's definition lets a cluster store any policy, and the scheduler ignores an invalid one.
+            Err(flaw) if document.kind == "PlacementPolicy" && flaw.problem.path.starts_with("spec") => {
+                others.push(document.with_flaw(flaw));
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    })?;
+    Ok(others)
+}
+
+/// Visits each object in files, folders and `-`, in order.
+pub(crate) fn each_document_under(paths: &[PathBuf], visit: &mut Visit<'_>) -> Result<(), InvalidFile> {
+    let mut all_documents = 0;
     for path in paths {
         let mut documents = 0;
         for file in files(path)? {
-            documents += each_document(&file, &read_text(&file)?, &mut |document| {
-                match document.object(namespace, &mut unnamed) {
-                    Ok(Some(object)) => sink(object),
-                    Ok(None) => others.push(document),
-                    // Upstream's definition lets a cluster store any policy, and the scheduler ignores an invalid one.
-                    Err(flaw) if document.kind == "PlacementPolicy" && flaw.problem.path.starts_with("spec") => {
-                        others.push(document.with_flaw(flaw));
-                    }
-                    Err(error) => return Err(error),
-                }
-                Ok(())
-            })?;
+            documents += each_document(&file, &read_text(&file)?, visit)?;
         }
         // As an export that failed leaves it, or a pipe from a command that did.
         if documents == 0 && paths.len() > 1 {
@@ -59,29 +68,11 @@ pub fn read(paths: &[PathBuf], namespace: &str, mut sink: impl FnMut(Object)) ->
         }
         all_documents += documents;
     }
-    paths.first().filter(|_| all_documents == 0).map_or(Ok(others), |path| Err(InvalidFile::new(path, EMPTY)))
-}
-
-/// Reads the documents of the `wanted` kinds as they are written, and passes over the rest.
-pub fn read_kinds(paths: &[PathBuf], wanted: impl Fn(&str) -> bool) -> Result<Vec<Document>, InvalidFile> {
-    let mut found = Vec::new();
-    for path in paths {
-        for file in files(path)? {
-            each_document(&file, &read_text(&file)?, &mut |document| {
-                found.extend(wanted(&document.kind).then_some(document));
-                Ok(())
-            })?;
-        }
-    }
-    Ok(found)
+    paths.first().filter(|_| all_documents == 0).map_or(Ok(()), |path| Err(InvalidFile::new(path, EMPTY)))
 }
 
 /// Visits each object in a file's text, taking Lists apart. Returns the number of documents.
-pub(crate) fn each_document(
-    file: &Path,
-    text: &str,
-    visit: &mut dyn FnMut(Document) -> Result<(), InvalidFile>,
-) -> Result<usize, InvalidFile> {
+pub(crate) fn each_document(file: &Path, text: &str, visit: &mut Visit<'_>) -> Result<usize, InvalidFile> {
     let documents = documents(text).map_err(|problem| InvalidFile::new(file, problem))?;
     let file = label(file).into();
     documents.iter().enumerate().try_for_each(|(index, json)| {

@@ -2,6 +2,7 @@
 //!
 //! A scaler does no more than what it replaces: an HPA alone becomes `ReplicasOnly`, and a VPA alone `SizeOnly`.
 
+mod files;
 mod hpa;
 #[cfg(test)]
 mod tests;
@@ -14,11 +15,13 @@ use std::collections::BTreeMap;
 
 use crate::crds::hybrid_scaler::{HybridScalerSpec, Mode, ResourcePolicy};
 use crate::decode::decode_value;
+pub use files::read_files;
 use hpa::Hpa;
 use vpa::Vpa;
 
 /// What becomes of the autoscalers of one workload.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct Migration {
     /// Empty if the autoscalers name none.
     pub namespace: String,

@@ -56,6 +56,6 @@ pub fn taken_at(documents: &mut Vec<Document>) -> Result<Option<Timestamp>, Inva
     struct Header {
         taken_at: Timestamp,
     }
-    let mut headers = documents.extract_if(.., |document| document.kind == KIND && document.api_version == API_VERSION);
+    let mut headers = documents.extract_if(.., |document| document.is_snapshot());
     headers.try_fold(None, |latest, header| Ok(latest.max(Some(header.parse::<Header>()?.taken_at))))
 }

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::InvalidFile;
+use super::{InvalidFile, Visit};
 use crate::decode::{InvalidField, decode, parse};
 use crate::fields::{Fields, is_alike};
 use crate::kinds::{RESOURCES, Resource};
@@ -56,7 +56,7 @@ impl Document {
         place: &str,
         json: &str,
         implied: Option<(&str, &str)>,
-        visit: &mut dyn FnMut(Self) -> Result<(), InvalidFile>,
+        visit: &mut Visit<'_>,
     ) -> Result<(), InvalidFile> {
         let invalid = |problem| InvalidFile { file: file.to_string(), object: Some(place.to_owned()), problem };
         let head = Head::read(json, implied).map_err(invalid)?;
@@ -81,6 +81,11 @@ impl Document {
 
     pub(super) fn with_flaw(self, flaw: InvalidFile) -> Self {
         Self { flaw: Some(flaw), ..self }
+    }
+
+    /// Whether it is a snapshot's own entry, which comes before its members.
+    pub(crate) fn is_snapshot(&self) -> bool {
+        self.kind == snapshot::KIND && self.api_version == snapshot::API_VERSION
     }
 
     /// Decodes the document as `T`.
@@ -124,7 +129,7 @@ impl Document {
     }
 
     /// The row for this kind. A near miss is an error, since skipping the object would quietly change the answer.
-    fn resource(&self) -> Result<Option<&'static Resource>, InvalidField> {
+    pub(crate) fn resource(&self) -> Result<Option<&'static Resource>, InvalidField> {
         fn group(api_version: &str) -> &str {
             api_version.split_once('/').map_or("", |(group, _)| group)
         }

@@ -1,8 +1,7 @@
 //! `plimsoll migrate`.
 
 use itertools::Itertools;
-use plimsoll_api::manifests;
-use plimsoll_api::migrate::{Migration, migrate};
+use plimsoll_api::migrate::{Migration, migrate, read_files};
 use serde_json::Value;
 use std::path::PathBuf;
 
@@ -41,14 +40,11 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: &Args) -> Result<(), Failure> {
-    let mut objects = if args.files.is_empty() { list(args).await? } else { read(&args.files)? };
-    if let Some(namespace) = &args.namespace {
-        objects.retain_mut(|object| {
-            let metadata = object["metadata"].as_object_mut();
-            let own = metadata.map(|metadata| metadata.entry("namespace").or_insert(namespace.as_str().into()));
-            own.is_none_or(|own| own == namespace)
-        });
-    }
+    let objects = if args.files.is_empty() {
+        list(args).await?
+    } else {
+        read_files(&args.files, args.namespace.as_deref()).map_err(Failure::bad_input)?
+    };
     let migrations = migrate(&objects, args.recommend);
     let documents: Vec<_> = migrations.iter().filter_map(document).try_collect()?;
     super::print(|out| out.write_all(documents.concat().as_bytes()))?;
@@ -65,18 +61,6 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
         documents.len()
     );
     Ok(())
-}
-
-fn read(files: &[PathBuf]) -> Result<Vec<Value>, Failure> {
-    let is_autoscaler = |kind: &str| AUTOSCALERS.iter().any(|(known, ..)| *known == kind);
-    let documents = manifests::read_kinds(files, is_autoscaler).map_err(Failure::bad_input)?;
-    let object = |document: &manifests::Document| {
-        let mut object: Value = document.parse()?;
-        // The items of a typed List name no kind.
-        object["kind"] = document.kind.as_str().into();
-        Ok(object)
-    };
-    documents.iter().map(object).collect::<Result<_, manifests::InvalidFile>>().map_err(Failure::bad_input)
 }
 
 async fn list(args: &Args) -> Result<Vec<Value>, Failure> {

@@ -55,6 +55,22 @@ fn a_name_cannot_break_out_of_its_comment() {
 }
 
 #[test]
-fn a_missing_file_is_bad_input() {
+fn of_two_autoscalers_with_one_name_the_later_wins() {
+    let files = [("old.yaml", AUTOSCALERS), ("new.yaml", &AUTOSCALERS.replace("maxReplicas: 10", "maxReplicas: 12"))];
+    let yaml = stdout(plimsoll(&files, &["migrate", "-f", "old.yaml", "-f", "new.yaml"]));
+    assert!(yaml.contains("maxReplicas: 12"), "{yaml}");
+}
+
+#[test]
+fn what_would_lose_a_setting_or_an_autoscaler_unseen_is_bad_input() {
+    let snapshot = r#"{"apiVersion": "plimsoll.dev/v1", "kind": "Snapshot", "objects": []}"#;
+    for (text, cause) in [
+        (snapshot, "a snapshot lacks"),
+        ("", "no objects"),
+        (&AUTOSCALERS.replacen("HorizontalPod", "horizontalpod", 1), "case-sensitive"),
+        (&AUTOSCALERS.replacen("{name: web}", "{}", 1), "metadata.name"),
+    ] {
+        assert_bad_input(plimsoll(&[("old.yaml", text)], &["migrate", "-f", "old.yaml"]), &["old.yaml", cause]);
+    }
     assert_bad_input(plimsoll(&[], &["migrate", "-f", "absent.yaml"]), &["absent.yaml"]);
 }
