@@ -64,8 +64,10 @@ impl Serialize for ScoreSheet {
 pub(crate) struct Planner {
     engine: Engine,
     now: Timestamp,
-    /// Pods that must wait for the other objects: those with no node, and those that admission has not seen.
-    deferred: Vec<Pod>,
+    /// Pods that must wait for the other objects: those with no node, and those that admission has not seen. Each has
+    /// its place in the input.
+    deferred: FxHashMap<ObjectKey, (usize, Pod)>,
+    added: usize,
     /// Taken in once the pods that it is about are.
     load: Vec<LoadReport>,
     pods: Vec<PlannedPod>,
@@ -77,16 +79,32 @@ impl Planner {
     pub(crate) fn new(profiles: Profiles) -> Self {
         let now = Timestamp::UNIX_EPOCH;
         let engine = Engine::new(profiles.serving_all(), Backoff { initial: ROUND, max: ROUND });
-        Self { engine, now, deferred: Vec::new(), load: Vec::new(), pods: Vec::new(), positions: FxHashMap::default() }
+        Self {
+            engine,
+            now,
+            deferred: FxHashMap::default(),
+            added: 0,
+            load: Vec::new(),
+            pods: Vec::new(),
+            positions: FxHashMap::default(),
+        }
     }
 
     pub(crate) fn set_lent_resources(&mut self, names: LentResources) {
         self.engine.set_lent_resources(names);
     }
 
+    /// Of two objects with one name, the later wins.
     pub(crate) fn add(&mut self, object: Object) {
+        self.added += 1;
         match object {
-            Object::Pod(pod) if pod.node.is_none() || pod.spec.priority.is_none() => self.deferred.push(pod),
+            Object::Pod(pod) if pod.node.is_none() || pod.spec.priority.is_none() => {
+                self.deferred.insert(pod.key().clone(), (self.added, pod));
+            }
+            Object::Pod(pod) => {
+                self.deferred.remove(pod.key());
+                self.apply(pod);
+            }
             other => self.apply(other),
         }
     }
@@ -128,9 +146,9 @@ impl Planner {
             self.cluster().admit_claim(&mut claim);
             self.apply(claim);
         }
-        let mut deferred = std::mem::take(&mut self.deferred);
-        deferred.sort_by_key(|pod| pod.meta.created.unwrap_or(Timestamp::MAX));
-        deferred.into_iter().for_each(|pod| self.create(pod));
+        let mut deferred = Vec::from_iter(std::mem::take(&mut self.deferred).into_values());
+        deferred.sort_by_cached_key(|(place, pod)| (pod.meta.created.unwrap_or(Timestamp::MAX), *place));
+        deferred.into_iter().for_each(|(_, pod)| self.create(pod));
         self.cluster().missing_replicas().map_err(Failure::bad_input)?.into_iter().for_each(|pod| self.create(pod));
         self.cluster().evaluate_budgets().into_iter().for_each(|budget| self.apply(budget));
         Ok(())

@@ -126,6 +126,20 @@ fn a_pod_can_follow_one_that_comes_later_in_the_file() {
 }
 
 #[test]
+fn of_two_pods_with_one_name_the_later_wins() {
+    let stored =
+        json!({"metadata": {"uid": "1", "creationTimestamp": "2026-01-01T00:00:00Z"}, "spec": {"priority": 0}});
+    let written = || Value::from(pod("web").cpu("2"));
+    let pending = || Value::from(pod("web").cpu("1").with(stored.clone()));
+    let running = || Value::from(pod("web").cpu("1").on("n1").with(stored.clone()));
+    let after = |earlier, later| outcomes(&[node("n1").cpu("1").into(), earlier, later]);
+    assert_eq!(after(written(), running()), [""; 0]);
+    assert_eq!(after(written(), pending()), ["web: n1"]);
+    assert_eq!(after(pending(), written()), ["web: 1 Insufficient cpu"]);
+    assert_eq!(after(running(), written()), ["web: 1 Insufficient cpu"]);
+}
+
+#[test]
 fn a_budget_without_a_status_is_worked_out_from_its_spec() {
     let victims = |least: Value| {
         let budget = json!({"spec": {"minAvailable": least, "selector": {"matchLabels": {"app": "db"}}}});
