@@ -60,13 +60,20 @@ impl ConnectionArgs {
         match (&self.kubeconfig, &self.context) {
             (Some(path), _) => {
                 let step = format!("reading the kubeconfig {}", path.display());
-                let file = Kubeconfig::read_from(path).or_bad_input(&step)?;
-                kube::Config::from_custom_kubeconfig(file, &options).await.or_bad_input(step)
+                let file = Kubeconfig::read_from(path).map_err(|error| unusable(&step, error))?;
+                kube::Config::from_custom_kubeconfig(file, &options).await.map_err(|error| unusable(&step, error))
             }
-            (None, Some(_)) => kube::Config::from_kubeconfig(&options).await.or_bad_input("reading the kubeconfig"),
-            (None, None) => kube::Config::infer().await.or_bad_input(NO_CLUSTER),
+            (None, Some(_)) => {
+                kube::Config::from_kubeconfig(&options).await.map_err(|error| unusable("reading the kubeconfig", error))
+            }
+            (None, None) => kube::Config::infer().await.map_err(|error| unusable(NO_CLUSTER, error)),
         }
     }
+}
+
+/// kube's messages already hold their causes. After the first line they quote the file, which holds credentials.
+fn unusable(summary: &str, error: impl ToString) -> Failure {
+    Failure::bad_input(format!("{summary}\n  cause: {}", error.to_string().lines().next().unwrap_or_default()))
 }
 
 /// A client on which any request but a GET fails without being sent.

@@ -32,3 +32,11 @@ fn kube_schedulers_lease_is_refused_unless_its_pods_are_served() {
         &["leaderElection.resourceName"],
     );
 }
+
+#[test]
+fn a_broken_kubeconfig_is_not_quoted() {
+    let files = [("broken", "users:\n- user: {token: hunter2\n  name: [")];
+    let output = plimsoll(&files, &["plan", "--kubeconfig", "broken"]);
+    assert!(!String::from_utf8_lossy(&output.stderr).contains("hunter2"));
+    assert_bad_input(output, &["kubeconfig broken", "line"]);
+}
