@@ -60,7 +60,8 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
         Kind::Node => explain::node::explain(&key.name, planner.plan(false, groups)?.of_nodes(), planner.cluster()),
         Kind::HybridScaler => scaler.as_ref().map(explain::scaler::explain),
     };
-    let hint = if kind == Kind::Node { "" } else { "; give its namespace with -n" };
+    let hint =
+        if kind == Kind::Node || args.situation.namespace.is_some() { "" } else { "; give its namespace with -n" };
     let mut explanation = explanation.ok_or_else(|| Failure::bad_input(format!("there is no {kind:?} {key}{hint}")))?;
     explanation.data.splice(..0, sources);
     match args.output {

@@ -18,7 +18,8 @@ const STEPS_PER_QUERY: i32 = 288;
 /// Print each workload's CPU and memory history from Prometheus, as a trace for `simulate`
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  \
-    plimsoll export-trace --prometheus-address http://localhost:9090 --workloads workloads.csv > usage.csv\n  \
+    plimsoll export-trace --prometheus-address http://localhost:9090 \\\n    \
+    --workloads workloads.csv > usage.csv\n  \
     plimsoll simulate --trace usage.csv --workloads workloads.csv")]
 pub(super) struct Args {
     /// How many days to look back
@@ -28,7 +29,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = step)]
     step: SignedDuration,
     /// Only this namespace
-    #[arg(short, long, value_parser = super::namespace)]
+    #[arg(short, long, value_name = "NAME", value_parser = super::namespace)]
     namespace: Option<String>,
     /// Also write today's requests, limits and replicas here, from the series of kube-state-metrics
     #[arg(long, value_name = "CSV")]

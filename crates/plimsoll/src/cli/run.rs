@@ -45,10 +45,10 @@ pub(super) struct Args {
     config: ConfigArgs,
 
     #[command(flatten)]
-    prometheus: PrometheusFlags,
+    listen: ListenArgs,
 
     #[command(flatten)]
-    listen: ListenArgs,
+    prometheus: PrometheusFlags,
 
     #[command(flatten)]
     lent: LentResourceArgs,

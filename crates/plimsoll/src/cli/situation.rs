@@ -95,7 +95,8 @@ impl SituationArgs {
         sources.extend(load.iter().map(|report| judge_load(report, now)));
         planner.set_time(now, load);
 
-        let groups = self.groups(&connection, planner.cluster(), &mut others).await?;
+        let groups =
+            self.groups(&connection, &config.leader_election.namespace, planner.cluster(), &mut others).await?;
         note_unused(&others);
         Ok(Situation { planner, groups, sources })
     }
@@ -138,10 +139,12 @@ impl SituationArgs {
         Ok(reports)
     }
 
-    /// Live, the provider's groups; offline, those among the files, which leave `documents`.
+    /// Live, the provider's groups; offline, those among the files, which leave `documents`. The priority
+    /// expander's table is in `state_namespace`, where `run` looks for it.
     async fn groups(
         &self,
         connection: &ConnectionArgs,
+        state_namespace: &str,
         cluster: &Cluster,
         documents: &mut Vec<Document>,
     ) -> Result<Option<Groups>, Failure> {
@@ -157,6 +160,9 @@ impl SituationArgs {
             }
             None => files.inventory(&reader, &nodes).map_err(Failure::bad_input)?,
         };
+        if !self.files.is_empty() && self.provider.is_given() && inventory.groups.is_empty() {
+            eprintln!("note: no provider is asked when there are files, and these hold no node groups");
+        }
         for group in inventory.groups.iter().filter(|group| group.target_size > 0 && group.instances.is_empty()) {
             eprintln!(
                 "note: no Machines of {:?} were found, so all its nodes are taken to be still on order",
@@ -169,7 +175,7 @@ impl SituationArgs {
         let priorities = match files.priorities {
             _ if !self.nodes.expanders().contains(&Expander::Priority) => Priorities::default(),
             None if self.files.is_empty() => {
-                let key = ObjectKey::new("kube-system", PRIORITIES_CONFIG_MAP);
+                let key = ObjectKey::new(state_namespace, PRIORITIES_CONFIG_MAP);
                 let data =
                     config_map::read(&ApiServer::connect(connection).await?, &key).await.map_err(Failure::other)?;
                 priorities(&data.unwrap_or_default()).or_bad_input(format!("ConfigMap {key}"))?

@@ -1,8 +1,12 @@
-//! Every flag of every command, given the values that break parsers.
+//! Parsing the command line.
 
-use clap::{CommandFactory, error::ErrorKind};
+use clap::{CommandFactory, Parser, error::ErrorKind};
+use plimsoll_core::engine::WriteFailure;
+use plimsoll_core::nodes::{Instance, Inventory};
+use plimsoll_core::object::Node;
+use std::sync::Arc;
 
-use super::Cli;
+use super::{Cli, Command, Provider};
 
 const VALUES: [&str; 30] = [
     "",
@@ -61,5 +65,40 @@ fn every_command_has_examples_in_its_help() {
     for command in Cli::command().get_subcommands() {
         let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
         assert!(help.contains(&format!("plimsoll {}", command.get_name())), "{}", command.get_name());
+        // Help is wrapped at 100 columns, and a wrapped command cannot be pasted.
+        assert!(help.lines().all(|line| line.len() <= 100 || !line.starts_with("  plimsoll")), "{help}");
     }
+}
+
+#[tokio::test]
+async fn a_programs_own_provider_serves_unless_another_is_named() {
+    struct Closed;
+    #[async_trait::async_trait]
+    impl Provider for Closed {
+        async fn inventory(&mut self, _: &[Arc<Node>]) -> Result<Inventory, WriteFailure> {
+            Ok(Inventory { unreadable: vec!["own".into()], ..Inventory::default() })
+        }
+
+        async fn resize(&mut self, _: &str, _: u32, _: u32) -> Result<(), WriteFailure> {
+            Err(WriteFailure::Refused("closed".into()))
+        }
+
+        async fn delete(&mut self, _: &str, _: &Instance, _: Option<&Node>) -> Result<(), WriteFailure> {
+            Err(WriteFailure::Refused("closed".into()))
+        }
+    }
+    let provider = async |line: &str| {
+        let args = match Cli::parse_from(line.split(' ')).with_provider(|| Box::new(Closed)).command {
+            Command::Plan(args) => args.situation.provider,
+            Command::Explain(args) => args.situation.provider,
+            Command::Run(args) => args.provider,
+            other => panic!("{other:?} has no provider"),
+        };
+        args.provider(&Default::default(), Default::default()).await
+    };
+    for line in ["plimsoll run", "plimsoll plan", "plimsoll explain node/n1"] {
+        assert_eq!(provider(line).await.unwrap().unwrap().inventory(&[]).await.unwrap().unreadable, ["own"]);
+    }
+    // That one needs a --cloud-config.
+    assert!(provider("plimsoll run --cloud-provider externalgrpc").await.is_err());
 }

@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 use futures::StreamExt;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::error::DiscoveryError;
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, Client, ResourceExt, discovery};
 use plimsoll_api::cluster_api::{InvalidAnnotation, Object, Objects, Reader, Reference, SCALABLE_KINDS};
@@ -118,7 +119,7 @@ impl ClusterApi {
         let key = (reference.group().to_owned(), reference.kind.to_string());
         if !self.infrastructure.contains_key(&key) {
             let found = discovery::group(&self.client, &key.0).await?.recommended_kind(&key.1);
-            let missing = || kube::Error::Discovery(kube::error::DiscoveryError::MissingKind(key.1.clone()));
+            let missing = || kube::Error::Discovery(DiscoveryError::MissingKind(key.1.clone()));
             self.infrastructure.insert(key.clone(), found.ok_or_else(missing)?.0);
         }
         Api::namespaced_with(self.client.clone(), namespace, &self.infrastructure[&key]).get(&reference.name).await
@@ -168,6 +169,9 @@ fn failure(error: kube::Error) -> WriteFailure {
     match error {
         kube::Error::Api(status) if (400..500).contains(&status.code) => WriteFailure::Refused(status.message),
         kube::Error::Api(status) => WriteFailure::Unknown(status.message),
+        kube::Error::Discovery(DiscoveryError::MissingApiGroup(group)) => WriteFailure::Refused(format!(
+            "the cluster does not serve {group}; if Cluster API runs in another, give its kubeconfig with --cloud-config"
+        )),
         other => WriteFailure::Unknown(other.to_string()),
     }
 }

@@ -178,3 +178,9 @@ fn a_provider_that_is_missing_or_only_half_secured_stops_start_up() {
         assert_bad_input(plimsoll(&[("cloud.yaml", config)], &flags), &["cloud.yaml", problem]);
     }
 }
+
+#[test]
+fn a_provider_that_files_leave_unasked_is_noted() {
+    let output = plan(&list(&[pod("a", json!({"cpu": 1}), json!({}))]), &["--cloud-provider=externalgrpc"]);
+    assert!(output.status.success() && String::from_utf8_lossy(&output.stderr).contains("no provider is asked"));
+}
