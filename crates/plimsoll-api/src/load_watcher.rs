@@ -6,7 +6,7 @@ use plimsoll_core::object::Name;
 use serde::Deserialize;
 use std::{collections::BTreeMap, path::Path};
 
-use crate::decode::decode;
+use crate::decode::{InvalidField, decode};
 use crate::manifests::{InvalidFile, read_text};
 
 /// The body of `GET /watcher`.
@@ -41,10 +41,21 @@ struct Metric {
 }
 
 impl Reply {
-    /// Reads a saved reply.
+    /// Reads a saved reply. An unknown operator, which a live reply may have, is refused here as a slip of the hand.
     pub fn read(file: &Path) -> Result<Self, InvalidFile> {
-        decode(&read_text(file)?)
-            .map_err(|problem| InvalidFile::new(file, format!("it is not a load-watcher reply: {problem}")))
+        let reply = decode::<Self>(&read_text(file)?).and_then(|reply| reply.check_operators().map(|()| reply));
+        reply.map_err(|problem| InvalidFile::new(file, format!("it is not a load-watcher reply: {problem}")))
+    }
+
+    fn check_operators(&self) -> Result<(), InvalidField> {
+        for (name, node) in self.data.iter().flat_map(|data| data.nodes.iter().flatten()) {
+            let mut metrics = node.iter().flat_map(|node| node.metrics.iter().flatten());
+            if let Some(index) = metrics.position(|metric| statistic(metric.operator.as_deref()).is_none()) {
+                let field = format!("data.NodeMetricsMap.{name}.metrics[{index}].operator");
+                return Err(InvalidField::new(field, "it must be AVG, STD or Latest"));
+            }
+        }
+        Ok(())
     }
 
     /// The CPU and memory figures of every node.
@@ -67,14 +78,19 @@ fn shares(metrics: Vec<Metric>) -> Shares {
             Some("Memory") => &mut shares.memory,
             _ => continue,
         };
-        let statistic = match operator.as_deref() {
-            Some("AVG") => Statistic::Average,
-            Some("STD") => Statistic::Deviation,
-            Some("Latest") => Statistic::Latest,
-            Some("") | None => Statistic::Unnamed,
-            Some(_) => continue,
-        };
-        percentages.set(statistic, value.unwrap_or(f64::NAN));
+        if let Some(statistic) = statistic(operator.as_deref()) {
+            percentages.set(statistic, value.unwrap_or(f64::NAN));
+        }
     }
     shares
+}
+
+fn statistic(operator: Option<&str>) -> Option<Statistic> {
+    match operator.unwrap_or_default() {
+        "AVG" => Some(Statistic::Average),
+        "STD" => Some(Statistic::Deviation),
+        "Latest" => Some(Statistic::Latest),
+        "" => Some(Statistic::Unnamed),
+        _ => None,
+    }
 }

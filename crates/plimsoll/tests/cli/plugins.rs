@@ -59,6 +59,8 @@ fn a_saved_load_watcher_reply_is_used_unless_it_is_stale_or_malformed() {
     assert!(fates == ["1 on small"] && notes.contains("stale"), "{fates:?} {notes}");
     let (fates, notes) = plan(&example, Some(&reply("\"noon\"")));
     assert!(fates.is_empty() && notes.contains("load.json") && notes.contains("window.end"), "{notes}");
+    let (fates, notes) = plan(&example, Some(&reply("0").replace("AVG", "avg")));
+    assert!(fates.is_empty() && notes.contains("large.metrics[0].operator"), "{notes}");
 }
 
 #[test]
