@@ -246,7 +246,7 @@ fn job(row: &Row<'_>) -> Result<Job, String> {
     Ok(Job {
         tenant: row.text("tenant").or(row.text("cluster")).unwrap_or_default().to_owned(),
         submitted: row.time("submission_time")?,
-        duration: SignedDuration::from_secs(row.number("duration", MAX_SPAN.as_secs_f64())?.ceil() as i64),
+        duration: SignedDuration::from_secs(row.count("duration", MAX_SPAN.as_secs_f64())?.ceil() as i64),
         gpus: row.number("num_gpu", MAX_GPUS)?.ceil() as u32,
         size: usage(row)?,
     })
@@ -260,8 +260,8 @@ fn pod(row: &Row<'_>) -> Result<Job, String> {
         return Err("deletion_time must follow creation_time, by at most 400 days".to_owned());
     }
     let size = Usage {
-        cpu_cores: row.number("cpu_milli", MAX_CORES * 1e3)? / 1e3,
-        memory_bytes: row.number("memory_mib", MAX_BYTES / MIB)? * MIB,
+        cpu_cores: row.count("cpu_milli", MAX_CORES * 1e3)? / 1e3,
+        memory_bytes: row.count("memory_mib", MAX_BYTES / MIB)? * MIB,
     };
     let gpus = row.optional("num_gpu", MAX_GPUS)?.unwrap_or(0.0).ceil() as u32;
     Ok(Job { tenant: String::new(), submitted, duration, gpus, size: Some(size) })

@@ -25,19 +25,30 @@ pub(super) fn number(text: &str, decimal_comma: bool) -> Result<f64, &'static st
     }
 }
 
+/// A [`number`] that runs into the thousands and seldom has a fraction, so `1.800` may well be 1800 in such a locale.
+pub(super) fn count(text: &str, decimal_comma: bool) -> Result<f64, &'static str> {
+    match text.split_once('.') {
+        Some((whole, fraction)) if decimal_comma && could_be_thousands(whole, fraction) => {
+            Err("ambiguous: write it with no thousands separator")
+        }
+        _ => number(text, decimal_comma),
+    }
+}
+
+fn could_be_thousands(whole: &str, fraction: &str) -> bool {
+    whole.len() <= 3 && !whole.starts_with('0') && fraction.len() == 3
+}
+
 /// Drops thousands separators and turns a decimal comma into a point.
 fn without_grouping(text: &str, decimal_comma: bool) -> Result<String, &'static str> {
     let text = text.replace(|c: char| c.is_whitespace() || c == '\'' || c == '’', "").replace('−', "-");
     let Some(last) = text.rfind([',', '.']) else { return Ok(text) };
     let (whole, fraction) = (&text[..last], &text[last + 1..]);
     let (whole, fraction) = if whole.contains(&text[last..=last]) { (&*text, "0") } else { (whole, fraction) };
-    let mut groups = whole.split([',', '.']);
-    let leading = groups.next().unwrap_or_default();
-    if groups.any(|group| group.len() != 3) {
+    if whole.split([',', '.']).skip(1).any(|group| group.len() != 3) {
         return Err("not a number");
     }
-    let could_be_thousands = leading == whole && whole.len() <= 3 && !whole.starts_with('0') && fraction.len() == 3;
-    if could_be_thousands && !decimal_comma {
+    if could_be_thousands(whole, fraction) && !decimal_comma {
         return Err("ambiguous: write it with a decimal point and no thousands separator");
     }
     Ok(format!("{}.{fraction}", whole.replace([',', '.'], "")))
@@ -55,6 +66,29 @@ pub(super) fn time(text: &str, decimal_comma: bool) -> Result<Timestamp, &'stati
         .filter(|seconds| (0..LATEST).contains(seconds))
         .and_then(|seconds| Timestamp::from_second(seconds).ok())
         .ok_or("not a time: write Unix seconds or RFC 3339, as in 2024-05-31T14:00:00Z")
+}
+
+/// What the times of a file have looked like so far. A spreadsheet's day numbers would pass for seconds.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Times {
+    #[default]
+    Unsettled,
+    /// All are the days of 2000 to 2099, and some have a time of day.
+    DayNumbers,
+    Other,
+}
+
+impl Times {
+    pub(super) fn with(self, text: &str, decimal_comma: bool) -> Self {
+        if self == Self::Other {
+            return self;
+        }
+        match number(text, decimal_comma).ok().filter(|day| (36_526.0..73_051.0).contains(day)) {
+            Some(day) if day.fract() > 0.0 => Self::DayNumbers,
+            Some(_) => self,
+            None => Self::Other,
+        }
+    }
 }
 
 fn date(text: &str) -> Option<Timestamp> {

@@ -1,5 +1,6 @@
 //! A CSV file with named columns, however it was packed, encoded and separated.
 
+use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use csv::{ReaderBuilder, StringRecord, Trim};
@@ -8,7 +9,8 @@ use flate2::bufread::MultiGzDecoder;
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::{Error, cell};
+use super::Error;
+use super::cell::{self, Times};
 
 /// The columns that a kind of file must have.
 pub(super) type Layout = &'static [&'static str];
@@ -66,13 +68,17 @@ impl<'a> Table<'a> {
 
     /// Visits the rows of data. Blank rows, comments and repeats of the header are passed over.
     pub(super) fn for_each_row(&mut self, mut visit: impl FnMut(&Row<'_>) -> Result<(), String>) -> Result<(), Error> {
-        let (mut record, mut any) = (StringRecord::new(), false);
+        let (mut record, mut any, times) = (StringRecord::new(), false, Cell::default());
         loop {
             let read = self.records.read_record(&mut record);
             // Lines end in a bare line feed by now, and the reader stands just past this record's.
             let line = self.header.line + self.records.position().line() - 1;
             let at_line = |problem| Error::Line { file: self.file.to_owned(), line, problem };
             match read.map_err(csv::Error::into_kind) {
+                Ok(false) if times.get() == Times::DayNumbers => {
+                    let problem = "its times look like a spreadsheet's day numbers; format them as 2024-05-31 14:00:00";
+                    return Err(self.error(problem.to_owned()));
+                }
                 Ok(false) if any => return Ok(()),
                 Ok(false) => return Err(self.error("there are no rows below the header".to_owned())),
                 Ok(true) if self.header.is_filler(&record) => {}
@@ -81,7 +87,7 @@ impl<'a> Table<'a> {
                 }
                 Ok(true) => {
                     any = true;
-                    visit(&Row { header: &self.header, record: &record }).map_err(at_line)?;
+                    visit(&Row { header: &self.header, record: &record, times: &times }).map_err(at_line)?;
                 }
                 Err(csv::ErrorKind::Io(source)) => return Err(Error::Read { file: self.file.to_owned(), source }),
                 Err(_) => return Err(at_line("the text is not UTF-8; save the file as UTF-8".to_owned())),
@@ -142,6 +148,7 @@ impl Header {
 pub(super) struct Row<'a> {
     header: &'a Header,
     record: &'a StringRecord,
+    times: &'a Cell<Times>,
 }
 
 impl Row<'_> {
@@ -149,9 +156,13 @@ impl Row<'_> {
         self.header.position(column).and_then(|index| self.record.get(index)).unwrap_or_default()
     }
 
+    fn decimal_comma(&self) -> bool {
+        self.header.separator == b';'
+    }
+
     fn parse<T>(&self, column: &str, parse: fn(&str, bool) -> Result<T, &'static str>) -> Result<T, String> {
         let text = self.text(column)?;
-        parse(text, self.header.separator == b';').map_err(|problem| format!("{column} {text:?} is {problem}"))
+        parse(text, self.decimal_comma()).map_err(|problem| format!("{column} {text:?} is {problem}"))
     }
 
     pub(super) fn has(&self, column: &str) -> bool {
@@ -167,6 +178,7 @@ impl Row<'_> {
     }
 
     pub(super) fn time(&self, column: &str) -> Result<Timestamp, String> {
+        self.times.update(|times| times.with(self.cell(column), self.decimal_comma()));
         self.parse(column, cell::time)
     }
 
@@ -175,6 +187,11 @@ impl Row<'_> {
             value if value > max => Err(format!("{column} {:?} is above the limit of {max}", self.cell(column))),
             value => Ok(value),
         }
+    }
+
+    /// Seconds, millicores or the like: see [`cell::count`].
+    pub(super) fn count(&self, column: &str, max: f64) -> Result<f64, String> {
+        self.parse(column, cell::count).and_then(|_| self.number(column, max))
     }
 
     /// A number that may be left out. A row that stops short of a column that it must have is cut off, not a gap.

@@ -103,3 +103,12 @@ fn a_job_listed_twice_must_agree_with_itself() {
     assert_eq!(read(jobs).jobs.len(), 1);
     assert!(refusal(format!("{jobs}j,5,600,2")).contains("line 4: job_id \"j\" appears earlier with other values"));
 }
+
+#[test]
+fn a_spreadsheets_day_numbers_and_thousands_points_are_not_taken_for_seconds() {
+    let jobs = |rows: &str| format!("job_id;submission_time;duration;num_gpu\n{rows}");
+    assert!(refusal(jobs("a;46024,5;60;1\nb;46025;60;1")).contains("day numbers"));
+    assert!(refusal(jobs("a;0;1.800;1")).contains("line 2: duration \"1.800\" is ambiguous"));
+    let from_zero = read(jobs("a;46024,5;1800.5;1\nb;0;60;1")).jobs;
+    assert_eq!((from_zero["a"].submitted.as_second(), from_zero["a"].duration.as_secs()), (46_024, 1801));
+}
