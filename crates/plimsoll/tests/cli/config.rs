@@ -1,4 +1,9 @@
-//! What `--config` refuses, and how.
+//! `--config` and `--kubeconfig`.
+
+use itertools::Itertools;
+use plimsoll_api::config::Config;
+use plimsoll_core::scheduling::{Point, Profile};
+use serde_json::Value;
 
 use crate::support::{assert_bad_input, plimsoll};
 
@@ -39,4 +44,22 @@ fn a_broken_kubeconfig_is_not_quoted() {
     let output = plimsoll(&files, &["plan", "--kubeconfig", "broken"]);
     assert!(!String::from_utf8_lossy(&output.stderr).contains("hunter2"));
     assert_bad_input(output, &["kubeconfig broken", "line"]);
+}
+
+#[test]
+fn the_charts_values_for_a_default_scheduler_spell_out_plimsolls_own_profile() {
+    let values = include_str!("../../../../charts/plimsoll/default-scheduler.yaml");
+    let profiles = &serde_saphyr::from_str::<Value>(values).unwrap()["scheduler"]["config"]["profiles"];
+    let written = Config::parse("values".as_ref(), &format!("{HEAD}profiles: {profiles}")).unwrap().profiles;
+    let steps = |profile: &Profile| {
+        let unordered = [Point::QueueSort, Point::PreFilter, Point::Filter, Point::Permit]
+            .map(|point| profile.at(point).map(|(plugin, _)| plugin.name()).sorted().collect_vec());
+        let preemption = profile.at(Point::PostFilter).map(|(plugin, _)| plugin.name()).collect_vec();
+        let scores = profile.at(Point::Score).map(|(plugin, weight)| (plugin.name(), weight)).sorted().collect_vec();
+        (unordered, preemption, scores)
+    };
+    assert_eq!(written.iter().map(|profile| profile.name()).collect_vec(), ["default-scheduler", "plimsoll"]);
+    for profile in &written {
+        assert_eq!(steps(profile), steps(&Profile::packing("plimsoll")));
+    }
 }
