@@ -86,13 +86,16 @@ fn isolation() {
         wait_for("the neighbours to go", || plane.pods().len() == 1);
         cores
     };
-    let borrowers = cores_beside(&["a", "b"].map(|name| borrower(name, 1200, "64Mi")));
-    let alone = cores_beside(&[]);
-    let unconfined = cores_beside(&["c", "d"].map(pod));
-    for (case, cores) in
-        [("alone", alone), ("beside busy borrowers", borrowers), ("beside the same, unconfined", unconfined)]
-    {
-        println!("{case:30} {cores:.2} cores  {:5.1}%", 100.0 * cores / alone);
+    // The machine's own speed drifts, so the cases take turns.
+    let cases = [
+        ("alone", Vec::new()),
+        ("beside busy borrowers", ["a", "b"].map(|name| borrower(name, 1200, "64Mi")).into()),
+        ("beside the same, unconfined", ["c", "d"].map(pod).into()),
+    ];
+    let rounds = [(); 3].map(|()| cases.each_ref().map(|(_, neighbours)| cores_beside(neighbours)));
+    let total = |case: usize| rounds.iter().map(|round| round[case]).sum::<f64>();
+    for (index, (case, _)) in cases.iter().enumerate() {
+        println!("{case:30} {:.2?} cores  {:5.1}%", rounds.map(|round| round[index]), 100.0 * total(index) / total(0));
     }
 }
 
@@ -101,7 +104,7 @@ fn cores_in_a_surge(node: &RealNode, service: &Value) -> f64 {
     let reading = format!(
         "cut -d' ' -f1 /proc/uptime; awk '/^usage_usec/ {{print $2}}' /sys/fs/cgroup/kubepods/*/pod{uid}/cpu.stat"
     );
-    let readings = node.run(&format!("{reading}; touch /signals/surge; sleep 30; {reading}; rm /signals/surge"));
+    let readings = node.run(&format!("{reading}; touch /signals/surge; sleep 20; {reading}; rm /signals/surge"));
     let readings: Vec<f64> = readings.lines().map(|line| line.parse().unwrap()).collect();
     (readings[3] - readings[1]) / 1e6 / (readings[2] - readings[0])
 }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::advisor::{History, is_system};
 use super::balance::{Balance, Holding};
-use super::division::{LEAST_MEMORY, ceilings};
+use super::division::{LEAST_CPU, LEAST_MEMORY, ceilings};
 use super::take_back::TakeBack;
 use super::{
     Confinement, Eviction, HeadroomManager, InvalidWindow, NodeUsage, Offer, PodUsage, ReclaimOptions, Settings,
@@ -26,6 +26,8 @@ pub struct Decision {
     pub evictions: Vec<Eviction>,
     /// If the node's [memory use](NodeUsage::memory) passes this, do not wait for the next step.
     pub memory_alarm: Option<Bytes>,
+    /// The same for its [CPU use](NodeUsage::cpu) over the last moment.
+    pub cpu_alarm: Option<Millicores>,
 }
 
 /// Decides what one node lends, to whom, and when it takes it back.
@@ -113,6 +115,7 @@ impl Lender {
             confinements: self.confine(now, &books, cpu_pressure),
             evictions: self.take_back.evictions(now, &books.borrowers),
             memory_alarm: usage.memory.filter(|_| !books.borrowers.is_empty()).map(|used| used + Bytes(spare_memory)),
+            cpu_alarm: cpu_alarm(&books.cpu),
         }
     }
 
@@ -211,6 +214,14 @@ impl Lender {
         };
         books.borrowers.iter().map(confine).collect()
     }
+}
+
+/// Borrowers are held out of the reserve, so a node that is half way through it has a surge. There is no hurry if the
+/// borrowers have next to nothing to give back.
+fn cpu_alarm(cpu: &Balance<'_>) -> Option<Millicores> {
+    let least = cpu.loans.len() as i64 * LEAST_CPU.0 + cpu.reserve / 10;
+    (cpu.borrowed().max(cpu.room()) > least && !cpu.loans.is_empty())
+        .then(|| Millicores(cpu.capacity - cpu.reserve / 2))
 }
 
 /// Feeds one resource's advice to its manager. Returns what is on offer, if anything, and until when.

@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use clap::{ArgAction, builder::BoolishValueParser};
 use jiff::SignedDuration;
 use plimsoll_core::headroom::{
     Aggregate, CpuUtilisationPolicy, InvalidWindow, MemoryUtilisationPolicy, ReclaimOptions, ResourceSettings,
@@ -15,7 +14,7 @@ use plimsoll_core::quantity::Quantity;
 use plimsoll_core::units::{Bytes, parse_duration};
 
 use crate::failure::{Context, Failure};
-use crate::flags::LentResourceArgs;
+use crate::flags::{LentResourceArgs, Switch};
 
 pub(super) const CHECKING_WINDOW: &str = "checking the --headroom-reporter-* flags";
 
@@ -45,8 +44,7 @@ pub(crate) struct HostArgs {
 #[command(next_help_heading = "Lending")]
 pub(crate) struct LendingArgs {
     /// Offer this node's headroom to borrowers
-    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), action = ArgAction::Set)]
-    #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
+    #[arg(long, switch = false)]
     enable_reclaim: bool,
 
     /// Kept free for services to grow into, as cpu=2,memory=4Gi [default: a tenth of the node]
@@ -106,8 +104,7 @@ struct WindowArgs {
 #[command(next_help_heading = "Overselling")]
 struct UtilisationArgs {
     /// Offer more CPU than is idle while borrowers leave it unused
-    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), action = ArgAction::Set)]
-    #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
+    #[arg(long, switch = false)]
     cpu_headroom_util_based_enable: bool,
 
     /// Below this utilisation of the headroom, the difference is offered again
@@ -127,8 +124,7 @@ struct UtilisationArgs {
     cpu_headroom_max_capacity_rate: f64,
 
     /// Offer a buffer on top of the idle memory
-    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), action = ArgAction::Set)]
-    #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
+    #[arg(long, switch = false)]
     memory_headroom_util_based_enable: bool,
 
     /// The share of free memory that goes into the buffer

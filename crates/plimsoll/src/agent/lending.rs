@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use plimsoll_core::headroom::{Confinement, Decision, Lender, Offer, PodUsage, Settings};
 use plimsoll_core::object::{Name, Node, Pod, QosClass};
-use plimsoll_core::units::Bytes;
+use plimsoll_core::units::{Bytes, Millicores};
 use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 
 use super::cgroups::{Cgroup, CgroupError, Kubepods};
 use super::eviction::Evictor;
 use super::flags::{HostArgs, reclaim_options};
-use super::meter::Meter;
+use super::meter::{MOMENT, Meter};
 use super::metrics::Metrics;
 use super::topology::PinnedCpus;
 use super::view::View;
@@ -34,6 +34,7 @@ pub(super) struct Lending {
     sample_period: Duration,
     annotation_trouble: Trouble,
     memory_alarm: Option<Bytes>,
+    cpu_alarm: Option<Millicores>,
     /// The limits of borrowers whose cgroups the kubelet has yet to make.
     unconfined: Vec<Confinement>,
 }
@@ -51,6 +52,7 @@ impl Lending {
             sample_period,
             annotation_trouble: Trouble::new("the node's annotations are ignored"),
             memory_alarm: None,
+            cpu_alarm: None,
             unconfined: Vec::new(),
         }
     }
@@ -75,19 +77,27 @@ impl Lending {
             }
             let (now, view) = (Instant::now(), view.borrow());
             let Some((node, pods)) = view.complete() else { continue };
-            if now < due && view.arrivals == arrivals && !self.is_alarmed() {
+            let is_surging = now + self.sample_period >= due + MOMENT && self.is_surging(now);
+            if now < due && view.arrivals == arrivals && !is_surging && !self.is_short_of_memory() {
                 self.confine_newcomers();
                 continue;
             }
             (due, arrivals) = (now + self.sample_period, view.arrivals);
-            (self.memory_alarm, self.unconfined) = (None, Vec::new());
+            (self.memory_alarm, self.cpu_alarm, self.unconfined) = (None, None, Vec::new());
+            self.meter.shortest_interval = if is_surging { MOMENT } else { self.sample_period / 2 };
             let decision = trouble.check(self.step(now, node, &pods.collect::<Vec<_>>(), &pinned.borrow()));
             self.metrics.record(decision.as_ref());
             offers.send_replace(decision.map(|decision| decision.offer).unwrap_or_default());
         }
     }
 
-    fn is_alarmed(&self) -> bool {
+    /// The kernel gives borrowers a share of a full node whatever their weight, since it belongs to their QoS class. So
+    /// only a lower ceiling gives a surging service all of it.
+    fn is_surging(&mut self, now: Instant) -> bool {
+        self.cpu_alarm.is_some_and(|alarm| self.meter.cpu(now).is_some_and(|used| used > alarm))
+    }
+
+    fn is_short_of_memory(&self) -> bool {
         self.memory_alarm.is_some_and(|alarm| self.meter.memory().is_some_and(|(used, _)| used > alarm))
     }
 
@@ -123,7 +133,7 @@ impl Lending {
         };
 
         let decision = self.lender.step(Timestamp::now(), node, &node_usage, pods.iter().map(|&pod| (pod, usage(pod))));
-        self.memory_alarm = decision.memory_alarm;
+        (self.memory_alarm, self.cpu_alarm) = (decision.memory_alarm, decision.cpu_alarm);
         self.evictor.start(now, &decision.evictions);
         self.unconfined = decision.confinements.clone();
         confine(&mut self.unconfined, &cgroups)?;

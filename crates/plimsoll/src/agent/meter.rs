@@ -13,20 +13,32 @@ use super::cgroups::{Cgroup, Kubepods, bytes, field, read_kernel_file};
 /// Pressure below this in all pods together is below any useful threshold in each of them.
 const NEGLIGIBLE_STALL: f64 = 0.005;
 
+/// The shortest time over which CPU use means anything: a few of the kernel's quota periods.
+pub(super) const MOMENT: Duration = Duration::from_millis(450);
+
 /// Remembers CPU counters from one sample to the next.
 pub(super) struct Meter {
     root: Cgroup,
     procfs: PathBuf,
     /// A sample taken sooner than this after the last repeats its CPU figures, which would otherwise be mostly noise.
-    shortest_interval: Duration,
+    pub(super) shortest_interval: Duration,
     node: Rate,
+    /// The node's again, over a much shorter time.
+    glance: Rate,
     pods: FxHashMap<Name, Rate>,
 }
 
 impl Meter {
     pub(super) fn new(cgroup_root: &Path, procfs: &Path, shortest_interval: Duration) -> Self {
         let (root, procfs) = (Cgroup(cgroup_root.into()), procfs.into());
-        Self { root, procfs, shortest_interval, node: Rate::default(), pods: FxHashMap::default() }
+        Self {
+            root,
+            procfs,
+            shortest_interval,
+            node: Rate::default(),
+            glance: Rate::default(),
+            pods: FxHashMap::default(),
+        }
     }
 
     /// Samples every pod that has a cgroup.
@@ -56,6 +68,11 @@ impl Meter {
             cpu_stall,
             memory_stall,
         }
+    }
+
+    /// The node's CPU use over the last moment. This is cheap enough to ask several times a second.
+    pub(super) fn cpu(&mut self, now: Instant) -> Option<Millicores> {
+        self.glance.update(now, self.root.cpu_time(), MOMENT)
     }
 
     /// The node's memory in use and its free memory. This is cheap enough to ask several times a second.

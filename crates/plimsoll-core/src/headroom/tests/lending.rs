@@ -242,6 +242,17 @@ fn memory_pressure_evicts_at_once_and_no_more_than_it_must() {
 }
 
 #[test]
+fn a_surge_raises_the_alarm_only_while_borrowers_have_cpu_to_give_back() {
+    let mut scene = Scene::new();
+    scene.add(service("web", cores(10), gib(1)), cores(1), gib(1));
+    assert_eq!(scene.run(300).cpu_alarm, None);
+    scene.add(borrower("job", 0, cores(8), gib(1)), cores(8), gib(1));
+    assert_eq!(scene.step().cpu_alarm, Some(cores(19)));
+    (scene.usage("web").cpu, scene.usage("job").cpu) = (Some(cores(20)), Some(Millicores(10)));
+    assert_eq!(scene.step().cpu_alarm, None);
+}
+
+#[test]
 fn a_memory_stall_evicts_only_on_a_nearly_full_node() {
     let mut scene = three_borrowers_of_memory();
     scene.system.memory_stall = 0.3;
