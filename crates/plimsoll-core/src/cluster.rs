@@ -61,7 +61,8 @@ use zones::Zones;
 /// The state of a cluster. Cloning it copies indexes and shares objects.
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
-    now: Timestamp,
+    /// `None` until it is told, since a replay may begin before 1970.
+    now: Option<Timestamp>,
     nodes: Nodes,
     pods: FxHashMap<ObjectKey, Entry>,
     ledger: Ledger,
@@ -105,7 +106,7 @@ pub(crate) struct Savepoint(usize);
 impl Cluster {
     /// The time that this state describes.
     pub fn now(&self) -> Timestamp {
-        self.now
+        self.now.unwrap_or_default()
     }
 
     /// The nodes that exist.
@@ -214,9 +215,9 @@ impl Cluster {
 impl Cluster {
     /// Moves the time forward.
     pub fn advance(&mut self, now: Timestamp) {
-        self.now = self.now.max(now);
+        self.now = self.now.max(Some(now));
         self.expire_offers();
-        self.loads.expire(self.now);
+        self.loads.expire(self.now());
     }
 
     /// Takes in a report on the nodes and pods that are in the cluster now.

@@ -10,7 +10,7 @@
 //! let mut traces = Traces::default();
 //! traces.read("usage", "timestamp,workload,cpu_cores,memory_bytes\n0,web,1.5,1e9\n1800,web,0.5,1e9".as_bytes())?;
 //! let scenario = Scenario::new(traces, Vec::new(), Vec::new(), Options::default())?;
-//! assert!((scenario.replay(Stack::Plimsoll).used_core_hours - 1.0).abs() < 1e-9);
+//! assert!((scenario.replay(Stack::Static).used_core_hours - 1.0).abs() < 1e-9);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 

@@ -43,13 +43,13 @@ impl Cluster {
     }
 
     pub(super) fn drop_offer_if_expired(&self, node: &mut Node) {
-        if Offer::expiry_on(node).is_some_and(|expires| expires <= self.now) {
+        if Offer::expiry_on(node).is_some_and(|expires| expires <= self.now()) {
             Offer::default().write_to(node, &self.offers.names);
         }
     }
 
     pub(super) fn expire_offers(&mut self) {
-        while let Some(key) = self.offers.expiries.pop_due(self.now) {
+        while let Some(key) = self.offers.expiries.pop_due(self.now()) {
             if let Some(node) = self.node_id(&key.name).and_then(|id| self.node(id)) {
                 self.apply_node(Node::clone(node));
             }

@@ -104,3 +104,11 @@ fn changing_the_end_of_a_trace_changes_no_earlier_decision() {
     assert_eq!(plain.0, changed.0);
     assert_ne!(plain.1, changed.1);
 }
+
+#[test]
+fn every_stack_is_ready_for_a_trace_whose_clock_starts_at_zero() {
+    let setup = Setup::default().csv("timestamp,workload,cpu_cores,memory_bytes\n0,web,0.2,1e8\n300,web,0.2,1e8");
+    for stack in [Stack::Static, Stack::Plimsoll] {
+        assert_eq!(setup.replay(stack).unserved_cpu_share, 0.0, "{stack:?}");
+    }
+}
