@@ -54,7 +54,12 @@ impl Comparison {
     fn verdict(&self) -> String {
         let against = |stack: Stack| {
             let saved = self.saved_against(stack);
-            format!("{:.0}% {} than {}", 100.0 * saved.abs(), if saved < 0.0 { "more" } else { "less" }, stack.name())
+            match (100.0 * saved).round() {
+                0.0 => format!("the same as {}", stack.name()),
+                percent => {
+                    format!("{}% {} than {}", percent.abs(), if saved < 0.0 { "more" } else { "less" }, stack.name())
+                }
+            }
         };
         format!("Plimsoll costs {} and {}.", against(Stack::Stock), against(Stack::Tuned))
     }

@@ -26,10 +26,11 @@ const DAEMON_TOLERATIONS: [(&str, TaintEffect); 6] = [
 
 /// Workloads ask for more pods than any cluster could run.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{kind} {key}: spec.replicas: the workloads lack more than {MOST_MISSING} pods in all, which is the limit")]
+#[error("{kind} {key}: {field}: the workloads lack more than {MOST_MISSING} pods in all, which is the limit")]
 pub struct TooManyReplicas {
     kind: &'static str,
     key: ObjectKey,
+    field: &'static str,
 }
 
 impl Workload {
@@ -73,7 +74,8 @@ impl Cluster {
             let live = self.catalog.workloads(kind).filter(own_master).filter(|w| w.meta.deleted.is_none());
             for workload in live.sorted_by_key(|workload| &workload.meta.key) {
                 let key = &workload.meta.key;
-                let too_many = || TooManyReplicas { kind: kind.name(), key: key.clone() };
+                let field = if kind == WorkloadKind::Job { "spec.parallelism" } else { "spec.replicas" };
+                let too_many = || TooManyReplicas { kind: kind.name(), key: key.clone(), field };
                 let pods = owned.get(&(kind, key)).map_or(&[][..], Vec::as_slice);
                 let lacking = (workload.replicas as usize).saturating_sub(pods.len());
                 if missing.len() + lacking > MOST_MISSING {

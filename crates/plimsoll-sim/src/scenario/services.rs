@@ -70,7 +70,7 @@ pub(super) fn from_traces(
     let untraced = traces.provisions.keys().filter(|name| !is_traced(name)).collect_vec();
     if let Some(first) = untraced.first() {
         warnings.push(format!(
-            "{} provisioned workloads, such as {first:?}, have no trace and are left out",
+            "provisioned workloads that have no trace are left out: {} in all, such as {first:?}",
             untraced.len()
         ));
     }

@@ -33,7 +33,9 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 impl ListenArgs {
     /// Serves in the background until the process ends.
     pub(crate) async fn serve(&self, health: Health, registry: Registry) -> Result<(), Failure> {
-        let listener = TcpListener::bind(self.listen).await.or_fail(format!("listening on {}", self.listen))?;
+        let listener = TcpListener::bind(self.listen)
+            .await
+            .or_fail(format!("listening on {}, which --listen sets", self.listen))?;
         tracing::info!("serving health and metrics on {}", listener.local_addr().unwrap_or(self.listen));
         let ready = async move || match health.report() {
             problems if problems.is_empty() => (StatusCode::OK, "ok\n".to_owned()),
