@@ -184,12 +184,22 @@ impl Budget {
         if self.paused { 0 } else { self.moves_per_hour(pods).saturating_sub(spent) }
     }
 
+    /// The same for drains. They can wait and a starved pod cannot, so where pods have lately had to move in order
+    /// to grow, drains leave them a third of the allowance.
+    pub(crate) fn moves_left_to_drain(&self, now: Timestamp, pods: usize) -> usize {
+        let last_growth = self.ledgers.get(&Spender::Workloads).and_then(|ledger| ledger.by_minute.keys().next_back());
+        let has_reserve = last_growth.is_some_and(|last| minute(now) - last < 24 * 60);
+        let reserve = if has_reserve { self.moves_per_hour(pods) / 3 } else { 0 };
+        self.moves_left(now, pods).saturating_sub(reserve)
+    }
+
     /// Pays for moving one of a cluster's `pods`. Pay before evicting, and once however often the eviction is retried.
     pub fn spend(&mut self, now: Timestamp, spender: Spender, pods: usize) -> Result<(), Refusal> {
         if self.paused {
             return Err(Refusal::Paused);
         }
-        if self.moves_left(now, pods) == 0 {
+        let left = if spender == Spender::Nodes { Self::moves_left_to_drain } else { Self::moves_left };
+        if left(self, now, pods) == 0 {
             return Err(Refusal::Spent { per_hour: self.moves_per_hour(pods) });
         }
         let by_minute = &mut self.ledgers.entry(spender).or_default().by_minute;

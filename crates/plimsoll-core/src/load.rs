@@ -1,10 +1,12 @@
 //! Measured load: what sources report about nodes and pods, and what the scheduler remembers of it.
 
+mod footprint;
 mod history;
 
 use jiff::{SignedDuration, Timestamp};
 use std::fmt;
 
+pub(crate) use footprint::Footprint;
 pub(crate) use history::{History, Loads};
 
 use crate::object::{Name, ObjectKey};

@@ -114,6 +114,23 @@ fn pods_are_not_moved_together_if_their_daily_peaks_would_not_fit() {
 }
 
 #[test]
+fn memory_peaks_add_up_only_if_they_come_in_the_same_hour() {
+    for (second_peak, fits) in [(0, false), (3, true)] {
+        let mut world = World::default();
+        world.add(node("a").memory("16Gi"));
+        world.add_all(["one", "two"].map(|name| pod(name).memory("1Gi").on("a")));
+        for hour in 0..6 {
+            let [one, two] = [0, second_peak].map(|peak| if hour == peak { 7 } else { 1 });
+            world.pass(3600);
+            world.report(used(&[("a", 0.0, one + two)], &[("one", 0.0, one), ("two", 0.0, two)]));
+        }
+        world.add(pod("three").memory("4Gi"));
+        let mut model = world.engine.model().clone();
+        assert_eq!(model.choose(&SizedPod::new(world.pod("three"))).is_some(), fits);
+    }
+}
+
+#[test]
 fn target_load_packing_counts_a_pod_from_the_moment_it_is_placed() {
     let mut world = World::with("TargetLoadPacking", &Value::Null);
     world.add(node("n").cpu("10"));

@@ -4,6 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use rustc_hash::FxHashMap;
 use std::{collections::VecDeque, sync::Arc};
 
+use super::footprint::{Footprint, Habit};
 use super::{LoadReport, LoadSource, MAX_AGE, NodeLoad, NodeReading, Percentages, Shares, Statistic, Usage, WINDOW};
 use crate::cluster::{Cluster, NodeId, SizedPod};
 use crate::object::{Name, Node, ObjectKey, Pod};
@@ -13,7 +14,6 @@ use crate::units::{Bytes, Millicores};
 const LAG_SECONDS: i64 = 60;
 /// How long pods' last known use stands in for a source that has stopped reporting.
 const PODS_KEPT: SignedDuration = SignedDuration::from_hours(1);
-const DAY_SECONDS: i64 = 24 * 60 * 60;
 
 /// The load that the cluster knows of.
 #[derive(Clone, Debug, Default)]
@@ -43,15 +43,6 @@ pub(crate) struct Reading {
     pub(crate) background: Usage,
     /// The latest CPU and memory figures over the window, for a source that has no statistics of its own.
     samples: VecDeque<(Timestamp, [f64; 2])>,
-}
-
-/// What one pod of a workload uses on average. Memory cannot be throttled, so its daily peak is what counts.
-#[derive(Clone, Copy, Debug, Default)]
-struct Habit {
-    cpu: Millicores,
-    day: i64,
-    peak: Bytes,
-    peak_day_before: Bytes,
 }
 
 impl Loads {
@@ -117,11 +108,14 @@ impl History {
         self.pods.contains_key(pod.key())
     }
 
+    /// The pod's own last figures.
+    pub(crate) fn measured(&self, pod: &Pod) -> Option<Usage> {
+        self.pods.get(pod.key()).copied()
+    }
+
     /// What a pod is known to use, from its own measurement and those of its workload.
-    pub(crate) fn known_use(&self, pod: &Pod) -> Option<Usage> {
-        let habit = self.habits.get(&habit_key(pod))?;
-        let own = self.pods.get(pod.key()).copied().unwrap_or(Usage { cpu: habit.cpu, memory: Bytes(0) });
-        Some(Usage { cpu: own.cpu, memory: own.memory.max(habit.peak).max(habit.peak_day_before) })
+    pub(crate) fn footprint(&self, pod: &Pod) -> Option<Footprint> {
+        Some(self.habits.get(&habit_key(pod))?.footprint(self.measured(pod)))
     }
 
     fn record_pods(&mut self, pods: Vec<(ObjectKey, Usage)>, cluster: &Cluster) {
@@ -133,15 +127,10 @@ impl History {
             (*total, *count) = (*total + usage.bounded(), *count + 1);
             self.pods.insert(key, usage.bounded());
         }
-        let day = cluster.now().as_second().div_euclid(DAY_SECONDS);
-        self.habits.retain(|_, habit| day - habit.day <= 1);
+        self.habits.retain(|_, habit| !habit.is_stale(cluster.now()));
         for (key, (total, count)) in totals {
-            let habit = self.habits.entry(key).or_default();
-            if habit.day != day {
-                *habit = Habit { day, peak_day_before: habit.peak, ..Habit::default() };
-            }
-            habit.cpu = Millicores(total.cpu.0 / count);
-            habit.peak = habit.peak.max(Bytes(total.memory.0 / count));
+            let mean = Usage { cpu: Millicores(total.cpu.0 / count), memory: Bytes(total.memory.0 / count) };
+            self.habits.entry(key).or_default().record(cluster.now(), mean);
         }
     }
 

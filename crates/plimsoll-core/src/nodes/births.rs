@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::timers::has_passed;
 use crate::cluster::{Cluster, SizedPod};
-use crate::object::{ObjectKey, Pod, PodSpec, WorkloadKind};
+use crate::object::{Meta, ObjectKey, Pod, PodSpec, WorkloadKind};
 use crate::quantity::Quantity;
 
 /// Cloning one is cheap, so each planning round can have its own.
@@ -34,12 +34,19 @@ impl Births {
         Arc::make_mut(&mut self.newest).remove(&(kind, key.clone()));
     }
 
+    /// Whether a HybridScaler sizes the pod.
+    pub(super) fn is_scaled(&self, pod: &Pod, cluster: &Cluster) -> bool {
+        let is_target = |meta: &Meta| meta.workload().is_some_and(|it| self.sized_by_scaler.contains(&it));
+        !self.sized_by_scaler.is_empty()
+            && (is_target(&pod.meta)
+                || cluster.catalog().controller_of(&pod.meta).is_some_and(|it| is_target(&it.meta)))
+    }
+
     /// The pod that would replace this one if it were evicted: as large as the pod, its template or its newest sibling.
     pub(super) fn replacement(&self, pod: &Pod, cluster: &Cluster) -> Arc<SizedPod> {
         let (mut spec, owner) = (pod.spec.clone(), cluster.catalog().controller_of(&pod.meta));
-        let lineage = [pod.meta.workload(), owner.and_then(|owner| owner.meta.workload())];
-        if !lineage.iter().flatten().any(|workload| self.sized_by_scaler.contains(workload)) {
-            let newest = lineage[0].as_ref().and_then(|workload| self.newest.get(workload));
+        if !self.is_scaled(pod, cluster) {
+            let newest = pod.meta.workload().and_then(|workload| self.newest.get(&workload));
             owner.map(|owner| &owner.template.spec).into_iter().chain(newest).for_each(|other| raise(&mut spec, other));
         }
         SizedPod::new(Pod { meta: pod.meta.clone(), spec, ..Pod::default() })

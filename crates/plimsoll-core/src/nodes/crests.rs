@@ -3,7 +3,7 @@
 //! Such requests follow load within a minute, and moving a pod takes a restart. A node that is given up in a lull would
 //! be bought again in the next burst, so scale-down judges these pods by their fading peak and not by the moment.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -11,33 +11,46 @@ use crate::cluster::{Cluster, SizedPod};
 use crate::object::{CPU, ContainerKind, ObjectKey, Pod, WorkloadKind};
 use crate::units::Millicores;
 
-const HALF_LIFE_HOURS: f64 = 2.0;
+const RECENT_HALF_LIFE: SignedDuration = SignedDuration::from_mins(10);
+const LASTING_HALF_LIFE: SignedDuration = SignedDuration::from_hours(24);
+/// How much of an old peak still counts. It keeps idle pods that may all wake at once off the smallest nodes.
+const LASTING_SHARE: f64 = 0.15;
 
 /// By controller, so that a peak outlives the pod that had it. Cloning is cheap, so each round can have its own.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Crests(Arc<FxHashMap<(WorkloadKind, ObjectKey), Crest>>);
 
-#[derive(Clone, Copy, Debug)]
+/// In millicores.
+#[derive(Clone, Copy, Debug, Default)]
 struct Crest {
-    cpu: Millicores,
+    recent: f64,
+    lasting: f64,
     ended: Timestamp,
 }
 
 impl Crest {
+    fn faded(self, now: Timestamp) -> Self {
+        let left = |half_life| (-now.duration_since(self.ended).div_duration_f64(half_life).max(0.0)).exp2();
+        Self {
+            recent: self.recent * left(RECENT_HALF_LIFE),
+            lasting: self.lasting * left(LASTING_HALF_LIFE),
+            ended: now,
+        }
+    }
+
     fn at(self, now: Timestamp) -> Millicores {
-        let hours = now.duration_since(self.ended).as_secs_f64().max(0.0) / 3600.0;
-        Millicores((self.cpu.0 as f64 * (-hours / HALF_LIFE_HOURS).exp2()) as i64)
+        let Self { recent, lasting, .. } = self.faded(now);
+        Millicores(recent.max(LASTING_SHARE * lasting) as i64)
     }
 }
 
 impl Crests {
     /// Notes the request that a pod has had until its resize `now`.
     pub(super) fn see_resize(&mut self, pod: &SizedPod, now: Timestamp) {
-        let cpu = pod.requests().cpu;
-        if let Some(workload) = pod.meta.workload()
-            && self.0.get(&workload).is_none_or(|crest| crest.at(now) < cpu)
-        {
-            Arc::make_mut(&mut self.0).insert(workload, Crest { cpu, ended: now });
+        let (cpu, Some(workload)) = (pod.requests().cpu.0 as f64, pod.meta.workload()) else { return };
+        let Crest { recent, lasting, ended } = self.0.get(&workload).copied().unwrap_or_default().faded(now);
+        if recent < cpu {
+            Arc::make_mut(&mut self.0).insert(workload, Crest { recent: cpu, lasting: lasting.max(cpu), ended });
         }
     }
 

@@ -12,6 +12,7 @@ use std::sync::Arc;
 pub use eviction::Anchor;
 pub(super) use eviction::{Fate, fate, is_mirror};
 pub(crate) use eviction::{is_daemon, is_movable};
+pub(crate) use mover::is_stand_in;
 pub(super) use mover::{Move, Mover, assume, stand_in_key};
 
 use super::fleet::{Group, Health, Member};
@@ -23,6 +24,9 @@ use crate::model::Model;
 use crate::object::{CPU, MEMORY, Name, Node, ObjectKey};
 
 const DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+/// What evicting a pod under a HybridScaler has to save, as a share of what the average pod costs. Such a pod will soon
+/// have another size, and the disruption budget is better spent on moves that gain more.
+const WORTH_A_MOVE: f64 = 0.4;
 const KARPENTER_LABELS: [&str; 2] = ["karpenter.sh/nodepool", "karpenter.sh/provisioner-name"];
 
 /// A node that can go.
@@ -67,6 +71,9 @@ pub enum Stay {
     /// It is well used, and nothing cheaper would do.
     #[display("{:.0}% of it is requested, which is not below the threshold of {:.0}%", _0 * 100.0, _1 * 100.0)]
     Busy(f64, f64),
+    /// It is cheap, and has many pods whose sizes keep changing.
+    #[display("it costs too little to be worth moving {_0} pod(s) whose sizes keep changing")]
+    Cheap(usize),
     /// Pods that are pending, or that leave other nodes, count on its room.
     #[display("other pods are going to it")]
     Expected,
@@ -85,6 +92,7 @@ impl Stay {
             Self::Resting => "failed",
             Self::GroupMinimum(_) | Self::ClusterMinimum(_) => "minimum",
             Self::Busy(..) => "busy",
+            Self::Cheap(_) => "cheap",
             Self::Expected => "expected",
             Self::Pod(_, Anchor::NoRoom) => "no-room",
             Self::Pod(_, Anchor::Load | Anchor::Unmeasured) => "load",
@@ -101,7 +109,11 @@ struct Candidate<'a> {
     member: &'a Member,
     utilisation: f64,
     threshold: f64,
-    is_empty: bool,
+    /// How many pods would have to leave it, and how many of those are under a HybridScaler.
+    pods: usize,
+    scaled_pods: usize,
+    /// What removing or replacing it has to save an hour to be worth their evictions.
+    least_saving: f64,
 }
 
 impl Candidate<'_> {
@@ -109,12 +121,40 @@ impl Candidate<'_> {
         self.member.node.name()
     }
 
+    fn is_empty(&self) -> bool {
+        self.pods == 0
+    }
+
+    /// The threshold leaves room for requests that are only guesses. A HybridScaler's are measured, and are judged by
+    /// their recent peak, so it doubles for them.
     fn is_under_used(&self) -> bool {
-        self.utilisation < self.threshold
+        self.utilisation < self.threshold * (1.0 + self.scaled_pods as f64 / self.pods.max(1) as f64)
+    }
+
+    fn busy(&self) -> Stay {
+        Stay::Busy(self.utilisation, self.threshold)
+    }
+
+    /// Whether to look for other places for its pods.
+    fn is_due(&self, brief: &Brief) -> Result<(), Stay> {
+        match self {
+            _ if self.is_empty() || self.member.health == Health::Unready || brief.has_replacement(self.name()) => {
+                Ok(())
+            }
+            _ if !self.is_under_used() => Err(self.busy()),
+            _ if price(self.group) < self.least_saving => Err(Stay::Cheap(self.scaled_pods)),
+            _ => Ok(()),
+        }
     }
 }
 
+/// Without prices, all nodes are alike.
+fn price(group: &Group) -> f64 {
+    group.hourly_price.unwrap_or(1.0)
+}
+
 /// How far the groups and the cluster may still shrink.
+#[derive(Clone)]
 pub(super) struct Minimums<'a> {
     brief: &'a Brief,
     cluster: ResourcesLeft,
@@ -156,23 +196,21 @@ pub(super) fn plan(model: &mut Model, market: &mut Market, plan: &mut Plan) {
     plan.deletion_costs = steering::deletion_costs(model.cluster(), brief, &minimums, &candidates);
 
     let turn =
-        |it: &Candidate| (!brief.replaced.contains(it.name()), !it.is_empty, !brief.unneeded.contains(it.name()));
-    let idle_cost = |it: &Candidate| it.group.hourly_price.unwrap_or(1.0) * (1.0 - it.utilisation);
-    candidates
-        .sort_by(|a, b| turn(a).cmp(&turn(b)).then(idle_cost(b).total_cmp(&idle_cost(a))).then(a.name().cmp(b.name())));
-    let is_due = |it: &Candidate| {
-        it.is_empty || it.is_under_used() || it.member.health == Health::Unready || brief.has_replacement(it.name())
-    };
-    mover.next_to_go = candidates.iter().filter(|it| is_due(it)).map(|it| it.id).collect::<NodeSet>();
+        |it: &Candidate| (!brief.replaced.contains(it.name()), !it.is_empty(), !brief.unneeded.contains(it.name()));
+    let gain = |it: &Candidate| price(it.group) / it.pods.max(1) as f64;
+    candidates.sort_by(|a, b| {
+        turn(a)
+            .cmp(&turn(b))
+            .then(gain(b).total_cmp(&gain(a)).then(a.utilisation.total_cmp(&b.utilisation)))
+            .then(a.name().cmp(b.name()))
+    });
+    mover.next_to_go = candidates.iter().filter(|it| it.is_due(brief).is_ok()).map(|it| it.id).collect::<NodeSet>();
 
     let mut stayers = Vec::new();
     for candidate in candidates {
-        let outcome = match is_due(&candidate) {
-            true => {
-                minimums.check(candidate.group, &candidate.member.node).and_then(|()| mover.clear(model, candidate.id))
-            }
-            false => Err(Stay::Busy(candidate.utilisation, candidate.threshold)),
-        };
+        let outcome = (candidate.is_due(brief))
+            .and_then(|()| minimums.check(candidate.group, &candidate.member.node))
+            .and_then(|()| mover.clear(model, candidate.id));
         mover.next_to_go.set(candidate.id, false);
         match outcome {
             Ok(moves) => {
@@ -186,7 +224,13 @@ pub(super) fn plan(model: &mut Model, market: &mut Market, plan: &mut Plan) {
     if plan.additions.iter().all(|node| node.replaces.is_some()) {
         replacement::replace(model, market, &mut mover, &mut minimums, &mut stayers, &mut plan.removals);
     }
-    plan.kept.extend(stayers.into_iter().map(|(candidate, stay)| (candidate.name().clone(), stay)));
+    plan.kept.extend(stayers.into_iter().map(|(candidate, stay)| {
+        // That a well-used node's pods fit nowhere else is no news.
+        let is_busy = matches!(stay, Stay::Pod(_, Anchor::NoRoom | Anchor::Load))
+            && candidate.scaled_pods > 0
+            && candidate.utilisation >= candidate.threshold;
+        (candidate.name().clone(), if is_busy { candidate.busy() } else { stay })
+    }));
 }
 
 fn removal(candidate: &Candidate, moves: &[Move], replacements: Vec<NewNode>) -> Removal {
@@ -197,6 +241,11 @@ fn removal(candidate: &Candidate, moves: &[Move], replacements: Vec<NewNode>) ->
 fn candidates<'a>(cluster: &Cluster, brief: &'a Brief, kept: &mut Vec<(Name, Stay)>) -> Vec<Candidate<'a>> {
     let staying =
         |(_, member): &(_, &Member)| member.health != Health::Leaving && !brief.draining.contains(member.node.name());
+    let bill: f64 = brief.fleet.members().map(|(group, _)| price(group)).sum();
+    let would_move =
+        |pod: &SizedPod| !(is_daemon(pod) || is_mirror(pod) || pod.is_terminating() || cluster.is_borrower(pod));
+    let running = cluster.nodes().flat_map(|(id, _)| cluster.pods_on(id)).filter(|pod| would_move(pod)).count();
+    let worth_a_move = WORTH_A_MOVE * bill / running.max(1) as f64;
     let candidate = |(group, member): (&'a Group, &'a Member)| {
         let id = cluster.node_id(member.node.name())?;
         if let Err(stay) = may_remove(&member.node, member.health, brief) {
@@ -204,8 +253,11 @@ fn candidates<'a>(cluster: &Cluster, brief: &'a Brief, kept: &mut Vec<(Name, Sta
             return None;
         }
         let (utilisation, threshold) = utilisation(cluster, id, group, member, brief);
-        let is_empty = cluster.pods_on(id).iter().all(|pod| is_daemon(pod) || is_mirror(pod) || pod.is_terminating());
-        Some(Candidate { id, group, member, utilisation, threshold, is_empty })
+        let leavers = cluster.pods_on(id).iter().filter(|pod| would_move(pod));
+        let (pods, scaled_pods) =
+            (leavers.clone().count(), leavers.filter(|pod| brief.births.is_scaled(pod, cluster)).count());
+        let least_saving = worth_a_move * scaled_pods as f64;
+        Some(Candidate { id, group, member, utilisation, threshold, pods, scaled_pods, least_saving })
     };
     brief.fleet.members().filter(staying).filter_map(candidate).collect_vec()
 }

@@ -53,7 +53,7 @@ pub fn draining_since(node: &Node) -> Option<Timestamp> {
 }
 
 /// Whether Plimsoll or another autoscaler is removing the node.
-pub(super) fn is_leaving(node: &Node) -> bool {
+pub(crate) fn is_leaving(node: &Node) -> bool {
     let leaving = [DRAINING, TO_BE_DELETED, "karpenter.sh/disrupted"];
     node.meta.deleted.is_some() || node.taints.iter().any(|taint| leaving.contains(&&*taint.key))
 }

@@ -21,3 +21,27 @@ pub(super) fn decay(elapsed: Seconds, half_life: Seconds) -> f64 {
 pub(super) fn smooth(average: &mut f64, sample: f64, elapsed: Seconds, half_life: Seconds) {
     *average = sample + (*average - sample) * decay(elapsed, half_life);
 }
+
+/// The highest sample so far, of which half is forgotten in each half-life.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct FadingPeak {
+    half_life: Seconds,
+    sample: f64,
+    sampled: Seconds,
+}
+
+impl FadingPeak {
+    pub(super) fn new(half_life: Seconds) -> Self {
+        Self { half_life, sample: 0.0, sampled: 0 }
+    }
+
+    pub(super) fn at(self, now: Seconds) -> f64 {
+        self.sample * decay(since(self.sampled, now), self.half_life)
+    }
+
+    pub(super) fn observe(&mut self, now: Seconds, sample: f64) {
+        if sample >= self.at(now) {
+            (self.sample, self.sampled) = (sample, now);
+        }
+    }
+}

@@ -14,7 +14,7 @@ use super::usage::{ContainerHistory, ContainerReading, Reading};
 use crate::object::Container;
 
 const MIB: f64 = (1 << 20) as f64;
-const LEAST_REQUEST: PerResource<f64> = PerResource { cpu: 10.0, memory: 32.0 * MIB };
+pub(super) const LEAST_REQUEST: PerResource<f64> = PerResource { cpu: 10.0, memory: 32.0 * MIB };
 /// A memory request, as a multiple of the expected peak.
 const MEMORY_MARGIN: f64 = 1.15;
 /// A limit, as a multiple of expected CPU use or of the lasting memory peak.
@@ -184,9 +184,10 @@ impl Demand {
     }
 
     /// The CPU that all replicas together should request.
-    pub(super) fn cpu(&self, now: Seconds, target: Option<f64>) -> f64 {
+    pub(super) fn cpu(&self, now: Seconds, replicas: u32, target: Option<f64>) -> f64 {
         let forecast = self.forecast.as_ref();
-        let needed = forecast.map_or(0.0, |it| target.map_or_else(|| it.bound(), |target| it.expected() / target));
+        let needed =
+            forecast.map_or(0.0, |it| target.map_or_else(|| it.bound(replicas), |target| it.expected() / target));
         needed.max(self.guess.cpu.at(now))
     }
 
@@ -201,16 +202,22 @@ impl Demand {
         self.peaks.expected(now)
     }
 
-    /// Sizes the container for its share of the forecast, with `replicas` to carry it.
-    pub(super) fn follow_forecast(&mut self, moment: Moment, replicas: u32, target: PerResource<Option<f64>>) {
+    /// Sizes the container for its share of the forecast, with `serving` of its `replicas` to carry it.
+    pub(super) fn follow_forecast(
+        &mut self,
+        moment: Moment,
+        replicas: u32,
+        serving: u32,
+        target: PerResource<Option<f64>>,
+    ) {
         let now = moment.now;
         let memory = self.memory_peak(now) * target.memory.map_or(MEMORY_MARGIN, f64::recip);
-        let needed = PerResource { cpu: self.cpu(now, target.cpu) * self.busiest_share(replicas), memory };
+        let needed = PerResource { cpu: self.cpu(now, replicas, target.cpu) * self.busiest_share(serving), memory };
         for resource in Resource::ALL {
-            let needed = self.made_safe(now, resource, needed[resource], replicas);
+            let needed = self.made_safe(now, resource, needed[resource], serving);
             follow(&mut self.want.request[resource], &mut self.request_surplus[resource], needed, resource, moment);
         }
-        self.follow_limits(moment, replicas);
+        self.follow_limits(moment, serving);
     }
 
     /// Raises a request to what is safe whatever a policy thinks, and rounds it.

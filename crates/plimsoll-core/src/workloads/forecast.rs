@@ -7,6 +7,7 @@
 
 mod daily;
 mod misses;
+mod plateau;
 mod regression;
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::clock::{DAY, HOUR, MINUTE, Seconds, decay, since, smooth};
 use daily::DailyCycle;
 use misses::Misses;
+use plateau::Plateau;
 use regression::{Features, Regression};
 
 /// Usage is this old by the time that a resize takes effect, so misses over a shorter step would flatter the forecast.
@@ -22,6 +24,8 @@ const SHORTEST_STEP: Seconds = 55;
 const SLOT: Seconds = 5 * MINUTE;
 /// The share of slots in which demand should stay within the bound throughout.
 const COVERAGE: f64 = 0.95;
+/// The same for several replicas, which share a miss and can each draw on their own node's slack.
+const SHARED_COVERAGE: f64 = 0.9;
 /// As a share of the prediction.
 const LEAST_MARGIN: f64 = 0.05;
 /// The same, until there are enough misses to judge by.
@@ -45,6 +49,7 @@ pub(super) struct Forecast {
     recent_error: f64,
     usual_error: f64,
     misses: Misses,
+    plateau: Plateau,
 }
 
 impl Forecast {
@@ -62,6 +67,7 @@ impl Forecast {
             recent_error: 0.01 * sample,
             usual_error: 0.01 * sample,
             misses: Misses::default(),
+            plateau: Plateau::default(),
         }
     }
 
@@ -72,6 +78,7 @@ impl Forecast {
         let elapsed = since(self.stepped, now);
         if elapsed >= SHORTEST_STEP.max(horizon - horizon / 10) {
             let sample = std::mem::take(&mut self.highest_since);
+            self.plateau.record(sample, elapsed);
             self.score(now, sample, elapsed);
             self.predict(now, sample, elapsed);
         }
@@ -83,12 +90,13 @@ impl Forecast {
     }
 
     /// What demand will rarely exceed.
-    pub(super) fn bound(&self) -> f64 {
-        let margin = match self.misses.quantile(COVERAGE) {
+    pub(super) fn bound(&self, replicas: u32) -> f64 {
+        let margin = match self.misses.quantile(if replicas > 1 { SHARED_COVERAGE } else { COVERAGE }) {
             Some(miss) => (miss * self.turbulence()).max(LEAST_MARGIN * self.prediction),
             None => (2.0 * self.recent_error).max(UNTESTED_MARGIN * self.prediction),
         };
-        (self.prediction + margin).max(self.highest_since)
+        let most = self.plateau.level().map_or(f64::INFINITY, |level| level * (1.0 + LEAST_MARGIN));
+        (self.prediction + margin).min(most).max(self.highest_since)
     }
 
     /// The size of error to expect now. It is never zero, since misses are divided by it.
@@ -134,9 +142,9 @@ mod tests {
         for now in (step..days * DAY).step_by(step as usize) {
             let sample = demand(now);
             if now >= (days - 1) * DAY {
-                bought += forecast.bound();
+                bought += forecast.bound(1);
                 used += sample;
-                missed += f64::from(sample > forecast.bound());
+                missed += f64::from(sample > forecast.bound(1));
             }
             forecast.observe(now, sample, step);
         }
@@ -174,9 +182,21 @@ mod tests {
     }
 
     #[test]
+    fn no_margin_is_kept_above_a_level_at_which_demand_has_always_topped_out() {
+        let mut rng = rand_pcg::Pcg32::seed_from_u64(1);
+        let mut forecast = Forecast::starting(0, 0.0);
+        for now in (SLOT..DAY).step_by(SLOT as usize) {
+            forecast.observe(now, if rng.random_bool(0.5) { 8000.0 } else { 100.0 }, SLOT);
+        }
+        assert!((8000.0..=8400.0).contains(&forecast.bound(1)), "{}", forecast.bound(1));
+        forecast.observe(DAY, 9000.0, SLOT);
+        assert!(forecast.bound(1) > 10_000.0, "the plateau is gone: {}", forecast.bound(1));
+    }
+
+    #[test]
     fn a_spike_between_steps_raises_the_bound_at_once() {
         let mut forecast = Forecast::starting(0, 100.0);
         forecast.observe(15, 900.0, 15);
-        assert!(forecast.bound() >= 900.0);
+        assert!(forecast.bound(1) >= 900.0);
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::{HOUR, MINUTE, Seconds, since};
 use super::conform::{Bounds, Conformed, Want};
-use super::demand::{Demand, Moment};
+use super::demand::{Demand, LEAST_REQUEST, Moment};
 use super::q_learning::Agent;
 use super::resource::{PerResource, Resource, ceil};
 use super::spec::{Learning, ScalerSpec};
@@ -12,7 +12,7 @@ use super::usage::{ContainerHistory, Reading};
 use crate::object::{Container, Name, PodSpec};
 
 /// Containers past this many keep their size, so that the stored state stays within its bound.
-pub(super) const MAX_CONTAINERS: usize = 12;
+pub(super) const MAX_CONTAINERS: usize = 10;
 /// Fewer replicas must have been enough for this long before any go.
 pub(super) const SCALE_IN_WINDOW: Seconds = 5 * MINUTE;
 /// Replicas are added when pods reach this share of their greatest size, since growing is instant and starting is not.
@@ -78,12 +78,14 @@ pub(super) struct Decision {
     pub(super) replicas: u32,
     /// Whether more replicas are needed than the bounds allow.
     pub(super) too_few: bool,
+    /// How many replicas the size was chosen for, if some do not serve yet and the rest must do their work.
+    pub(super) carried_by: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Learner {
     containers: Vec<Demand>,
-    decided: Seconds,
+    pub(super) decided: Seconds,
     /// Since when fewer replicas would have done, and the most that were needed in that time.
     surplus_replicas: Option<(Seconds, u32)>,
     agent: Agent,
@@ -92,6 +94,19 @@ pub(super) struct Learner {
 impl Learner {
     pub(super) fn wants(&self) -> Vec<Want> {
         self.containers.iter().map(|demand| demand.want.clone()).collect()
+    }
+
+    /// The size for a pod that carries no load yet, or is about to stop: its share once all replicas serve. A node that
+    /// was bought for more would soon be replaced.
+    pub(super) fn eventual_wants(&self, decision: Decision) -> Vec<Want> {
+        let mut wants = self.wants();
+        if let Some(carriers) = decision.carried_by.filter(|it| *it < decision.replicas) {
+            let share = f64::from(carriers) / f64::from(decision.replicas);
+            wants.iter_mut().for_each(|want| {
+                want.request.cpu = Resource::Cpu.on_grid(want.request.cpu * share).max(LEAST_REQUEST.cpu)
+            });
+        }
+        wants
     }
 
     pub(super) fn container(&mut self, name: &str) -> Option<&mut Demand> {
@@ -163,20 +178,20 @@ impl Learner {
     fn follow_forecast(&mut self, situation: &Situation, moment: Moment) -> Decision {
         let needed = self.replicas_needed(situation, 1.0);
         let replicas = situation.within_bounds(needed.max(self.replicas_to_keep(situation)));
+        // Until new replicas are ready, those that run have to carry the load.
+        let serving = replicas.min(situation.serving);
         if situation.bounds.is_some() {
             allow_for_scale_in(&mut self.containers, situation, replicas);
             for demand in self.containers.iter_mut().filter(|demand| demand.is_forecast()) {
-                // Until new replicas are ready, those that run have to carry the load.
-                let serving = replicas.min(situation.serving);
-                demand.follow_forecast(moment, serving, situation.spec.policy.target_utilization);
+                demand.follow_forecast(moment, replicas, serving, situation.spec.policy.target_utilization);
             }
         }
-        Decision { replicas, too_few: needed > replicas }
+        Decision { replicas, too_few: needed > replicas, carried_by: Some(serving.max(1)).filter(|it| *it < replicas) }
     }
 
     fn cpu_needed(&self, situation: &Situation) -> f64 {
         let target = situation.spec.policy.target_utilization.cpu;
-        self.containers.iter().map(|demand| demand.cpu(situation.now, target)).sum()
+        self.containers.iter().map(|demand| demand.cpu(situation.now, situation.replicas, target)).sum()
     }
 
     fn replicas_needed(&self, situation: &Situation, slack: f64) -> u32 {

@@ -28,23 +28,26 @@ pub(super) struct Misfit {
     pub(super) pod: Arc<SizedPod>,
     pub(super) node: NodeId,
     pub(super) wanted: PodSpec,
+    /// The larger size that it may turn out to need once nothing holds it back. Room for that saves a second move.
+    pub(super) unhindered: Option<PodSpec>,
     pub(super) by: Obstacle,
 }
 
 impl Misfit {
-    /// The pod that would replace it.
+    /// The pod to buy a node for.
     pub(super) fn replacement(&self) -> Arc<SizedPod> {
-        unplaced(&self.pod, self.wanted.clone())
+        unplaced(&self.pod, self.unhindered.as_ref().unwrap_or(&self.wanted).clone())
     }
 
     /// Makes the one eviction that solves it with the least harm, or says what stands in the way.
     pub(super) fn resolve(&self, cx: &mut Context, resizer: &mut Resizer, scaler: &Meta) -> Result<(), Limit> {
-        let candidates = self.candidates(cx.model);
-        if candidates.is_empty() {
-            return Err(Limit::Unmovable);
-        }
-        let solution = |evicted: Arc<SizedPod>| Some((self.solved_by(cx.model, &evicted)?, evicted));
-        let ((replacement, destination), evicted) = candidates.into_iter().find_map(solution).ok_or(Limit::NoRoom)?;
+        let mut solve = |size: &PodSpec| {
+            let candidates = self.candidates(cx.model, size);
+            let limit = if candidates.is_empty() { Limit::Unmovable } else { Limit::NoRoom };
+            candidates.into_iter().find_map(|pod| Some((self.solved_by(cx.model, size, &pod)?, pod))).ok_or(limit)
+        };
+        let roomy = self.unhindered.as_ref().and_then(|size| solve(size).ok());
+        let ((replacement, destination), evicted) = roomy.map_or_else(|| solve(&self.wanted), Ok)?;
         let (now, pods) = (cx.model.cluster().now(), cx.model.cluster().bound_pods());
         cx.budget.spend(now, Spender::Workloads, pods).map_err(Limit::DisruptionBudget)?;
 
@@ -68,9 +71,9 @@ impl Misfit {
     }
 
     /// The pods that may be evicted and would free enough, least missed first.
-    fn candidates(&self, model: &Model) -> Vec<Arc<SizedPod>> {
+    fn candidates(&self, model: &Model, size: &PodSpec) -> Vec<Arc<SizedPod>> {
         let cluster = model.cluster();
-        let (room, wanted) = (room_on(self.node, model, &self.pod), requests(&self.wanted));
+        let (room, wanted) = (room_on(self.node, model, &self.pod), requests(size));
         let frees_enough = |pod: &SizedPod| {
             Resource::ALL.into_iter().all(|it| room[it] + pod.requests().get(it.name()) as f64 >= wanted[it])
         };
@@ -87,8 +90,8 @@ impl Misfit {
     }
 
     /// The evicted pod's replacement and where it would go, if the eviction leaves room for everyone.
-    fn solved_by(&self, model: &mut Model, evicted: &SizedPod) -> Option<(Arc<SizedPod>, NodeId)> {
-        let mut replacement = self.replacement();
+    fn solved_by(&self, model: &mut Model, size: &PodSpec, evicted: &SizedPod) -> Option<(Arc<SizedPod>, NodeId)> {
+        let mut replacement = unplaced(&self.pod, size.clone());
         model.trial(|model| {
             model.cluster_mut().remove(Kind::Pod, self.pod.key());
             if evicted.key() != self.pod.key() {

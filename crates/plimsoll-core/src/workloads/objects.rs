@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use super::learning_state::{self, Stored};
 use super::spec::{InvalidSpec, ScalerSpec, TargetRef};
 use crate::object::{Meta, Name, Requirements, Selector};
 use crate::units::{Bytes, Millicores};
@@ -26,6 +27,12 @@ impl HybridScaler {
     /// A scaler that has no status yet.
     pub fn new(meta: Meta, spec: ScalerSpec) -> Self {
         Self { meta, spec: Ok(spec), status: ScalerStatus::default(), learning_state: Vec::new() }
+    }
+
+    /// When usage last led to a decision, as far as the stored learning state knows.
+    pub fn last_decided(&self) -> Option<Timestamp> {
+        let Stored::Learned(learner) = learning_state::decode(&self.learning_state) else { return None };
+        Timestamp::from_second(learner.decided).ok().filter(|_| learner.decided != 0)
     }
 }
 

@@ -4,10 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::{DAY, HOUR, Seconds, decay, since};
 
-const RECENT_HALF_LIFE: Seconds = 6 * HOUR;
+const RECENT_HALF_LIFE: Seconds = 2 * HOUR;
 const LASTING_HALF_LIFE: Seconds = 7 * DAY;
-/// What is left of an hour's peak after a day on which it did not recur.
-const DAILY_FADE: f32 = 0.8;
 
 /// Fading peaks of one container's working set, in bytes. They fade only while usage is being seen.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -15,8 +13,8 @@ pub(super) struct Peaks {
     sampled: Seconds,
     recent: f64,
     lasting: f64,
-    /// By hour of the day. The hour under way joins them when it ends.
-    hourly: [f32; 24],
+    /// By hour of the day, on the last two days. The hour under way joins them when it ends.
+    hourly: [[f32; 2]; 24],
     this_hour: f32,
 }
 
@@ -25,7 +23,9 @@ impl Peaks {
         let elapsed = since(self.sampled, now).min(HOUR);
         if hour_of_day(now) != hour_of_day(self.sampled) {
             let ended = &mut self.hourly[hour_of_day(self.sampled)];
-            *ended = std::mem::take(&mut self.this_hour).max(*ended * DAILY_FADE);
+            let peak = std::mem::take(&mut self.this_hour);
+            // Until there is a second day to tell, a peak is taken to be daily.
+            *ended = [peak, if ended[0] > 0.0 { ended[0] } else { peak }];
         }
         self.this_hour = self.this_hour.max(bytes as f32);
         self.recent = bytes.max(self.recent * decay(elapsed, RECENT_HALF_LIFE));
@@ -33,10 +33,10 @@ impl Peaks {
         self.sampled = now;
     }
 
-    /// The peak to expect soon: that of the last hours, or of this hour and the next on earlier days.
+    /// The peak to expect soon: that of the last hours, or the one that came in this hour or the next on both of the last two days.
     pub(super) fn expected(&self, now: Seconds) -> f64 {
-        let usual = self.hourly[hour_of_day(now)].max(self.hourly[hour_of_day(now + HOUR)]);
-        self.recent.max(usual.into())
+        let usual = |time| self.hourly[hour_of_day(time)].into_iter().fold(f32::INFINITY, f32::min);
+        self.recent.max(usual(now).max(usual(now + HOUR)).into())
     }
 
     /// The peak of the last weeks, which a limit has to clear.
@@ -62,8 +62,17 @@ mod tests {
             expected.push(peaks.expected(now));
         }
         assert_eq!([expected[24 + 10], expected[24 + 11], expected[24 + 12]], [500.0, 2000.0, 2000.0]);
-        assert!((expected[24 + 18] - 1000.0).abs() < 1.0, "half of it is left after six hours");
+        assert!((expected[24 + 14] - 1000.0).abs() < 1.0, "half of it is left after two hours");
         assert!(peaks.lasting() > 1900.0);
+    }
+
+    #[test]
+    fn a_peak_that_came_only_once_is_not_expected_the_next_day() {
+        let mut peaks = Peaks::default();
+        for now in (0..2 * DAY + 12 * HOUR).step_by(HOUR as usize) {
+            peaks.observe(now, if now == DAY + 12 * HOUR { 2000.0 } else { 500.0 });
+        }
+        assert_eq!(peaks.expected(2 * DAY + 12 * HOUR), 500.0);
     }
 
     #[test]
@@ -71,6 +80,6 @@ mod tests {
         let mut peaks = Peaks::default();
         peaks.observe(0, 2000.0);
         peaks.observe(10 * DAY + 5 * HOUR, 100.0);
-        assert!(peaks.expected(10 * DAY + 5 * HOUR) > 1700.0);
+        assert!(peaks.expected(10 * DAY + 5 * HOUR) > 1400.0);
     }
 }

@@ -85,7 +85,11 @@ impl Agent {
         let state = State::of(&seen, limits(&pod), max_allowed);
         let action = self.choose(state, &seen, &outcomes, situation, params, seed);
         let Some(chosen) = outcomes.into_iter().find(|outcome| outcome.action == action) else {
-            return Decision { replicas: situation.within_bounds(situation.replicas), too_few: false };
+            return Decision {
+                replicas: situation.within_bounds(situation.replicas),
+                too_few: false,
+                carried_by: None,
+            };
         };
         let replicas = chosen.after.allocation.replicas;
         let too_few = replicas == situation.max_replicas && chosen.utilization() > 1.0;
@@ -95,7 +99,7 @@ impl Agent {
         }
         containers.iter_mut().zip(chosen.wants).for_each(|(demand, want)| demand.want = want);
         allow_for_scale_in(containers, situation, replicas);
-        Decision { replicas, too_few }
+        Decision { replicas, too_few, carried_by: None }
     }
 
     /// Learns from the last choice and makes the next.
@@ -137,7 +141,7 @@ fn estimate(seen: &Observation, outcomes: &[Outcome], params: &QParams) -> Row {
 
 fn observe(containers: &[Demand], situation: &Situation, pod: &PodSpec) -> Observation {
     let measured: f64 = situation.reading.containers.iter().map(|used| used.cpu).sum();
-    let guessed: f64 = containers.iter().map(|demand| demand.cpu(situation.now, None)).sum();
+    let guessed: f64 = containers.iter().map(|demand| demand.cpu(situation.now, situation.replicas, None)).sum();
     let resized = containers.iter().filter(|_| situation.bounds.is_some());
     let request = requests(pod);
     Observation {

@@ -1,14 +1,16 @@
 //! One HybridScaler: read its target, learn, decide, act and report.
 
 mod enforce;
+mod kills;
 mod status;
+mod urgency;
 
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use xxhash_rust::xxh64::xxh64;
 
 use super::census::NodeSizes;
-use super::clock::Seconds;
+use super::clock::{DAY, FadingPeak, Seconds};
 use super::conform::Bounds;
 use super::controller::Context;
 use super::learner::{Decision, Learner, Situation, requests};
@@ -59,6 +61,8 @@ pub(super) struct Scaler {
     partial_since: Option<Seconds>,
     /// When a replica was last added or a pod evicted for want of room.
     escalated: Seconds,
+    /// The most millicores that one pod has used.
+    busiest: FadingPeak,
     /// The size in the last event.
     announced: PerResource<f64>,
 }
@@ -82,6 +86,7 @@ impl Scaler {
             unhindered: true,
             partial_since: None,
             escalated: 0,
+            busiest: FadingPeak::new(3 * DAY),
             announced: PerResource::default(),
         };
         match learning_state::decode(&object.learning_state) {
@@ -105,7 +110,7 @@ impl Scaler {
         self.reporter.checkpoint_later(now, self.random(now));
         // The recommendation is written at every change, so it is newer than the checkpoint.
         if let Some(last) = &self.reporter.written.recommendation {
-            self.decision = Some(Decision { replicas: last.replicas, too_few: false });
+            self.decision = Some(Decision { replicas: last.replicas, ..Decision::default() });
             for (name, size) in &last.containers {
                 if let Some(demand) = self.learner.container(name) {
                     demand.want.request = PerResource::of(&size.requests);
@@ -238,6 +243,7 @@ impl Scaler {
             }
         }
         self.learner.observe(now, &reading, spec);
+        self.busiest.observe(now, reading.containers.iter().map(|used| used.busiest_cpu).sum());
         for pod in pods.iter().filter(|_| target.is_sized) {
             self.answer_kills(cx, pod, target.replicas);
         }
@@ -286,6 +292,8 @@ impl Scaler {
             .filter(|_| could_scale_in)
             .filter_map(|pod| Some((pod, cx.model.cluster().seat(pod.key())?.node)));
         let cpu_room = seated.map(|(pod, node)| room_on(node, cx.model, pod).cpu).fold(f64::INFINITY, f64::min);
+        // The others take over a pod's CPU before its drain evicts it.
+        let one_is_leaving = target.replicas > 1 && target.pods.iter().any(|pod| enforce::is_drained(cx, pod));
         let real = Situation {
             now: cx.now(),
             spec,
@@ -293,7 +301,7 @@ impl Scaler {
             replicas: target.replicas,
             min_replicas: spec.min_replicas,
             max_replicas: spec.max_replicas,
-            serving: reading.serving,
+            serving: reading.serving.saturating_sub(one_is_leaving.into()),
             pod: &target.pod,
             bounds: target.is_sized.then_some(bounds),
             cpu_room: cpu_room.max(1.0),

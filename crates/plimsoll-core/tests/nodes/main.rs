@@ -7,4 +7,5 @@ mod limits;
 mod plugins;
 mod properties;
 mod returning;
+mod scaled;
 mod world;

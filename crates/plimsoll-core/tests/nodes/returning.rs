@@ -360,8 +360,8 @@ fn a_pod_that_has_just_shrunk_keeps_its_node_until_its_peak_has_faded() {
     for millicores in [3000, 200] {
         world.edit_pod(&small, |pod| (pod.spec, pod.status.ready_since) = (Arc::new(spec(millicores, 256)), ready));
     }
-    world.run(60);
+    world.run(20);
     assert_eq!((world.sizes(), world.evictions.len()), (vec![2], 0));
-    world.run(8 * 60);
+    world.run(20);
     assert_eq!((world.sizes(), world.evictions.len()), (vec![1], 1));
 }

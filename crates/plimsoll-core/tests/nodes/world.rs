@@ -260,8 +260,12 @@ impl World {
 
     /// Scales in as the ReplicaSet controller does: pending pods first, then the cheapest to delete, then the newest.
     fn run_workloads(&mut self) {
-        for workload in
-            self.workloads.values().filter(|it| it.kind == WorkloadKind::ReplicaSet).cloned().collect::<Vec<_>>()
+        for workload in self
+            .workloads
+            .values()
+            .filter(|it| matches!(it.kind, WorkloadKind::ReplicaSet | WorkloadKind::Deployment))
+            .cloned()
+            .collect::<Vec<_>>()
         {
             let mut pods: Vec<_> =
                 self.pods.values().filter(|pod| workload.selector.matches(&pod.meta.labels)).collect();

@@ -1,6 +1,7 @@
 //! What happens when a size does not fit where the pod is.
 
-use plimsoll_core::object::{DisruptionBudget, Resize};
+use plimsoll_core::nodes::taints;
+use plimsoll_core::object::{ContainerStatus, DisruptionBudget, Resize};
 use plimsoll_core::workloads::{ResourceQuota, ScalerSpec};
 use std::sync::Arc;
 
@@ -130,4 +131,51 @@ fn a_pod_that_the_kubelet_will_never_resize_is_replaced_once() {
     world.run(3 * HOUR);
     assert_eq!(world.evicted(), ["web-0001"]);
     assert!(world.size().0 >= 2000 && world.pod().status.resize.is_none());
+}
+
+#[test]
+fn a_starved_pod_moves_although_it_seems_to_lack_little() {
+    let mut world = World::on_nodes(&[4], web(1, "cpu=1 memory=128Mi", ""), spec(1, 1));
+    world.add_node(16);
+    // On a node that it fills, usage shows what the pod is given.
+    world.demand = vec![(4000, 100)];
+    world.run(20);
+    assert_eq!((world.evicted(), world.pod().node.as_deref()), (vec!["web-0001"], Some("n1")));
+}
+
+#[test]
+fn a_pod_that_lacks_only_a_part_of_its_margin_stays() {
+    let mut world = World::on_nodes(&[8], web(1, "cpu=1 memory=128Mi", ""), spec(1, 1));
+    world.add_neighbour("large", "cpu=7", Some("n0"));
+    world.add_node(16);
+    world.demand = vec![(1000, 100)];
+    world.run(2 * HOUR);
+    assert_eq!((world.size().0, world.evicted().len()), (1000, 0));
+}
+
+#[test]
+fn a_kill_below_a_limit_that_the_node_could_not_have_met_is_the_nodes_doing() {
+    let mut world = World::new(web(1, "cpu=1 memory=1Gi", "memory=512Gi"), spec(1, 1));
+    world.demand = vec![(500, 900)];
+    world.run(5);
+    let mut pod = world.pod().clone();
+    pod.status.containers =
+        vec![ContainerStatus { name: "app".into(), oom_killed: Some(world.now), ..Default::default() }];
+    world.store(pod);
+    world.settle();
+    assert!((1536..2048).contains(&world.size().1), "{:?}", world.size());
+}
+
+#[test]
+fn the_other_replicas_take_over_the_cpu_of_one_whose_node_is_being_drained() {
+    let mut world = World::on_nodes(&[16, 16], web(2, "cpu=1 memory=128Mi", ""), spec(2, 2));
+    world.demand = vec![(4000, 100)];
+    world.run(HOUR);
+    let before = world.size().0;
+    let mut node = world.nodes.iter().find(|node| Some(node.name()) == world.pod().node.as_ref()).unwrap().clone();
+    taints::add(&mut node.taints, world.now);
+    world.apply(node);
+    world.run(1);
+    assert!((before..before + 200).contains(&world.size().0), "the one that leaves needs no more: {:?}", world.size());
+    assert!(world.total_cpu() - world.size().0 >= 4000, "{}", world.total_cpu());
 }

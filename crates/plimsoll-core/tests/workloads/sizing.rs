@@ -41,9 +41,9 @@ fn cpu_falls_within_minutes_and_memory_over_hours() {
     world.demand = vec![(200, 200)];
     world.run(30);
     let (cpu, memory) = world.size();
-    assert!(cpu < 400 && memory > 2000, "{cpu}m {memory}Mi");
-    world.run(12 * HOUR);
-    assert!((500..800).contains(&world.size().1), "{:?}", world.size());
+    assert!(cpu < 400 && memory > 1900, "{cpu}m {memory}Mi");
+    world.run(4 * HOUR);
+    assert!((400..700).contains(&world.size().1), "{:?}", world.size());
 }
 
 #[test]

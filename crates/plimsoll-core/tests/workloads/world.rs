@@ -61,7 +61,7 @@ pub(crate) struct World {
     /// As the API server holds it.
     pub(crate) scaler: HybridScaler,
     pub(crate) pods: BTreeMap<Name, Pod>,
-    nodes: Vec<Node>,
+    pub(crate) nodes: Vec<Node>,
     /// What each container of `web` would use: millicores over all ready pods, and mebibytes in each.
     pub(crate) demand: Vec<(i64, i64)>,
     /// Which pods the metrics cover.

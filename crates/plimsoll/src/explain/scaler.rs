@@ -7,7 +7,8 @@ use plimsoll_core::workloads::{Condition, HybridScaler};
 use super::{Explanation, Source, amounts};
 use crate::table::count;
 
-pub(crate) fn explain(HybridScaler { meta, spec, status, .. }: &HybridScaler) -> Explanation {
+pub(crate) fn explain(scaler: &HybridScaler) -> Explanation {
+    let HybridScaler { meta, spec, status, .. } = scaler;
     let key = &meta.key;
     let target = match spec {
         Ok(spec) => &spec.target,
@@ -39,7 +40,10 @@ pub(crate) fn explain(HybridScaler { meta, spec, status, .. }: &HybridScaler) ->
         verdict,
         reasons,
         changes: conditions.into_iter().filter_map(change).map(String::from).collect(),
-        data: vec![Source::new("the last change of the scaler's conditions", changed)],
+        data: vec![
+            Source::new("the last change of the scaler's conditions", changed),
+            Source::new("usage, at the scaler's last checkpoint", scaler.last_decided()),
+        ],
     }
 }
 

@@ -38,7 +38,8 @@ impl StandIns {
     /// Holds room for a pod like this one, in place of any that was held for it.
     pub(crate) fn hold(&mut self, cx: &mut Context, pod: &Pod, node: NodeId) {
         let key = stand_in_key(pod.key());
-        if cx.cluster().seat(&key).is_some_and(|seat| seat.node == node) {
+        let is_as_large = cx.cluster().pod(&key).is_some_and(|held| held.spec.containers == pod.spec.containers);
+        if is_as_large && cx.cluster().seat(&key).is_some_and(|seat| seat.node == node) {
             return;
         }
         let PodSpec { containers, resources, overhead, .. } = PodSpec::clone(&pod.spec);

@@ -7,17 +7,19 @@ use std::sync::Arc;
 
 use super::{Anchor, Fate, Stay, fate, is_expected};
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod, Tenure};
-use crate::load::Usage;
+use crate::load::{Footprint, Usage};
 use crate::model::Model;
 use crate::nodes::scale_up::{bulk, is_imagined};
 use crate::nodes::survey::Brief;
 use crate::nodes::taints;
-use crate::object::{DisruptionBudget, Kind, Name, ObjectKey};
+use crate::object::{DisruptionBudget, Kind, Name, ObjectKey, Pod};
 use crate::scheduling::Rejection;
 use crate::units::{Bytes, Millicores};
 
 /// How many of the scheduler's choices may turn out too loaded for a pod before the search ends.
 const MOST_OVERLOADED: usize = 32;
+/// Starts a stand-in's name. No real pod can have a space in its own.
+const STAND_IN: &str = "room for ";
 
 /// One eviction of a drain.
 #[derive(Clone, Debug)]
@@ -28,9 +30,13 @@ pub(in crate::nodes) struct Move {
     pub to: Option<Name>,
 }
 
-/// The key of the pod that holds room for this pod's replacement. No real pod lacks a namespace.
+/// The key of the pod that holds room for this pod's replacement.
 pub(in crate::nodes) fn stand_in_key(pod: &ObjectKey) -> ObjectKey {
-    ObjectKey::global(format!("room for {pod}"))
+    ObjectKey::global(format!("{STAND_IN}{pod}"))
+}
+
+pub(crate) fn is_stand_in(pod: &Pod) -> bool {
+    pod.node.is_none() && pod.key().name.starts_with(STAND_IN)
 }
 
 /// Makes it as if these moves had been made. Their stand-ins hold only resources; the pods themselves also count for
@@ -58,7 +64,7 @@ pub(in crate::nodes) struct Mover<'a> {
     /// The evictions that each PodDisruptionBudget owes to other nodes; `None` leaves budgets to the Eviction API.
     pub charged: Option<FxHashMap<ObjectKey, i32>>,
     /// What the departing pods are known to use.
-    footprints: FxHashMap<ObjectKey, Usage>,
+    footprints: FxHashMap<ObjectKey, Footprint>,
 }
 
 /// The pods that have to leave a node, the largest first.
@@ -180,20 +186,20 @@ impl<'a> Mover<'a> {
     }
 
     /// What a pod takes with it: its own figures, or else its share, by requests, of what no measured pod accounts for.
-    fn footprint(cluster: &Cluster, pod: &SizedPod, node: NodeId) -> Result<Option<Usage>, Anchor> {
+    fn footprint(cluster: &Cluster, pod: &SizedPod, node: NodeId) -> Result<Option<Footprint>, Anchor> {
         let name = cluster.node_name(node);
         let Some(history) = cluster.loads().covering(name, Some(pod), cluster.now()) else {
             // A node that is down reports nothing, and its pods use nothing there.
             let should_report = cluster.loads().is_measured() && cluster.node(node).is_some_and(|node| node.ready);
             return if should_report { Err(Anchor::Unmeasured) } else { Ok(None) };
         };
-        Ok(history.known_use(pod).or_else(|| {
+        Ok(history.footprint(pod).or_else(|| {
             let unmeasured = cluster.pods_on(node).iter().filter(|other| !history.has_measured(other));
             let (all, rest): (Usage, _) =
                 (unmeasured.map(|other| requested(other)).sum(), history.node(name)?.background);
             let share = |rest: i64, own: i64, all: i64| (rest as f64 * own as f64 / all.max(1) as f64) as i64;
             let cpu = Millicores(share(rest.cpu.0, requested(pod).cpu.0, all.cpu.0));
-            Some(Usage { cpu, memory: Bytes(share(rest.memory.0, requested(pod).memory.0, all.memory.0)) })
+            Some(Usage { cpu, memory: Bytes(share(rest.memory.0, requested(pod).memory.0, all.memory.0)) }.into())
         }))
     }
 
@@ -206,13 +212,14 @@ impl<'a> Mover<'a> {
         let use_of = |pod: &Arc<SizedPod>| match self.footprints.get(pod.key()) {
             Some(footprint) if pod.node.is_none() => *footprint,
             _ if reading.is_some() && pod.node.is_some() && history.is_some_and(|it| !it.has_measured(pod)) => {
-                Usage::default()
+                Footprint::default()
             }
-            _ => history.and_then(|history| history.known_use(pod)).unwrap_or_else(|| requested(pod)),
+            _ => history.and_then(|history| history.footprint(pod)).unwrap_or_else(|| requested(pod).into()),
         };
         // Borrowers give way when a node fills up.
         let pods = cluster.pods_on(id).iter().chain(newcomer).filter(|pod| !cluster.is_borrower(pod));
-        let used = pods.map(use_of).sum::<Usage>() + reading.map(|reading| reading.background).unwrap_or_default();
+        let background = Footprint::from(reading.map(|reading| reading.background).unwrap_or_default());
+        let used = pods.map(use_of).fold(background, |sum, pod| sum + pod).peak();
         used.cpu <= node.capacity.cpu && used.memory <= node.capacity.memory
     }
 }

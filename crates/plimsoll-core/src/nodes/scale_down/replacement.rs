@@ -1,15 +1,19 @@
-//! Replacing a node by cheaper ones.
+//! Replacing nodes by cheaper ones.
 
 use itertools::Itertools;
+use std::cmp::Reverse;
 
-use super::{Anchor, Candidate, Minimums, Move, Mover, Removal, Stay, removal};
+use super::{Anchor, Candidate, Minimums, Move, Mover, Removal, Stay, price, removal};
+use crate::cluster::NodeSet;
 use crate::model::Model;
-use crate::nodes::NewNode;
-use crate::nodes::fleet::{Group, Health};
-use crate::nodes::scale_up::{Market, acquire_within};
+use crate::nodes::fleet::Health;
+use crate::nodes::scale_up::{Market, acquire_within, bulk};
+use crate::nodes::survey::Brief;
 
 /// How many nodes one round tries to replace. Each try is a small purchase, so the rest wait for later rounds.
 const TRIES_A_ROUND: usize = 32;
+/// The most nodes that are replaced together.
+const MOST_MERGED: usize = 4;
 
 /// Turns those of `stayers` that cheaper nodes can replace into removals.
 pub(super) fn replace(
@@ -21,52 +25,77 @@ pub(super) fn replace(
     removals: &mut Vec<Removal>,
 ) {
     let brief = market.brief;
-    let cheapest = brief.fleet.groups.iter().filter_map(|group| group.hourly_price).fold(f64::INFINITY, f64::min);
-    let budget =
-        |group: &Group| group.hourly_price.map(|price| price * (1.0 - brief.settings.down.min_replacement_saving));
-    let is_hopeful = |(it, stay): &(Candidate, Stay)| {
+    let is_open = |(it, stay): &&(Candidate, Stay)| {
         matches!(stay, Stay::Busy(..) | Stay::Pod(_, Anchor::NoRoom | Anchor::Load))
             && it.member.health == Health::Ready
             && !brief.replaced.contains(it.name())
-            && budget(it.group).is_some_and(|budget| budget > 0.0 && cheapest <= budget)
+            && budget(it, brief) > 0.0
     };
-    let (waiting, mut fresh): (Vec<_>, Vec<_>) =
-        stayers.iter().positions(is_hopeful).partition(|&index| brief.unneeded.contains(stayers[index].0.name()));
+    let mut open = stayers.iter().filter(is_open).map(|(it, _)| it).collect_vec();
+    let mut replace = |nodes: &[&Candidate]| {
+        let mut left = minimums.clone();
+        let may_go = |it: &&Candidate| {
+            left.check(it.group, &it.member.node).map(|()| left.take(it.group, &it.member.node)).is_ok()
+        };
+        let found = nodes.iter().all(may_go).then(|| try_replacing(model, market, mover, nodes)).flatten();
+        found.map(|found| (*minimums = left, removals.extend(found))).is_some()
+    };
+    for candidate in turns(&open, brief) {
+        if replace(&[candidate]) {
+            open.retain(|it| it.id != candidate.id);
+        }
+    }
+    // Pods that outgrow their nodes one after another get a small node each, where one large node would waste less.
+    open.retain(|it| it.scaled_pods == it.pods && it.is_under_used());
+    let waste = |it: &Candidate| budget(it, brief) - price(it.group) * it.utilisation;
+    open.sort_by(|a, b| waste(b).total_cmp(&waste(a)));
+    (2..=open.len().min(MOST_MERGED)).rev().any(|count| replace(&open[..count]));
+
+    let removed: NodeSet = removals.iter().filter_map(|removal| model.cluster().node_id(&removal.node)).collect();
+    stayers.retain(|(it, _)| !removed.contains(it.id));
+}
+
+/// The most that a node's replacements may cost.
+fn budget(candidate: &Candidate, brief: &Brief) -> f64 {
+    let price = candidate.group.hourly_price.unwrap_or(0.0);
+    price - candidate.least_saving.max(price * brief.settings.down.min_replacement_saving)
+}
+
+/// The nodes to try on their own in this round. Those that have begun to wait are always among them.
+fn turns<'a, 'b>(open: &[&'a Candidate<'b>], brief: &Brief) -> Vec<&'a Candidate<'b>> {
+    let cheapest = brief.fleet.groups.iter().filter_map(|group| group.hourly_price).fold(f64::INFINITY, f64::min);
+    let hopeful = open.iter().copied().filter(|it| cheapest <= budget(it, brief));
+    let (waiting, mut fresh): (Vec<_>, Vec<_>) = hopeful.partition(|it| brief.unneeded.contains(it.name()));
     if brief.timers.is_some() && fresh.len() > TRIES_A_ROUND {
         let start = (brief.round as usize).wrapping_mul(TRIES_A_ROUND) % fresh.len();
         fresh.rotate_left(start);
         fresh.truncate(TRIES_A_ROUND);
     }
-    let mut replaced = vec![false; stayers.len()];
-    for index in waiting.into_iter().chain(fresh) {
-        let (candidate, budget) = (&stayers[index].0, budget(stayers[index].0.group).unwrap_or(0.0));
-        if minimums.check(candidate.group, &candidate.member.node).is_ok()
-            && let Some((moves, nodes)) = try_replacing(model, market, mover, candidate, budget)
-        {
-            minimums.take(candidate.group, &candidate.member.node);
-            removals.push(removal(candidate, &moves, nodes));
-            replaced[index] = true;
-        }
-    }
-    let mut replaced = replaced.into_iter();
-    stayers.retain(|_| replaced.next() != Some(true));
+    [waiting, fresh].concat()
 }
 
+/// The first of the removals has all the new nodes. The others go once their pods find room there.
 fn try_replacing(
     model: &mut Model,
     market: &mut Market,
     mover: &mut Mover,
-    candidate: &Candidate,
-    budget: f64,
-) -> Option<(Vec<Move>, Vec<NewNode>)> {
-    let (departures, before) = (mover.departures(model.cluster(), candidate.id).ok()?, market.taken());
+    old: &[&Candidate],
+) -> Option<Vec<Removal>> {
+    let departures: Vec<_> =
+        old.iter().map(|it| mover.departures(model.cluster(), it.id).ok()).collect::<Option<_>>()?;
+    let (before, budget) = (market.taken(), old.iter().map(|it| budget(it, market.brief)).sum());
+    let destinations = mover.destinations.clone();
+    old.iter().for_each(|it| mover.destinations.set(it.id, false));
     let outcome = market.all_or_nothing(model, |model, market| {
-        departures.vacate(model);
-        // The threshold says that a busy node's pods are not to be squeezed in elsewhere, so they all get new nodes.
-        let mut squeeze =
-            |pod| candidate.is_under_used().then(|| mover.rehouse(model, pod, candidate.id).ok()).flatten();
-        let mut moves = departures.moved.iter().map(|pod| Move { pod: pod.clone(), to: squeeze(pod) }).collect_vec();
-        let homeless = moves.iter().filter(|it| it.to.is_none()).map(|it| it.pod.clone()).collect_vec();
+        departures.iter().for_each(|departures| departures.vacate(model));
+        let moves = old.iter().zip(&departures).map(|(node, departures)| {
+            // The threshold says that a busy node's pods are not to be squeezed in elsewhere, so they all get new nodes.
+            let mut squeeze = |pod| node.is_under_used().then(|| mover.rehouse(model, pod, node.id).ok()).flatten();
+            departures.moved.iter().map(|pod| Move { pod: pod.clone(), to: squeeze(pod) }).collect_vec()
+        });
+        let moves = moves.collect_vec();
+        let homeless = moves.iter().flatten().filter(|it| it.to.is_none()).map(|it| it.pod.clone());
+        let homeless = homeless.sorted_by_key(|pod| Reverse(bulk(pod))).collect_vec();
         if !acquire_within(model, market, &homeless, budget) {
             return Err(());
         }
@@ -76,9 +105,14 @@ fn try_replacing(
         if !new_nodes.all(|node| mover.can_bear(cluster, node, None)) {
             return Err(());
         }
-        nodes.iter_mut().for_each(|node| node.replaces = Some(candidate.name().clone()));
-        moves.extend(departures.dropped.iter().cloned());
+        nodes.iter_mut().for_each(|node| node.replaces = Some(old[0].name().clone()));
         Ok((moves, nodes))
     });
-    outcome.ok().inspect(|_| mover.settle(candidate.id, &departures))
+    mover.destinations = destinations;
+    let (moves, mut nodes) = outcome.ok()?;
+    let removals = itertools::izip!(old, departures, moves).map(|(node, departures, moves)| {
+        mover.settle(node.id, &departures);
+        removal(node, &[moves, departures.dropped].concat(), std::mem::take(&mut nodes))
+    });
+    Some(removals.collect())
 }

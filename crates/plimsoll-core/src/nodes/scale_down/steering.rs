@@ -32,7 +32,7 @@ pub(super) fn deletion_costs(
         minimums.check(it.group, &it.member.node).is_ok()
             && cluster.pods_on(it.id).iter().all(|pod| fate(pod, cluster, &brief.settings).is_ok())
     };
-    let ranked = candidates.iter().filter(|it| !it.is_empty).map(|it| (turn(it), it));
+    let ranked = candidates.iter().filter(|it| !it.is_empty()).map(|it| (turn(it), it));
     let ranked = ranked.sorted_by(|a, b| a.0.total_cmp(&b.0).then(a.1.name().cmp(b.1.name()))).map(|(_, it)| it);
     let next_in_line =
         ranked.filter(can_empty).take(candidates.len().div_ceil(2)).map(|it| it.id).zip(COSTS).collect_vec();

@@ -3,7 +3,8 @@
 use super::device_packing::DEVICES;
 use super::measured::Measured;
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod};
-use crate::load::{History, LoadSource, Usage};
+use crate::load::{Footprint, History, LoadSource, Usage};
+use crate::nodes::is_stand_in;
 use crate::object::{Node, WorkloadKind};
 use crate::scheduling::{Change, Feasible, Plugin, Point, Reason, Wake};
 
@@ -31,7 +32,7 @@ struct Rule {
 impl LoadCeiling {
     /// The default ceiling for CPU, which leaves room for bursts between readings.
     pub const CPU_PERCENT: u8 = 85;
-    /// The default ceiling for memory, which is compared with daily peaks.
+    /// The default ceiling for memory, which is compared with the worst hour of the last day.
     pub const MEMORY_PERCENT: u8 = 95;
 
     /// Ceilings are percentages of a node's capacity.
@@ -66,21 +67,24 @@ impl Rule {
     /// How much more load a node may take.
     fn room(&self, cluster: &Cluster, history: &History, id: NodeId, node: &Node) -> Pair {
         let reading = history.node(node.name());
-        let mut known = pair(reading.map(|reading| reading.background).unwrap_or_default());
+        let mut together = Footprint::from(reading.map(|reading| reading.background).unwrap_or_default());
         let (mut guessed, mut hides_borrowers) = ([0; 2], false);
-        for pod in cluster.pods_on(id) {
+        // A guess at the load of a pod that is yet to be evicted must not keep out the ones that already were.
+        for pod in cluster.pods_on(id).iter().filter(|pod| !is_stand_in(pod)) {
             let is_measured = history.has_measured(pod);
             if cluster.is_borrower(pod) {
                 hides_borrowers |= !is_measured;
             } else if is_measured || reading.is_none_or(|reading| reading.misses(pod, node.name())) {
-                let usage = history.known_use(pod).map(pair);
+                let footprint = history.footprint(pod);
+                together = together + footprint.unwrap_or_default();
                 // Without a reading of the node, what its pods last used may be far too little.
-                let floor = if usage.is_some() && reading.is_some() { [0; 2] } else { self.guess(pod) };
-                let usage = usage.unwrap_or_default();
-                known = each(|resource| known[resource] + usage[resource]);
-                guessed = each(|resource| guessed[resource] + (floor[resource] - usage[resource]).max(0));
+                if footprint.is_none() || reading.is_none() {
+                    let (floor, usage) = (self.guess(pod), pair(footprint.unwrap_or_default().peak()));
+                    guessed = each(|resource| guessed[resource] + (floor[resource] - usage[resource]).max(0));
+                }
             }
         }
+        let mut known = pair(together.peak());
         if hides_borrowers && reading.is_some() {
             let offer = cluster.offer(id);
             let borrowed = pair(Usage { cpu: offer.borrowed_cpu, memory: offer.borrowed_memory });
@@ -119,7 +123,7 @@ impl Plugin for LoadCeiling {
         let Some(history) = cluster.loads().of(&self.measured.source).filter(|_| !is_exempt(cluster, pod)) else {
             return;
         };
-        let mut expected = history.known_use(pod).map_or_else(|| rule.guess(pod), pair);
+        let mut expected = history.footprint(pod).map_or_else(|| rule.guess(pod), |known| pair(known.peak()));
         // An idle accelerator costs more than a busy CPU does.
         if DEVICES.iter().any(|device| pod.requests().get(device) > 0) {
             expected[0] = i64::MIN;

@@ -2,53 +2,22 @@
 
 use std::sync::Arc;
 
+use super::urgency::{NEAR_ENOUGH, Prospects, Urgency, misfit};
 use super::{Round, Scaler};
-use crate::cluster::{NodeId, SizedPod, Tenure};
-use crate::engine::Severity;
-use crate::object::{ObjectKey, Pod};
-use crate::units::Bytes;
-use crate::workloads::clock::{HOUR, MINUTE, Seconds, since};
+use crate::cluster::SizedPod;
+use crate::nodes::taints;
+use crate::object::Pod;
+use crate::workloads::clock::{MINUTE, Seconds, since};
 use crate::workloads::conform::is_resizable;
 use crate::workloads::controller::Context;
-use crate::workloads::learner::{Decision, Situation, limits, requests};
+use crate::workloads::learner::{Decision, Situation, requests};
 use crate::workloads::moves::Misfit;
-use crate::workloads::report::{Limit, event};
-use crate::workloads::resizer::{Obstacle, Progress, Resizer, Sizing, Trouble, was_killed};
-use crate::workloads::resource::{PerResource, Resource};
+use crate::workloads::report::Limit;
+use crate::workloads::resizer::{Obstacle, Resizer, Sizing, Trouble, was_killed};
 use crate::workloads::target::Target;
-use crate::workloads::usage::{Usage, in_force};
 
-/// An OOM kill that is found later than this is history, which the pod has evidently survived.
-const KILL_IS_NEWS_FOR: Seconds = HOUR;
-/// A pod that gets this share of what it should have is left where it is.
-const NEAR_ENOUGH: f64 = 0.9;
-/// A pod that only a restart can shrink is restarted once it needs less than this share of what it has.
-const WORTH_A_RESTART: f64 = 0.7;
 /// The time for one remedy to work before the next is tried.
 const BETWEEN_REMEDIES: Seconds = 3 * MINUTE;
-/// On a node whose pods use this share of its CPU, a pod can no longer burst above its request.
-const BUSY_NODE: f64 = 0.8;
-
-/// How badly a pod needs another size.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Urgency {
-    /// It is starved or being killed.
-    Suffering,
-    /// It gets by on what its neighbours leave.
-    Short,
-    Oversized,
-}
-
-impl Urgency {
-    /// For how long it has to last before it is worth a replica or an eviction.
-    fn patience(self) -> Seconds {
-        match self {
-            Self::Suffering => 0,
-            Self::Short => 30 * MINUTE,
-            Self::Oversized => 6 * HOUR,
-        }
-    }
-}
 
 impl Scaler {
     /// Acts on one pod between rounds: a new one gets its size, and one that was killed gets more memory.
@@ -71,10 +40,13 @@ impl Scaler {
         if was_killed(pod, cx.now()) {
             self.learner.track(cx.now(), &pod.spec, Some(&template));
         }
-        if (self.answer_kills(cx, pod, replicas) || is_new) && self.decision.is_some() {
+        if (self.answer_kills(cx, pod, replicas) || is_new)
+            && let Some(decision) = self.decision
+        {
             let ranges = self.limit_ranges(cx);
             let ranges: Vec<_> = ranges.iter().collect();
-            let (wants, bounds) = (self.learner.wants(), self.bounds(&spec, &ranges, &pod.spec));
+            let wants = if is_staying(cx, pod) { self.learner.wants() } else { self.learner.eventual_wants(decision) };
+            let bounds = self.bounds(&spec, &ranges, &pod.spec);
             let sizing = Sizing {
                 now: cx.now(),
                 wants: &wants,
@@ -85,31 +57,6 @@ impl Scaler {
             };
             self.with_trouble(pod, |trouble| resizer.resize(cx, pod, sizing, trouble));
         }
-    }
-
-    /// Raises memory for each container of `pod` that was killed since the last time, and says whether one was.
-    pub(super) fn answer_kills(&mut self, cx: &mut Context, pod: &Pod, replicas: u32) -> bool {
-        let (now, mut answered) = (cx.now(), false);
-        for status in &pod.status.containers {
-            let at = status.oom_killed.map(|at| at.as_second()).filter(|at| since(*at, now) < KILL_IS_NEWS_FOR);
-            let container = pod.spec.running_containers().find(|container| container.name == status.name);
-            let (Some(at), Some(container), Some(demand)) = (at, container, self.learner.container(&status.name))
-            else {
-                continue;
-            };
-            let size = in_force(pod, container);
-            let limit = Resource::Memory.of(&size.limits).filter(|limit| *limit > 0).map(|limit| limit as f64);
-            if let Some(raised) = demand.killed(now, at, PerResource::of(&size.requests).memory, limit) {
-                let (name, raised) = (&pod.key().name, Bytes(raised as i64));
-                let note =
-                    format!("Container {} of {name} ran out of memory, so it now asks for {raised}", status.name);
-                cx.outbox.push_back(event(&self.meta, Severity::Warning, "OutOfMemory", note));
-                self.reporter.checkpoint_soon();
-                self.decision.get_or_insert(Decision { replicas, too_few: false });
-                answered = true;
-            }
-        }
-        answered
     }
 
     pub(in crate::workloads) fn resize_refused(&mut self, now: Seconds, pod: &Pod, message: String) {
@@ -130,8 +77,16 @@ impl Scaler {
         self.troubles
             .retain(|name, (uid, _)| target.pods.iter().any(|pod| pod.key().name == *name && pod.meta.uid == *uid));
         self.unhindered = true;
+        let is_whole = target.pods.iter().all(|pod| is_staying(cx, pod));
+        let prospects = Prospects {
+            busiest: self.busiest.at(sizing.now),
+            may_scale_out: is_whole && decision.replicas < situation.max_replicas,
+        };
         let (mut limit, mut worst) = (None, None::<(Urgency, Misfit)>);
+        let eventual = decision.carried_by.map(|_| self.learner.eventual_wants(*decision));
         for pod in &target.pods {
+            let eventual = eventual.as_deref().filter(|_| !is_staying(cx, pod));
+            let sizing = eventual.map_or(sizing, |wants| Sizing { wants, at_size: None, ..sizing });
             let is_done =
                 sizing.at_size.is_some_and(|spec| Arc::ptr_eq(spec, &pod.spec)) && pod.status.resize.is_none();
             if (is_done && self.troubles.is_empty()) || !is_resizable(&pod.spec) {
@@ -139,7 +94,7 @@ impl Scaler {
             }
             let progress = self.with_trouble(pod, |trouble| {
                 let progress = round.resizer.resize(cx, pod, sizing, trouble);
-                let misfit = misfit(cx, round.usage, pod, progress, trouble);
+                let misfit = misfit(cx, round.usage, pod, progress, sizing, prospects, trouble);
                 misfit.map(|(urgency, misfit)| (trouble.missized_since, urgency, misfit))
             });
             let Some((began, urgency, misfit)) = progress else { continue };
@@ -198,49 +153,13 @@ impl Scaler {
     }
 }
 
-/// Whether the pod is too far from its size, and how urgently, keeping track of since when.
-fn misfit(
-    cx: &Context,
-    usage: &Usage,
-    pod: &Arc<SizedPod>,
-    progress: Progress,
-    trouble: &mut Trouble,
-) -> Option<(Urgency, Misfit)> {
-    let (wanted, reached, by) = match progress {
-        Progress::Waiting => return None,
-        Progress::Sized => {
-            trouble.missized_since = None;
-            return None;
-        }
-        Progress::Stuck { wanted, reached, by } => (*wanted, reached, by),
-    };
-    let node = cx.model.cluster().seat(pod.key()).filter(|seat| seat.tenure == Tenure::Bound)?.node;
-    let needs = requests(&wanted);
-    let lacks = PerResource::from_fn(|resource| reached[resource] < NEAR_ENOUGH * needs[resource]);
-    let urgency = if lacks.cpu || lacks.memory {
-        if suffers(cx, usage, pod, node, lacks) { Urgency::Suffering } else { Urgency::Short }
-    } else if by == Obstacle::Restart && Resource::ALL.into_iter().any(|it| needs[it] < WORTH_A_RESTART * reached[it]) {
-        Urgency::Oversized
-    } else {
-        trouble.missized_since = None;
-        return None;
-    };
-    trouble.missized_since.get_or_insert(cx.now());
-    Some((urgency, Misfit { pod: pod.clone(), node, wanted, by }))
+/// Whether a pod is ready, and not about to be evicted.
+fn is_staying(cx: &Context, pod: &Pod) -> bool {
+    pod.status.ready_since.is_some() && !is_drained(cx, pod)
 }
 
-fn suffers(cx: &Context, usage: &Usage, pod: &Pod, node: NodeId, lacks: PerResource<bool>) -> bool {
-    let used_by = |pod: &ObjectKey, resource| {
-        let containers = usage.pods.get(pod).into_iter().flat_map(|sample| &sample.containers);
-        containers.map(|used| if resource == Resource::Cpu { used.cpu.0 } else { used.memory.0 } as f64).sum::<f64>()
-    };
+/// Whether a pod's node is being emptied.
+pub(super) fn is_drained(cx: &Context, pod: &Pod) -> bool {
     let cluster = cx.model.cluster();
-    let is_pressed = |resource: Resource| {
-        let used = used_by(pod.key(), resource);
-        let on_node: f64 = cluster.pods_on(node).iter().map(|pod| used_by(pod.key(), resource)).sum();
-        let is_busy = on_node >= BUSY_NODE * cluster.column(resource.name()).allocatable[node.index()] as f64;
-        used >= NEAR_ENOUGH * limits(&pod.spec)[resource]
-            || (is_busy && used >= NEAR_ENOUGH * requests(&pod.spec)[resource])
-    };
-    (lacks.memory && was_killed(pod, cx.now())) || Resource::ALL.into_iter().any(|it| lacks[it] && is_pressed(it))
+    pod.node.as_ref().and_then(|name| cluster.node(cluster.node_id(name)?)).is_some_and(|node| taints::is_leaving(node))
 }

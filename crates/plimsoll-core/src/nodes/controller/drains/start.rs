@@ -21,7 +21,7 @@ struct Allowed {
     nodes: usize,
     nodes_with_pods: usize,
     moves: usize,
-    /// Whether a whole hour's moves are unspent and unclaimed.
+    /// Whether four fifths of an hour's moves are unspent, and no drain has a claim on them.
     is_untouched: bool,
 }
 
@@ -118,12 +118,12 @@ impl Drains {
 
     fn allowed(&self, cx: &Context, brief: &Brief) -> Allowed {
         let pods = cx.cluster().bound_pods();
-        let moves = cx.budget.moves_left(cx.time(), pods);
+        let moves = cx.budget.moves_left_to_drain(cx.time(), pods);
         let mut allowed = Allowed {
             nodes: cx.budget.drains_allowed(brief.fleet.nodes),
             nodes_with_pods: brief.settings.down.max_drain_parallelism.unwrap_or(usize::MAX),
             moves,
-            is_untouched: moves > 0 && moves == cx.budget.moves_per_hour(pods),
+            is_untouched: moves > 0 && 5 * cx.budget.moves_left(cx.time(), pods) >= 4 * cx.budget.moves_per_hour(pods),
         };
         for drain in self.active.values() {
             allowed.take(drain.unpaid());

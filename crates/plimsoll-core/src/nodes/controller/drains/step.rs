@@ -23,6 +23,8 @@ const STEP: Duration = Duration::from_secs(1);
 /// The step while every drain waits for the disruption budget.
 const SLOW_STEP: Duration = Duration::from_secs(20);
 const RETRY_EVICTION: Duration = Duration::from_secs(5);
+/// The time for a HybridScaler to see the taint, and to give a pod's CPU to its other replicas.
+const HAND_OVER: Duration = Duration::from_secs(70);
 const TAINT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the deletion of an emptied node may be held up by its annotations, its DaemonSet pods or its group's order.
 const LONGEST_DELAY: Duration = Duration::from_mins(2);
@@ -171,10 +173,17 @@ impl Drain {
         if staying.is_empty() {
             return Ok(self.finish(cx, settings, node, &pods));
         }
+        let has_scaled_siblings = |(_, pod): &(Fate, Arc<SizedPod>)| {
+            cx.cluster().catalog().controller_of(&pod.meta).is_some_and(|owner| owner.replicas > 1)
+                && brief.births.is_scaled(pod, cx.cluster())
+        };
+        if !has_passed(now, tainted, HAND_OVER) && pods.iter().any(has_scaled_siblings) {
+            return Ok(Progress::Waiting);
+        }
         if !self.asked.is_empty() && has_passed(now, self.progress, settings.max_eviction_time) {
             return Err(self.last_refusal.take().unwrap_or_else(|| "its pods were not evicted in time".into()));
         }
-        let can_pay = cx.budget.moves_left(now, cx.cluster().bound_pods()) > 0;
+        let can_pay = cx.budget.moves_left_to_drain(now, cx.cluster().bound_pods()) > 0;
         let is_due = |pod| self.asked.get(pod).map_or(can_pay, |asked| has_passed(now, *asked, RETRY_EVICTION));
         Ok(match (staying.into_iter().any(is_due), self.asked.is_empty()) {
             (true, _) => Progress::Evictable,
