@@ -159,7 +159,7 @@ impl Budget {
     }
 
     /// Whether the pause switch is on.
-    pub fn is_paused(&self) -> bool {
+    pub(crate) fn is_paused(&self) -> bool {
         self.paused
     }
 
@@ -169,7 +169,7 @@ impl Budget {
     }
 
     /// How many of a cluster's `nodes` may be draining at once.
-    pub fn drains_allowed(&self, nodes: usize) -> usize {
+    pub(crate) fn drains_allowed(&self, nodes: usize) -> usize {
         if self.paused { 0 } else { self.allowance.draining_nodes.of(nodes) }
     }
 
@@ -210,7 +210,7 @@ impl Budget {
     }
 
     /// A ledger that has changed since it was last taken, for the driver to store.
-    pub fn take_unsaved(&mut self) -> Option<(Spender, Ledger)> {
+    pub(crate) fn take_unsaved(&mut self) -> Option<(Spender, Ledger)> {
         let spender = self.unsaved.pop_first()?;
         Some((spender, self.ledgers[&spender].clone()))
     }

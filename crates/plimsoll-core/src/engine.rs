@@ -20,7 +20,7 @@ use crate::headroom::LentResources;
 use crate::model::Model;
 use crate::nodes::NodeController;
 use crate::object::{Kind, Object, ObjectKey};
-use crate::scheduling::{Attempt, Backoff, Change, Pending, Profiles, Scheduler};
+use crate::scheduling::{Attempt, Backoff, Change, Judging, Pending, Profiles, Scheduler};
 use crate::workloads::Workloads;
 
 /// Plimsoll's decisions, as a state machine. `run`, `plan` and `simulate` all drive this.
@@ -125,8 +125,13 @@ impl Engine {
 
     /// Tries to place the most urgent waiting pod; `None` if no pod is due.
     pub fn schedule(&mut self, now: Timestamp) -> Option<Attempt> {
+        self.schedule_timed(now, |_| ())
+    }
+
+    /// The same, for a driver with a clock. A gang's members are all judged with its first.
+    pub fn schedule_timed(&mut self, now: Timestamp, mut on_judging: impl FnMut(Judging)) -> Option<Attempt> {
         self.model.cluster_mut().advance(now);
-        self.scheduler.attempt(&mut self.model, &mut self.outbox)
+        self.scheduler.attempt(&mut self.model, &mut self.outbox, &mut on_judging)
     }
 
     /// The next write that the driver owes.

@@ -36,7 +36,8 @@ pub use pod::{
 };
 pub(crate) use pod_group::{API_VERSION, LEGACY_API_VERSION};
 pub use pod_group::{FinishedMember, Legacy, PodGroup, PodGroupPhase, PodGroupStatus};
-pub use resources::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Requirements, ResourceList, Resources, is_extended};
+pub(crate) use resources::is_extended;
+pub use resources::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Requirements, ResourceList, Resources};
 pub use size::PodSize;
 pub use storage::{
     Claim, CsiDriver, CsiNode, CsiVolume, Disk, PersistentVolume, StorageCapacity, StorageClass, Volume,

@@ -19,7 +19,7 @@ mod scores;
 mod statuses;
 mod steering;
 
-pub use attempt::{Attempt, Outcome};
+pub use attempt::{Attempt, Judging, Outcome};
 pub use diagnosis::{Diagnosis, Rejection};
 pub use feasible::{Feasible, Reason};
 pub use gangs::Gang;

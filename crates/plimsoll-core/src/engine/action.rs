@@ -139,7 +139,7 @@ pub struct Event {
 
 impl Event {
     /// An event that needs no attention.
-    pub fn normal(regarding: Reference, reason: &'static str, action: &'static str, note: String) -> Self {
+    pub(crate) fn normal(regarding: Reference, reason: &'static str, action: &'static str, note: String) -> Self {
         Self { regarding, related: None, severity: Severity::Normal, reason, action, note, profile: None }
     }
 
@@ -149,7 +149,7 @@ impl Event {
     }
 
     /// The same event, reported by the profile that places this pod.
-    pub fn by_scheduler_of(self, pod: &Pod) -> Self {
+    pub(crate) fn by_scheduler_of(self, pod: &Pod) -> Self {
         Self { profile: Some(pod.spec.scheduler_name.clone()), ..self }
     }
 }

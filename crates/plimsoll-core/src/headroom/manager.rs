@@ -129,7 +129,7 @@ impl HeadroomManager {
 
     /// Lets a fall through at once, between syncs: if `advice` is at least the minimum step below the smoothed value,
     /// the report drops to it and has to climb back through the window.
-    pub fn cut_to(&mut self, advice: Quantity, options: &ReclaimOptions) {
+    pub(crate) fn cut_to(&mut self, advice: Quantity, options: &ReclaimOptions) {
         if let Report::Offer { millis, .. } = &mut self.report
             && let Some(smoothed) = self.window.cut_to(advice.millis().max(0))
         {

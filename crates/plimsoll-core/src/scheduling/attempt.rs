@@ -37,6 +37,16 @@ pub enum Outcome {
     Unschedulable(String),
 }
 
+/// The bounds of an attempt's filtering, scoring and search for victims, cache repair included. That is the span which
+/// kube-scheduler times as its algorithm; the queue comes before it, and taking the seat after.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Judging {
+    /// A pod has been taken from the queue.
+    Begins,
+    /// Its fate is decided.
+    Ends,
+}
+
 enum Verdict {
     Fits(NodeId),
     Preempts(Diagnosis, Preemption),
@@ -44,15 +54,22 @@ enum Verdict {
 }
 
 impl Scheduler {
-    pub(crate) fn attempt(&mut self, model: &mut Model, outbox: &mut Outbox) -> Option<Attempt> {
+    pub(crate) fn attempt(
+        &mut self,
+        model: &mut Model,
+        outbox: &mut Outbox,
+        on_judging: &mut dyn FnMut(Judging),
+    ) -> Option<Attempt> {
         if let Some(attempt) = self.decided.pop_front() {
             return Some(attempt);
         }
         let key = self.queue.pop(model.cluster().now())?;
         let pod = model.cluster().pod(&key)?.clone();
+        on_judging(Judging::Begins);
         steering::report_conflict(model, outbox, &pod);
         if let Some(gang) = model.gang(&pod) {
             self.attempt_gang(model, outbox, &pod, &gang);
+            on_judging(Judging::Ends);
             return self.decided.pop_front();
         }
         let held = model.cluster_mut().unplace(&key).map(|seat| seat.node);
@@ -62,6 +79,7 @@ impl Scheduler {
             Some(node) => Verdict::Fits(node),
             None => self.make_room(model, &pod, held),
         };
+        on_judging(Judging::Ends);
         let (outcome, node) = match verdict {
             Verdict::Fits(node) => (self.seat(model, outbox, &pod, node), Some(node)),
             Verdict::Preempts(diagnosis, preemption) => {

@@ -52,9 +52,8 @@ impl Scores {
 
     /// Starts `nodes` at zero, and the others so far below that they cannot win.
     pub(super) fn reset(&mut self, width: usize, nodes: &NodeSet) {
-        self.totals.clear();
-        self.totals.resize(width, -HANDICAP);
-        add_masked(&mut self.totals, nodes, HANDICAP);
+        self.totals.resize(width, 0);
+        handicap_others(&mut self.totals, nodes);
         (self.common, self.touched) = (0, false);
     }
 
@@ -85,6 +84,17 @@ fn add_masked(totals: &mut [i32], nodes: &NodeSet, points: i32) {
     for (block, mask) in totals.as_chunks_mut::<BLOCK>().0.iter_mut().zip(block_masks(nodes)) {
         for (lane, total) in block.iter_mut().enumerate() {
             *total += if mask & (1 << lane) == 0 { 0 } else { points };
+        }
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn handicap_others(totals: &mut [i32], nodes: &NodeSet) {
+    let mut masks = block_masks(nodes);
+    for block in totals.as_chunks_mut::<BLOCK>().0 {
+        let mask = masks.next().unwrap_or(0);
+        for (lane, total) in block.iter_mut().enumerate() {
+            *total = if mask & (1 << lane) == 0 { -HANDICAP } else { 0 };
         }
     }
 }

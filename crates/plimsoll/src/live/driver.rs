@@ -5,6 +5,7 @@ use plimsoll_api::config::RateLimit;
 use plimsoll_api::kinds::Resource;
 use plimsoll_core::engine::{Action, Engine, Event, Input};
 use plimsoll_core::load::LoadReport;
+use plimsoll_core::scheduling::Judging;
 use prometheus_client::registry::Registry;
 use std::pin::pin;
 use std::time::Duration;
@@ -265,10 +266,11 @@ impl Driver {
     fn decide(&mut self) -> bool {
         let (now, started) = (self.clock.now(), Instant::now());
         for _ in 0..RUN {
-            let before = Instant::now();
-            let Some(attempt) = self.engine.schedule(now) else { return false };
-            self.metrics.attempted(&attempt, before.elapsed());
-            if before - started > LONGEST_RUN {
+            let (mut began, mut ended) = (started, started);
+            let time = |judging| *(if judging == Judging::Begins { &mut began } else { &mut ended }) = Instant::now();
+            let Some(attempt) = self.engine.schedule_timed(now, time) else { return false };
+            self.metrics.attempted(&attempt, ended - began);
+            if ended - started > LONGEST_RUN {
                 break;
             }
         }

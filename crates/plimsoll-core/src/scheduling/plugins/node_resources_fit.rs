@@ -9,7 +9,7 @@ use super::utilisation::{self, Demand, Wants};
 use crate::cluster::{Cluster, Memo, NodeSet, SizedPod};
 use crate::object::{CPU, MEMORY, Name, PODS, Resources, is_extended};
 use crate::scheduling::{Change, Feasible, Plugin, Point, Reason, Scores, Wake};
-use room::Need;
+use room::{Need, Tightest};
 use strategy::Fullness;
 
 /// Compares a pod's requests with what each node has left.
@@ -20,6 +20,7 @@ pub struct NodeResourcesFit {
     ignored: Vec<Name>,
     ignored_groups: Vec<Name>,
     masks: Memo<Resources, NodeSet>,
+    tightest: Tightest,
     rows: Memo<Wants, Vec<u8>>,
 }
 
@@ -29,8 +30,8 @@ impl NodeResourcesFit {
         if weights.is_empty() {
             weights = vec![(CPU.into(), 1), (MEMORY.into(), 1)];
         }
-        let (masks, rows) = Default::default();
-        Self { strategy, weights, ignored: Vec::new(), ignored_groups: Vec::new(), masks, rows }
+        let (masks, tightest, rows) = Default::default();
+        Self { strategy, weights, ignored: Vec::new(), ignored_groups: Vec::new(), masks, tightest, rows }
     }
 
     /// Does not check extended resources with these names, or in these domains.
@@ -69,7 +70,13 @@ impl Plugin for NodeResourcesFit {
             nodes.exclude_each(needs().flat_map(|need| need.shortfalls(&open)));
         } else {
             let roomy = self.masks.get(pod.requests(), cluster.all_changes(), |mask, changed| {
-                room::repair(mask, cluster.width(), changed, &needs().collect::<smallvec::SmallVec<[_; 4]>>());
+                room::repair(
+                    mask,
+                    cluster,
+                    changed,
+                    &needs().collect::<smallvec::SmallVec<[_; 4]>>(),
+                    &mut self.tightest,
+                );
             });
             nodes.keep(roomy, Reason::curable("Insufficient resources"));
         }

@@ -3,8 +3,8 @@
 use multiversion::multiversion;
 
 use super::super::utilisation::NODES_PER_REPAIR;
-use crate::cluster::{Changed, Cluster, Column, NodeId, NodeSet};
-use crate::object::PODS;
+use crate::cluster::{Changed, Cluster, Column, Memo, NodeId, NodeSet};
+use crate::object::{Name, PODS};
 use crate::scheduling::Reason;
 
 /// A pod's need for one resource.
@@ -36,7 +36,18 @@ impl<'a> Need<'a> {
     }
 }
 
-pub(super) fn repair(mask: &mut NodeSet, width: usize, changed: Changed<'_>, needs: &[Need<'_>]) {
+/// For each resource, the least that is free on any of the nodes in each word of a set. A request below that needs no
+/// look at those nodes.
+pub(super) type Tightest = Memo<Name, Vec<i64>>;
+
+pub(super) fn repair(
+    mask: &mut NodeSet,
+    cluster: &Cluster,
+    changed: Changed<'_>,
+    needs: &[Need<'_>],
+    tightest: &mut Tightest,
+) {
+    let width = cluster.width();
     match changed {
         Changed::Nodes(nodes) if nodes.len() * NODES_PER_REPAIR < width => {
             changed.ids(width).for_each(|node| mask.set(node, needs.iter().all(|need| need.is_met_on(node))));
@@ -44,16 +55,41 @@ pub(super) fn repair(mask: &mut NodeSet, width: usize, changed: Changed<'_>, nee
         _ => {
             let words = mask.words_mut(width);
             words.fill(usize::MAX);
-            needs.iter().for_each(|need| narrow(words, need.column, need.amount));
+            for need in needs {
+                let repair = |least: &mut _, changed: Changed<'_>| find_tightest(least, need.column, changed);
+                let least = tightest.get(&Name::new(need.resource), cluster.all_changes(), repair);
+                narrow(words, need.column, least, need.amount);
+            }
         }
     }
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn narrow(words: &mut [usize], column: &Column, amount: i64) {
+fn find_tightest(least: &mut Vec<i64>, column: &Column, changed: Changed<'_>) {
     let allocatable = column.allocatable.as_chunks::<{ NodeSet::WORD }>().0;
     let requested = column.requested.as_chunks::<{ NodeSet::WORD }>().0;
-    for ((word, allocatable), requested) in words.iter_mut().zip(allocatable).zip(requested) {
+    let of_word = |word: usize| {
+        allocatable[word]
+            .iter()
+            .zip(&requested[word])
+            .fold(i64::MAX, |least, (all, used)| least.min(all.wrapping_sub(*used)))
+    };
+    match changed {
+        Changed::Nodes(nodes) if least.len() == allocatable.len() && nodes.len() < least.len() => {
+            nodes.iter().map(|node| node.index() / NodeSet::WORD).for_each(|word| least[word] = of_word(word));
+        }
+        _ => *least = (0..allocatable.len()).map(of_word).collect(),
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn narrow(words: &mut [usize], column: &Column, least: &[i64], amount: i64) {
+    let allocatable = column.allocatable.as_chunks::<{ NodeSet::WORD }>().0;
+    let requested = column.requested.as_chunks::<{ NodeSet::WORD }>().0;
+    for (word, allocatable, requested, &least) in itertools::izip!(words, allocatable, requested, least) {
+        if amount <= least {
+            continue;
+        }
         let mut short = 0;
         for lane in 0..NodeSet::WORD {
             let left = allocatable[lane].wrapping_sub(requested[lane]).wrapping_sub(amount);

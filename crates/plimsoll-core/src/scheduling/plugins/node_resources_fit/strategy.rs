@@ -46,6 +46,20 @@ impl Fullness<'_> {
     /// `score` also gives 1 if the resource counts and 0 if not; one that the node lacks never does.
     #[inline(always)]
     fn mean<const N: usize>(&self, start: usize, bias: f64, score: impl Fn(f64, f64) -> (f64, f64)) -> [u8; N] {
+        let mut points = [0; N];
+        // The usual case needs neither running sums nor a third division.
+        if let [(first, weight), (second, other)] = self.demands.as_slice()
+            && weight == other
+            && *weight > 0.0
+        {
+            let amounts = first.amounts::<N>(start).zip(second.amounts::<N>(start));
+            for (points, ((used_a, of_a), (used_b, of_b))) in points.iter_mut().zip(amounts) {
+                let ((a, a_counts), (b, b_counts)) = (score(used_a, of_a), score(used_b, of_b));
+                let (a_counts, b_counts) = (lesser(of_a, a_counts), lesser(of_b, b_counts));
+                *points = to_points((a * a_counts + b * b_counts) * (1.0 - 0.5 * a_counts * b_counts) + bias);
+            }
+            return points;
+        }
         let (mut sums, mut weights) = ([0.0; N], [0.0; N]);
         for (demand, weight) in &self.demands {
             for (((used, all), sum), weights) in demand.amounts::<N>(start).zip(&mut sums).zip(&mut weights) {
@@ -55,7 +69,6 @@ impl Fullness<'_> {
                 *weights += weight;
             }
         }
-        let mut points = [0; N];
         for ((points, &sum), &weights) in points.iter_mut().zip(&sums).zip(&weights) {
             *points = to_points(ratio(sum, weights) + bias);
         }
