@@ -71,16 +71,22 @@ fn isolation() {
                            while sleep 1; do while [ -e /signals/surge ]; do :; done; done & done; wait";
     let plane = ControlPlane::start();
     let node = RealNode::start(&plane, RealNodeOptions { programs: vec![PLIMSOLL.into()], ..Default::default() });
-    node.spawn("agent", "plimsoll agent --node-name real --enable-reclaim --no-topology");
+    // A short window only brings the offer back sooner after each surge. Samples stay five seconds apart.
+    let window = "--headroom-reporter-sync-period 10s --headroom-reporter-sliding-window-time 20s";
+    node.spawn("agent", &format!("plimsoll agent --node-name real --enable-reclaim --no-topology {window}"));
     let web = plane.create(pod("web").cpu("100m").host_path("/signals").script(SERVICE).on("real"));
     wait_for("the service", || plane.is_running("web"));
-    wait_within(Duration::from_secs(600), "an offer", || plane.offered_millicores("real") >= 2400);
 
     let cores_beside = |neighbours: &[PodBuilder]| {
+        if neighbours.iter().any(|pod| Value::from(pod.clone()).to_string().contains(LENT_CPU)) {
+            wait_within(Duration::from_secs(600), "an offer", || plane.offered_millicores("real") >= 2400);
+            // The kubelet learns of it a little later.
+            sleep(Duration::from_secs(2));
+        }
         let pods: Vec<_> = neighbours.iter().map(|pod| plane.create(pod.clone().script(SPIN).on("real"))).collect();
         let names = || pods.iter().map(|pod| pod["metadata"]["name"].as_str().unwrap());
         wait_for("the neighbours", || names().all(|name| plane.is_running(name)));
-        sleep(Duration::from_secs(10));
+        sleep(Duration::from_secs(7));
         let cores = cores_in_a_surge(&node, &web);
         names().for_each(|name| plane.delete(&format!("/api/v1/namespaces/default/pods/{name}")));
         wait_for("the neighbours to go", || plane.pods().len() == 1);
