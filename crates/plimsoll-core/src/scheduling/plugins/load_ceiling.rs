@@ -21,7 +21,7 @@ type Pair = [i64; 2];
 pub struct LoadCeiling {
     rule: Rule,
     /// For each expected use, the nodes that it would overload in CPU and those that it would in memory.
-    measured: Measured<Pair, Pair, [NodeSet; 2]>,
+    measured: Measured<i64, 2, Pair, [NodeSet; 2]>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,7 +38,7 @@ impl LoadCeiling {
     /// Ceilings are percentages of a node's capacity.
     pub fn new(source: LoadSource, cpu_percent: u8, memory_percent: u8) -> Self {
         let rule = Rule { percent: [cpu_percent.into(), memory_percent.into()] };
-        Self { rule, measured: Measured::new(source) }
+        Self { rule, measured: Measured::new(source, [0; 2]) }
     }
 }
 
@@ -132,7 +132,7 @@ impl Plugin for LoadCeiling {
         let overloaded = self.measured.row(cluster, &expected, room, |overloaded, changed, rooms| {
             for id in changed.ids(cluster.width()) {
                 for (resource, nodes) in overloaded.iter_mut().enumerate() {
-                    nodes.set(id, expected[resource] > rooms[id.index()][resource]);
+                    nodes.set(id, expected[resource] > rooms[resource][id.index()]);
                 }
             }
         });

@@ -1,7 +1,7 @@
 //! LoadVariationRiskBalancing: prefers nodes whose mean load plus its variability is low.
 
 use super::measured::Measured;
-use super::utilisation::{self, Formula, to_points};
+use super::utilisation::{self, Formula, lesser, to_points};
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod};
 use crate::load::{History, LoadSource, Percentages};
 use crate::object::Node;
@@ -12,7 +12,7 @@ use crate::scheduling::{Plugin, Point, Scores};
 pub struct LoadVariationRiskBalancing {
     margin: f64,
     sensitivity: f64,
-    measured: Measured<[Risk; 2], [i64; 2], Vec<u8>>,
+    measured: Measured<f64, 6, [i64; 2], Vec<u8>>,
 }
 
 /// One resource of one node.
@@ -36,29 +36,38 @@ impl Default for Risk {
     }
 }
 
+fn figures([cpu, memory]: [Risk; 2]) -> [f64; 6] {
+    [cpu.used, cpu.allocatable, cpu.sigma, memory.used, memory.allocatable, memory.sigma]
+}
+
 impl LoadVariationRiskBalancing {
     /// Takes the `sensitivity`-th root of the deviation, and multiplies that by `margin`. Neither may be negative.
     pub fn new(source: LoadSource, margin: f64, sensitivity: f64) -> Self {
-        Self { margin, sensitivity: sensitivity.abs(), measured: Measured::new(source) }
+        Self { margin, sensitivity: sensitivity.abs(), measured: Measured::new(source, figures([Risk::default(); 2])) }
     }
 }
 
 struct Safety<'a> {
-    nodes: &'a [[Risk; 2]],
+    /// The columns of [`figures`].
+    nodes: [&'a [f64]; 6],
     requests: [f64; 2],
 }
 
 impl Formula for Safety<'_> {
     #[inline(always)]
     fn block<const N: usize>(&self, start: usize) -> [u8; N] {
-        #[inline(always)]
-        fn score(risk: &Risk, request: f64) -> f64 {
-            let mu = ((risk.used + request) / risk.allocatable).min(1.0);
-            (1.0 - (mu + risk.sigma) / 2.0) * 100.0
+        let mut safety = [f64::INFINITY; N];
+        for (columns, request) in self.nodes.as_chunks::<3>().0.iter().zip(self.requests) {
+            let (used, allocatable, sigma) =
+                (&columns[0][start..start + N], &columns[1][start..start + N], &columns[2][start..start + N]);
+            for lane in 0..N {
+                let mu = lesser((used[lane] + request) / allocatable[lane], 1.0);
+                safety[lane] = lesser((1.0 - (mu + sigma[lane]) / 2.0) * 100.0, safety[lane]);
+            }
         }
         let mut points = [0; N];
-        for (points, [cpu, memory]) in points.iter_mut().zip(&self.nodes[start..start + N]) {
-            *points = to_points(score(cpu, self.requests[0]).min(score(memory, self.requests[1])) + 0.5);
+        for (points, safety) in points.iter_mut().zip(safety) {
+            *points = to_points(safety + 0.5);
         }
         points
     }
@@ -97,7 +106,7 @@ impl Plugin for LoadVariationRiskBalancing {
                 (cpu + pod.requests().cpu.0 as f64, memory + pod.requests().memory.0 as f64)
             });
             let (shares, room) = (reading.shares, &node.allocatable);
-            Some([risk(shares.cpu, room.cpu.0, cpu), risk(shares.memory, room.memory.0, memory)])
+            Some(figures([risk(shares.cpu, room.cpu.0, cpu), risk(shares.memory, room.memory.0, memory)]))
         };
         let requests = [pod.requests().cpu.0, pod.requests().memory.0];
         let row = self.measured.row(cluster, &requests, entry, |row, changed, nodes| {

@@ -13,7 +13,8 @@ use crate::units::Millicores;
 pub struct TargetLoadPacking {
     target: f64,
     guess: Guess,
-    measured: Measured<Cpu, u64, Vec<u8>>,
+    /// Each node's use and capacity in millicores. A capacity of 0 stands for a node without a reading.
+    measured: Measured<f64, 2, u64, Vec<u8>>,
 }
 
 /// How a pod's CPU use is predicted from its spec.
@@ -23,20 +24,12 @@ struct Guess {
     request_multiplier: f64,
 }
 
-/// One node's CPU, in millicores. A capacity of 0 stands for a node without a reading.
-#[derive(Clone, Copy, Debug, Default)]
-struct Cpu {
-    measured: f64,
-    recent: f64,
-    capacity: f64,
-}
-
 impl TargetLoadPacking {
     /// Aims at a percentage from 1 to 100. A container is expected to use its limit, or else its request times the
     /// multiplier, or else the default request.
     pub fn new(source: LoadSource, target: u8, default_request: Millicores, request_multiplier: f64) -> Self {
         let guess = Guess { default_request, request_multiplier };
-        Self { target: target.clamp(1, 100).into(), guess, measured: Measured::new(source) }
+        Self { target: target.clamp(1, 100).into(), guess, measured: Measured::new(source, [0.0; 2]) }
     }
 }
 
@@ -53,7 +46,7 @@ impl Guess {
 }
 
 struct Closeness<'a> {
-    nodes: &'a [Cpu],
+    nodes: [&'a [f64]; 2],
     pod: f64,
     target: f64,
 }
@@ -62,8 +55,9 @@ impl Formula for Closeness<'_> {
     #[inline(always)]
     fn block<const N: usize>(&self, start: usize) -> [u8; N] {
         let (mut points, target) = ([0; N], self.target);
-        for (points, node) in points.iter_mut().zip(&self.nodes[start..start + N]) {
-            let used = 100.0 * (node.measured + self.pod + node.recent) / node.capacity;
+        let [used, capacity] = [&self.nodes[0][start..start + N], &self.nodes[1][start..start + N]];
+        for ((points, used), capacity) in points.iter_mut().zip(used).zip(capacity) {
+            let used = 100.0 * (used + self.pod) / capacity;
             let (slope, run, base) = if used <= target {
                 ((100.0 - target) * used, target, target)
             } else {
@@ -93,8 +87,8 @@ impl Plugin for TargetLoadPacking {
         let (guess, target, pod) = (self.guess, self.target, self.guess.millicores(&pod.spec));
         let entry = |history: &History, id: NodeId, node: &Node| {
             let (reading, capacity) = (history.node(node.name())?, node.capacity.cpu.0 as f64);
-            let recent = reading.recent(cluster, id).map(|pod| guess.millicores(&pod.spec)).sum();
-            Some(Cpu { measured: reading.shares.cpu.level?.max(0.0) / 100.0 * capacity, recent, capacity })
+            let recent: f64 = reading.recent(cluster, id).map(|pod| guess.millicores(&pod.spec)).sum();
+            Some([reading.shares.cpu.level?.max(0.0) / 100.0 * capacity + recent, capacity])
         };
         let row = self.measured.row(cluster, &pod.to_bits(), entry, |row, changed, nodes| {
             utilisation::repair(row, cluster.width(), changed, &Closeness { nodes, pod, target });

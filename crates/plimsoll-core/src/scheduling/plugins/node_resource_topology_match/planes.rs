@@ -30,6 +30,8 @@ pub(super) struct Planes {
 #[derive(Clone, Debug, Default)]
 struct Plane {
     millicores: Vec<f64>,
+    /// The same, rounded up, which is what is scored.
+    cores: Vec<f64>,
     bytes: Vec<f64>,
 }
 
@@ -50,6 +52,8 @@ impl Planes {
                 column.resize(width, 0.0);
                 column[id.index()] = zones.get(slot).and_then(|zone| zone.available(resource)).unwrap_or(0) as f64;
             }
+            plane.cores.resize(width, 0.0);
+            plane.cores[id.index()] = (plane.millicores[id.index()] / 1000.0).ceil();
         }
     }
 
@@ -75,12 +79,22 @@ impl Planes {
         };
         utilisation::repair(points, width, Changed::All, &formula);
         let mut misfits = NodeSet::default();
-        for (word, block) in misfits.words_mut(width).iter_mut().zip(points.as_chunks_mut::<{ NodeSet::WORD }>().0) {
-            *word =
-                block.iter().enumerate().fold(0, |word, (lane, points)| word | usize::from(points / MISFIT) << lane);
-            block.iter_mut().for_each(|points| *points %= MISFIT);
-        }
+        take_marks(points, misfits.words_mut(width));
         Some(misfits.and(&self.plain))
+    }
+}
+
+/// Moves each node's [`MISFIT`] mark from its points to its bit of a set.
+fn take_marks(points: &mut [u8], words: &mut [usize]) {
+    const MARKS: u64 = u64::from_le_bytes([MISFIT; 8]);
+    /// Multiplying by this gathers the top bits of eight bytes in the highest byte.
+    const GATHER: u64 = 0x0002_0408_1020_4081;
+    for (word, block) in words.iter_mut().zip(points.as_chunks_mut::<{ NodeSet::WORD }>().0) {
+        for (index, eight) in block.as_chunks_mut::<8>().0.iter_mut().enumerate() {
+            let bytes = u64::from_le_bytes(*eight);
+            *word |= (((bytes & MARKS).wrapping_mul(GATHER) >> 56) as usize) << (8 * index);
+            *eight = (bytes & !MARKS).to_le_bytes();
+        }
     }
 }
 
@@ -102,10 +116,10 @@ impl Formula for Shares<'_> {
         };
         for plane in self.planes {
             let (free_millicores, free_bytes) = (&plane.millicores[start..start + N], &plane.bytes[start..start + N]);
+            let free_cores = &plane.cores[start..start + N];
             for lane in 0..N {
                 let (has_cpu, has_memory) = (free_millicores[lane] >= millicores, free_bytes[lane] >= bytes);
-                let (cpu, memory) =
-                    (percent(cores, (free_millicores[lane] / 1000.0).ceil()), percent(bytes, free_bytes[lane]));
+                let (cpu, memory) = (percent(cores, free_cores[lane]), percent(bytes, free_bytes[lane]));
                 let sum = if has_cpu { cpu * cpu_weight } else { 0.0 }
                     + if has_memory { memory * memory_weight } else { 0.0 };
                 // Dividing by the weights keeps the order, so it is done once, below.
