@@ -22,9 +22,9 @@ pub(super) struct Meter {
     procfs: PathBuf,
     /// A sample taken sooner than this after the last repeats its CPU figures, which would otherwise be mostly noise.
     pub(super) shortest_interval: Duration,
-    node: Rate,
+    node: NodeRate,
     /// The node's again, over a much shorter time.
-    glance: Rate,
+    glance: NodeRate,
     pods: FxHashMap<Name, Rate>,
 }
 
@@ -35,8 +35,8 @@ impl Meter {
             root,
             procfs,
             shortest_interval,
-            node: Rate::default(),
-            glance: Rate::default(),
+            node: NodeRate::default(),
+            glance: NodeRate::default(),
             pods: FxHashMap::default(),
         }
     }
@@ -61,7 +61,7 @@ impl Meter {
         let (memory, free_memory) = self.memory().unzip();
         let watermark = read_kernel_file(&self.procfs.join("sys/vm/watermark_scale_factor"));
         NodeUsage {
-            cpu: self.node.update(now, self.root.cpu_time(), self.shortest_interval),
+            cpu: self.node.update(now, &self.root, &self.procfs, self.shortest_interval),
             memory,
             free_memory: free_memory.unwrap_or_default(),
             watermark_scale_factor: watermark.and_then(|text| text.trim().parse().ok()).unwrap_or_default(),
@@ -72,7 +72,7 @@ impl Meter {
 
     /// The node's CPU use over the last moment. This is cheap enough to ask several times a second.
     pub(super) fn cpu(&mut self, now: Instant) -> Option<Millicores> {
-        self.glance.update(now, self.root.cpu_time(), MOMENT)
+        self.glance.update(now, &self.root, &self.procfs, MOMENT)
     }
 
     /// The node's memory in use and its free memory. This is cheap enough to ask several times a second.
@@ -82,6 +82,30 @@ impl Meter {
         let used = amount("MemTotal:")?.checked_sub(amount("MemAvailable:")?)?;
         Some((bytes(used)?, bytes(amount("MemFree:")?)?))
     }
+}
+
+/// A virtual machine's kernel charges nobody for the time that its host takes, so what was not idle counts as used too.
+#[derive(Default)]
+struct NodeRate {
+    charged: Rate,
+    idle: Rate,
+}
+
+impl NodeRate {
+    fn update(&mut self, now: Instant, root: &Cgroup, procfs: &Path, interval: Duration) -> Option<Millicores> {
+        let (cpus, idle_time) = read_kernel_file(&procfs.join("stat")).and_then(|stat| idleness(&stat)).unzip();
+        let not_idle = cpus.zip(self.idle.update(now, idle_time, interval)).map(|(cpus, idle)| cpus - idle);
+        Some(self.charged.update(now, root.cpu_time(), interval)?.max(not_idle.unwrap_or_default()))
+    }
+}
+
+/// The CPUs in `/proc/stat`, and the time that they have all spent idle or waiting for I/O.
+fn idleness(stat: &str) -> Option<(Millicores, Duration)> {
+    const TICK_MILLIS: u64 = 10;
+    let mut lines = stat.lines().take_while(|line| line.starts_with("cpu"));
+    let ticks = lines.next()?.split_whitespace().skip(4).take(2).map(|ticks| ticks.parse::<u64>().ok());
+    let millis = ticks.map(|ticks| ticks?.checked_mul(TICK_MILLIS).map(Duration::from_millis));
+    Some((Millicores(1000 * lines.count() as i64), millis.sum::<Option<Duration>>()?))
 }
 
 #[derive(Default)]
@@ -120,6 +144,20 @@ mod tests {
             [read(0, 100), read(2000, 1100), read(2100, 1500), read(4000, 0)],
             [None, Some(500), Some(500), None]
         );
+    }
+
+    #[test]
+    fn time_that_the_host_took_is_not_free_to_lend() {
+        let (host, start) = (FakeHost::new(CgroupDriver::Cgroupfs), Instant::now());
+        let mut meter = Meter::new(&host.cgroup_root(), &host.procfs(), Duration::ZERO);
+        let used = [0, 1].map(|second| {
+            let stat = format!("cpu  0 0 0 {} 0 0\ncpu0 0\ncpu1 0\nintr 0\n", 25 * second);
+            std::fs::write(host.procfs().join("stat"), stat).unwrap();
+            std::fs::write(host.cgroup_root().join("cpu.stat"), format!("usage_usec {}\n", 1_000_000 * second))
+                .unwrap();
+            meter.cpu(start + Duration::from_secs(second))
+        });
+        assert_eq!(used, [None, Some(Millicores(1750))]);
     }
 
     #[test]
