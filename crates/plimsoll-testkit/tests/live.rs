@@ -26,10 +26,13 @@ fn the_proxy_injects_faults_and_the_data_outlives_a_restart() {
     plane.create_all(["a", "b"].map(node));
     let proxy = FaultProxy::start(&plane);
 
-    let mut watch = send(&proxy, "GET", "/api/v1/nodes?watch=true");
+    // With no version, a watch waits for the server's cache to reach etcd's latest revision, and an old etcd never tells
+    // the cache of writes to other kinds. The server then ends the watch by itself.
+    let mut watch = send(&proxy, "GET", "/api/v1/nodes?watch=true&resourceVersion=0");
     watch.read_exact(&mut [0; 600]).unwrap();
     proxy.cut_watches();
-    assert!(!rest_of(watch).ends_with("0\r\n\r\n"), "a cut watch has no last chunk");
+    let rest = rest_of(watch);
+    assert!(!rest.ends_with("0\r\n\r\n"), "a cut watch has no last chunk: {rest}");
 
     proxy.inject(|_| Fault::Throttle(7));
     let reply = rest_of(send(&proxy, "DELETE", "/api/v1/nodes/a"));
