@@ -10,6 +10,7 @@ use rustls::pki_types::CertificateDer;
 use serde_json::Value;
 
 use crate::loopback::client_trusting;
+use crate::{pod, priority_class, wait_for};
 
 const PARALLEL_CREATES: usize = 16;
 
@@ -89,6 +90,21 @@ impl Api {
                 scope.spawn(move || share.iter().for_each(|object| drop(self.create(object.clone()))));
             }
         });
+    }
+
+    /// Whether admission would let this object be created now. It learns of new rules a moment after they are stored.
+    pub fn admits(&self, object: impl Into<Value>) -> bool {
+        let object = object.into();
+        match self.request("POST", &(collection(&object) + "?dryRun=All"), Some(&object)) {
+            Err(ApiError { status: Some(403), .. }) => false,
+            reply => expect_success(reply).is_object(),
+        }
+    }
+
+    /// Creates a PriorityClass, and returns once pods may name it.
+    pub fn create_priority_class(&self, name: &str, value: i32) {
+        self.create(priority_class(name, value));
+        wait_for("the priority class to be known", || self.admits(pod("probe").priority_class(name)));
     }
 
     /// Applies a JSON merge patch, and returns the patched object.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use crate::process::output;
-use crate::{ApiError, ControlPlane, program};
+use crate::{ApiError, ControlPlane, program, wait_for};
 
 /// The chart's folder.
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/plimsoll");
@@ -60,9 +60,23 @@ impl ControlPlane {
         static RELEASES: AtomicUsize = AtomicUsize::new(0);
         let release = format!("plimsoll-{}", RELEASES.fetch_add(1, Ordering::Relaxed));
         let rights = render(&release, values, &["--show-only", &format!("templates/{part}-rights.yaml")]);
-        for object in serde_saphyr::from_multiple::<Value>(&rights).expect("YAML from Helm") {
-            self.create(object);
-        }
+        let objects = serde_saphyr::from_multiple::<Value>(&rights).expect("YAML from Helm");
+        objects.iter().for_each(|object| drop(self.create(object.clone())));
+        objects.iter().filter(|object| object["rules"][0].is_object()).for_each(|role| self.wait_until_in_force(role));
         release
+    }
+
+    /// The authoriser learns of roles through a watch. Each of the chart's has the name of its account.
+    fn wait_until_in_force(&self, role: &Value) {
+        let (metadata, rule) = (&role["metadata"], &role["rules"][0]);
+        let user = format!("system:serviceaccount:kube-system:{}", metadata["name"].as_str().expect("a name"));
+        let review = json!({
+            "apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview",
+            "spec": {"user": user, "resourceAttributes": {
+                "namespace": metadata["namespace"], "group": rule["apiGroups"][0], "verb": rule["verbs"][0],
+                "resource": rule["resources"][0], "name": rule["resourceNames"][0],
+            }},
+        });
+        wait_for("the rights to be in force", || self.create(review.clone())["status"]["allowed"] == true);
     }
 }

@@ -120,7 +120,7 @@ fn an_offer_is_published_kept_fresh_changed_at_run_time_and_withdrawn() {
 #[test]
 fn borrowers_alone_are_confined_and_are_killed_when_they_cannot_be_evicted() {
     let scene = Scene::start(CgroupDriver::Cgroupfs);
-    scene.plane.create(priority_class("high", 10));
+    scene.plane.create_priority_class("high", 10);
     let web = scene.run(pod("web").cpu("3").memory("30Gi"));
     let bystander = scene.run(pod("bystander"));
     let [low, guarded, high] = [

@@ -27,6 +27,11 @@ fn paced(plane: &ControlPlane) -> Run<'_> {
     }))
 }
 
+/// The same, but after its first ten bindings it sends only this many a second.
+fn slow(plane: &ControlPlane, qps: u32) -> Run<'_> {
+    paced(plane).config(json!({"clientConnection": {"qps": qps}}))
+}
+
 fn bound_nodes(plane: &ControlPlane) -> Vec<String> {
     plane.pods().iter().filter_map(|pod| pod["spec"]["nodeName"].as_str().map(str::to_owned)).collect()
 }
@@ -56,7 +61,7 @@ fn leader_and_standby(plane: &ControlPlane, leader: Run<'_>) -> (Plimsoll, Plims
 #[test]
 fn a_standby_finishes_the_burst_of_a_killed_leader() {
     let plane = ControlPlane::start();
-    let (mut leader, standby) = leader_and_standby(&plane, paced(&plane));
+    let (mut leader, standby) = leader_and_standby(&plane, slow(&plane, 1));
     exact_fit(&plane);
     wait_for_mid_burst(&plane);
     assert!(!leads(&standby));
@@ -70,7 +75,8 @@ fn a_standby_finishes_the_burst_of_a_killed_leader() {
 fn a_leader_that_was_paused_drops_its_queued_bindings() {
     let plane = ControlPlane::start();
     let proxy = FaultProxy::start(&plane);
-    let (mut leader, standby) = leader_and_standby(&plane, paced(&plane).kubeconfig(proxy.kubeconfig()));
+    // A request that is half sent when the signal lands goes out regardless, so there are long gaps between them.
+    let (mut leader, standby) = leader_and_standby(&plane, slow(&plane, 1).kubeconfig(proxy.kubeconfig()));
     exact_fit(&plane);
     wait_for_mid_burst(&plane);
     leader.pause();
@@ -88,10 +94,10 @@ fn a_leader_that_was_paused_drops_its_queued_bindings() {
 fn sigterm_hands_over_without_waiting_for_the_lease_and_the_heir_first_catches_up() {
     let plane = ControlPlane::start();
     let proxy = FaultProxy::start(&plane);
-    let for_an_hour = || paced(&plane).config(json!({"leaderElection": {"leaseDuration": "1h"}}));
-    let mut leader = for_an_hour().start();
+    let for_an_hour = json!({"leaderElection": {"leaseDuration": "1h"}});
+    let mut leader = slow(&plane, 10).config(for_an_hour.clone()).start();
     wait_for("a leader", || leads(&leader));
-    let heir = for_an_hour().kubeconfig(proxy.kubeconfig()).start();
+    let heir = paced(&plane).config(for_an_hour).kubeconfig(proxy.kubeconfig()).start();
     exact_fit(&plane);
     wait_for_mid_burst(&plane);
 
@@ -117,8 +123,8 @@ fn sigterm_hands_over_without_waiting_for_the_lease_and_the_heir_first_catches_u
 #[test]
 fn a_burst_survives_a_restart_of_the_api_server() {
     let plane = ControlPlane::start();
-    let mut scheduler = paced(&plane).start();
     exact_fit(&plane);
+    let mut scheduler = slow(&plane, 20).start();
     wait_for_mid_burst(&plane);
     plane.stop_api_server();
     wait_for("/readyz to fail", || !scheduler.is_ready());

@@ -31,7 +31,9 @@ fn install_lax_crd(plane: &ControlPlane, api_version: &str, kind: &str, plural: 
             "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
         },
     }));
-    wait_for("the definition to be served", || plane.find(&format!("/apis/{api_version}/{plural}")));
+    wait_for("the definition to be served", || {
+        plane.request("GET", &format!("/apis/{api_version}/{plural}"), None).ok()
+    });
 }
 
 fn custom(api_version: &str, kind: &str, namespace: &str, name: &str, spec: Value) -> Value {

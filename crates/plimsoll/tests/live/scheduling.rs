@@ -1,6 +1,6 @@
 //! `run` and `plan` on a healthy cluster.
 
-use plimsoll_testkit::{ControlPlane, holds_for, node, pod, priority_class, wait_for};
+use plimsoll_testkit::{ControlPlane, holds_for, node, pod, wait_for};
 use serde_json::{Value, json};
 use std::process::Command;
 use std::time::Duration;
@@ -55,7 +55,7 @@ fn pods_are_bound_or_told_why_not_and_woken_by_what_helps() {
 #[test]
 fn freed_room_is_held_for_the_preemptor_even_across_a_restart() {
     let plane = ControlPlane::start();
-    plane.create(priority_class("high", 100));
+    plane.create_priority_class("high", 100);
     plane.create(node("only").cpu("4"));
     plane.create_all(["first", "second"].map(|name| pod(name).cpu("2").on("only")));
     let mut before = plimsoll(&plane).stock().start();

@@ -119,6 +119,7 @@ fn pods_grow_in_place_and_a_new_leader_gives_replacements_their_size_before_bind
         .filter(|request| request.is_write() && request.path.contains(&format!("pods/{}", name(&pending))));
     let writes: Vec<_> = writes.map(|request| request.path.rsplit('/').next().unwrap().to_owned()).collect();
     assert_eq!(writes, ["resize", "binding"]);
+    wait_for_reason(&plane, "web", "Ready", "MetricsMissing");
 
     // Usage that wobbles, but not enough to change a decision, is not worth a write.
     metrics.set_pod(&merged(pending, json!({"spec": measured["spec"]})), "999m", "199Mi");
@@ -217,6 +218,8 @@ fn growth_stays_within_what_admission_allows_and_moves_a_pod_that_has_no_room() 
     let object = |kind: &str, spec: Value| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "team", "namespace": "default"}, "spec": spec});
     plane.create(object("LimitRange", json!({"limits": [{"type": "Container", "max": {"memory": "300Mi"}}]})));
     plane.create(object("ResourceQuota", json!({"hard": {"requests.cpu": "1500m"}})));
+    // A pod that gets in before admission knows of the quota is not counted for five minutes.
+    wait_for("the quota to be enforced", || !plane.admits(small("probe").cpu("2")));
     plane.create(deployment(small("web"), 1));
     plane.create(scaler("web", json!({"resourcePolicy": {"targetUtilization": {"cpu": 50}}})));
     let running_plimsoll = plimsoll(&plane).start();
@@ -276,6 +279,7 @@ fn prometheus_is_read_by_namespace_and_container_for_a_stateful_set_under_anothe
         plane.pod("db-0").filter(|pod| resources(pod)["requests"]["cpu"] != "100m")
     });
     assert_eq!(resources(&grown)["requests"]["memory"], "200Mi");
+    wait_for_reason(&plane, "db", "Ready", "Scaling");
     wait_for_reason(&plane, "db", "SizedBeforePlacement", "OtherScheduler");
     assert!(!plimsoll.log().contains("no history"), "{}", plimsoll.log());
 

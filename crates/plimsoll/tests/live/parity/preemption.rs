@@ -1,6 +1,6 @@
 //! The same node and the same victims, on random full clusters with disruption budgets.
 
-use plimsoll_testkit::{ControlPlane, priority_class, wait_for};
+use plimsoll_testkit::{ControlPlane, wait_for};
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
@@ -16,7 +16,7 @@ const PRIORITIES: [i32; 5] = [-5, 10, 20, 30, 1000];
 #[test]
 fn victims_are_those_that_kube_scheduler_chooses() {
     let plane = ControlPlane::with_manager();
-    plane.create_all(PRIORITIES.into_iter().chain([100]).map(|value| priority_class(&format!("p{value}"), value)));
+    PRIORITIES.into_iter().chain([100]).for_each(|value| plane.create_priority_class(&format!("p{value}"), value));
     let stages: Vec<_> = (0..SCENARIOS).map(|seed| Stage::pair(&plane, seed)).collect();
     for (seed, pair) in (0..).zip(&stages) {
         pair.iter().for_each(|stage| fill(stage, &mut Pcg64::seed_from_u64(seed)));
