@@ -1,6 +1,6 @@
 //! Seeing a decision through: first the pod's volumes, then its binding, until the watch confirms it.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,6 +13,9 @@ use crate::deadlines::{Deadlines, after};
 use crate::engine::{Action, Binding, Event, Outbox, Reference, Scheduled, VolumeWrite, WriteFailure};
 use crate::model::Model;
 use crate::object::{Kind, Name, ObjectKey};
+
+/// The time allowed for the watch to show a binding whose reply was lost.
+const LONGEST_DOUBT: SignedDuration = SignedDuration::from_mins(1);
 
 /// The pods with an assumed seat.
 #[derive(Debug, Default)]
@@ -30,6 +33,8 @@ struct Bind {
     volumes: Vec<VolumeWrite>,
     /// How many replies have left the outcome open.
     doubts: u32,
+    /// Until when one of those may still turn out to have bound the pod.
+    in_doubt_until: Timestamp,
 }
 
 impl Binds {
@@ -54,7 +59,7 @@ impl Binds {
     fn insert(&mut self, key: &ObjectKey, node: Name, volumes: Vec<VolumeWrite>) {
         self.remove(key);
         self.waiting.extend(volumes.iter().map(|write| (write.claim().clone(), key.clone())));
-        self.binds.insert(key.clone(), Bind { node, volumes, doubts: 0 });
+        self.binds.insert(key.clone(), Bind { node, volumes, doubts: 0, in_doubt_until: Timestamp::MIN });
     }
 
     fn send(&mut self, model: &Model, outbox: &mut Outbox, pod: &Arc<SizedPod>, node: Name) {
@@ -125,19 +130,20 @@ impl Scheduler {
     ) {
         let unbound = model.cluster().pod(key).filter(|pod| pod.meta.uid == *uid && pod.node.is_none());
         let Some(pod) = unbound.filter(|_| model.cluster().seat(key).is_some()) else { return };
-        match (failure, self.binds.binds.get_mut(key)) {
-            // The pod may be on the node already, so its seat is kept. Sending the same binding again is harmless.
-            (WriteFailure::Unknown(message), Some(bind)) if bind.volumes.is_empty() => {
-                bind.doubts += 1;
-                let wait = self.queue.backoff.after_failures(bind.doubts);
-                self.binds.deadlines.set(key, after(model.cluster().now(), wait));
-                if bind.doubts > 2 {
-                    outbox.push_back(failed_scheduling(pod, message));
-                }
-            }
-            (WriteFailure::Refused(message) | WriteFailure::Unknown(message), _) => {
-                self.fail(model, outbox, key, message)
-            }
+        let (now, mut sent) = (model.cluster().now(), self.binds.binds.get_mut(key).filter(|it| it.volumes.is_empty()));
+        if let (WriteFailure::Unknown(_), Some(bind)) = (&failure, &mut sent) {
+            bind.in_doubt_until = after(now, LONGEST_DOUBT);
+        }
+        let (WriteFailure::Refused(message) | WriteFailure::Unknown(message)) = failure;
+        // A refusal says nothing of an earlier try whose reply was lost.
+        let Some(bind) = sent.filter(|bind| now < bind.in_doubt_until) else {
+            return self.fail(model, outbox, key, message);
+        };
+        // The pod may be on the node already, so its seat is kept. Sending the same binding again is harmless.
+        bind.doubts += 1;
+        self.binds.deadlines.set(key, after(now, self.queue.backoff.after_failures(bind.doubts)));
+        if bind.doubts > 2 {
+            outbox.push_back(failed_scheduling(pod, message));
         }
     }
 

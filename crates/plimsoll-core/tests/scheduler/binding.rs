@@ -21,6 +21,16 @@ fn a_binding_with_an_unknown_outcome_keeps_its_room_and_is_sent_again() {
 }
 
 #[test]
+fn a_refusal_after_a_lost_reply_frees_the_room_only_once_the_watch_has_had_a_minute() {
+    let mut world = mid_bind();
+    world.fail_write("first", WriteFailure::Unknown("connection reset".into()));
+    for (wait, is_freed) in [(1, false), (60, true)] {
+        world.run_for(wait).fail_write("first", WriteFailure::Refused("denied by a webhook".into()));
+        assert_eq!(world.run_for(0).bindings().iter().any(|binding| binding == "second>n"), is_freed);
+    }
+}
+
+#[test]
 fn a_refused_binding_frees_its_room_and_backs_off() {
     let mut world = mid_bind();
     world.run_for(5).fail_write("first", WriteFailure::Refused("denied by a webhook".into()));
