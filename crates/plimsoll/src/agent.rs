@@ -82,9 +82,8 @@ impl Agent {
         tokio::select! {
             () = view::follow(&api, &self.node, health, view_sender) => {}
             () = lending.run(view.clone(), pinned, offer_sender) => {}
-            () = publisher.run(view.clone(), offer) => {}
+            () = publisher.run(view.clone(), offer, stop) => {}
             () = self.exporter.run(api.clone(), view.clone(), pinned_sender) => {}
-            () = stop => {}
         }
         let node = view.borrow().node.clone();
         publisher.withdraw(node.as_ref()).await

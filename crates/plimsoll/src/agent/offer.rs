@@ -1,5 +1,6 @@
 //! Publishing the offer: on the Node, and in Katalyst's CustomNodeResource where that kind exists.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use plimsoll_core::headroom::{LentResources, Offer, Settings};
@@ -34,21 +35,27 @@ impl Publisher {
         Self { api, settings: settings.clone(), offered: false, mirror_trouble }
     }
 
-    /// Keeps the Node in step with `offers`, also when someone else overwrites it.
-    pub(super) async fn run(&mut self, mut view: watch::Receiver<View>, mut offers: watch::Receiver<Offer>) {
-        let mut trouble = Trouble::new("the offer on the Node is out of date");
+    /// Keeps the Node in step with `offers`, also when someone else overwrites it. It stops only between
+    /// writes, since one that was abandoned could land after the withdrawal.
+    pub(super) async fn run(
+        &mut self,
+        mut view: watch::Receiver<View>,
+        mut offers: watch::Receiver<Offer>,
+        stop: impl Future<Output = ()>,
+    ) {
+        let (mut stop, mut trouble) = (pin!(stop), Trouble::new("the offer on the Node is out of date"));
         loop {
             let offer = *offers.borrow_and_update();
             let outdated = |node: &&Node| is_outdated(&Offer::on(node, &self.settings.names), &offer, &self.settings);
             let node = view.borrow_and_update().node.as_ref().filter(outdated).cloned();
-            if let Some(node) = node {
-                trouble.check(self.publish(&node, &offer).await);
-                tokio::time::sleep(PAUSE_AFTER_WRITE).await;
-            } else {
-                tokio::select! {
-                    _ = offers.changed() => {}
-                    _ = view.changed() => {}
-                }
+            if let Some(node) = &node {
+                trouble.check(self.publish(node, &offer).await);
+            }
+            tokio::select! {
+                () = &mut stop => return,
+                () = tokio::time::sleep(PAUSE_AFTER_WRITE), if node.is_some() => {}
+                _ = offers.changed(), if node.is_none() => {}
+                _ = view.changed(), if node.is_none() => {}
             }
         }
     }
