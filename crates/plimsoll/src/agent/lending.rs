@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use super::cgroups::{Cgroup, CgroupError, Kubepods};
 use super::eviction::Evictor;
 use super::flags::{HostArgs, reclaim_options};
-use super::meter::{MOMENT, Meter};
+use super::meter::{MOMENT, Meter, Sampling};
 use super::metrics::Metrics;
 use super::topology::PinnedCpus;
 use super::view::View;
@@ -46,7 +46,7 @@ impl Lending {
             lender,
             settings,
             cgroup_root: host.cgroup_root.clone(),
-            meter: Meter::new(&host.cgroup_root, &host.procfs, sample_period / 2),
+            meter: Meter::new(&host.cgroup_root, &host.procfs),
             evictor: Evictor::new(api, metrics.clone()),
             metrics,
             sample_period,
@@ -66,7 +66,7 @@ impl Lending {
         let mut trouble = Trouble::new("lending nothing");
         // Say so at once, not only when the API server has answered.
         trouble.check(Kubepods::open(&self.cgroup_root));
-        let (mut due, mut arrivals) = (Instant::now(), 0);
+        let (mut due, mut stepped, mut arrivals) = (Instant::now(), Instant::now(), 0);
         loop {
             tokio::select! {
                 () = tokio::time::sleep(GLANCE_PERIOD) => {}
@@ -77,15 +77,15 @@ impl Lending {
             }
             let (now, view) = (Instant::now(), view.borrow());
             let Some((node, pods)) = view.complete() else { continue };
-            let is_surging = now + self.sample_period >= due + MOMENT && self.is_surging(now);
+            let is_surging = now >= stepped + MOMENT && self.is_surging(now);
             if now < due && view.arrivals == arrivals && !is_surging && !self.is_short_of_memory() {
                 self.confine_newcomers();
                 continue;
             }
-            (due, arrivals) = (now + self.sample_period, view.arrivals);
+            (due, stepped, arrivals) = (now + self.sample_period, now, view.arrivals);
             (self.memory_alarm, self.cpu_alarm, self.unconfined) = (None, None, Vec::new());
-            self.meter.shortest_interval = if is_surging { MOMENT } else { self.sample_period / 2 };
-            let decision = trouble.check(self.step(now, node, &pods.collect::<Vec<_>>(), &pinned.borrow()));
+            let at = Sampling { now, shortest_interval: if is_surging { MOMENT } else { self.sample_period / 2 } };
+            let decision = trouble.check(self.step(at, node, &pods.collect::<Vec<_>>(), &pinned.borrow()));
             self.metrics.record(decision.as_ref());
             offers.send_replace(decision.map(|decision| decision.offer).unwrap_or_default());
         }
@@ -110,7 +110,7 @@ impl Lending {
         }
     }
 
-    fn step(&mut self, now: Instant, node: &Node, pods: &[&Pod], pinned: &PinnedCpus) -> Result<Decision, CgroupError> {
+    fn step(&mut self, at: Sampling, node: &Node, pods: &[&Pod], pinned: &PinnedCpus) -> Result<Decision, CgroupError> {
         let kubepods = Kubepods::open(&self.cgroup_root)?;
         let cgroups = kubepods.pods();
         if let Some([cpu, memory]) =
@@ -125,8 +125,8 @@ impl Lending {
         let protected =
             others.into_iter().filter(|pod| !borrowers.is_empty() && pod.spec.qos_class() != QosClass::BestEffort);
         let protected: Vec<_> = protected.filter_map(|pod| cgroups.get(view::cgroup_uid(pod))).collect();
-        let node_usage = self.meter.node(now, &kubepods, &protected);
-        let measured = self.meter.pods(now, &cgroups);
+        let node_usage = self.meter.node(at, &kubepods, &protected);
+        let measured = self.meter.pods(at, &cgroups);
         let usage = |pod: &Pod| PodUsage {
             pinned_cpu: pinned.get(pod.key()).copied().unwrap_or_default(),
             ..measured.get(view::cgroup_uid(pod)).copied().unwrap_or_default()
@@ -134,7 +134,7 @@ impl Lending {
 
         let decision = self.lender.step(Timestamp::now(), node, &node_usage, pods.iter().map(|&pod| (pod, usage(pod))));
         (self.memory_alarm, self.cpu_alarm) = (decision.memory_alarm, decision.cpu_alarm);
-        self.evictor.start(now, &decision.evictions);
+        self.evictor.start(at.now, &decision.evictions);
         self.unconfined = decision.confinements.clone();
         confine(&mut self.unconfined, &cgroups)?;
         Ok(decision)
