@@ -3,6 +3,7 @@
 mod events;
 mod pace;
 mod pods;
+mod reference;
 mod upkeep;
 
 use futures::future::{FutureExt, LocalBoxFuture};
@@ -189,7 +190,7 @@ impl Writer {
             {
                 self.queue_status(status);
             }
-            Write::Event(event) if is_worth_repeating(event.tries) => self.events.retry(*event),
+            Write::Event(event) if is_worth_repeating(event.tries) => self.events.retry(event),
             Write::Status(_) | Write::Upkeep(_) | Write::Event(_) => {}
         }
         None
@@ -248,7 +249,7 @@ impl Writer {
             }
         }
         let upkeep = self.upkeep.pop_first().map(|(_, upkeep)| Write::Upkeep(upkeep));
-        upkeep.or_else(|| self.events.pop().map(|event| Write::Event(Box::new(event))))
+        upkeep.or_else(|| self.events.pop().map(Write::Event))
     }
 }
 

@@ -1,16 +1,19 @@
 //! Events: queued behind everything else, with repeats folded into a series as client-go does.
 
 use jiff::{SignedDuration, Timestamp};
-use plimsoll_core::engine::{Event, Reference, Severity};
+use plimsoll_core::engine::{Event, Severity};
 use plimsoll_core::object::ObjectKey;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use serde::Serialize;
 use serde_json::{Value, json};
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::sync::LazyLock;
 
+use super::reference::WireReference;
 use crate::live::ApiServer;
 use crate::live::api_server::{ApiError, Call, MERGE_PATCH, object_url};
 use crate::live::lease::hostname;
@@ -26,7 +29,8 @@ const SERIES_END: SignedDuration = SignedDuration::from_mins(6);
 static HOSTNAME: LazyLock<String> = LazyLock::new(hostname);
 
 pub(super) struct Events {
-    queue: VecDeque<Queued>,
+    /// Boxed, so that a burst's events take the place of what its bound pods no longer need.
+    queue: VecDeque<Box<Queued>>,
     /// By a hash of what makes two events the same.
     series: FxHashMap<u64, Series>,
     swept: Timestamp,
@@ -60,11 +64,11 @@ impl Events {
         // A pod is scheduled or preempted only once, so remembering those events would be a waste.
         let is_one_off = event.profile.is_some() && event.severity == Severity::Normal;
         if let Some((first, count)) = if is_one_off { Some((now, 1)) } else { self.count(&event, now) } {
-            self.retry(Queued { event, first, count, tries: 0 });
+            self.retry(Box::new(Queued { event, first, count, tries: 0 }));
         }
     }
 
-    pub(super) fn retry(&mut self, event: Queued) {
+    pub(super) fn retry(&mut self, event: Box<Queued>) {
         if self.queue.len() < MOST_QUEUED {
             self.queue.push_back(event);
         } else {
@@ -72,8 +76,10 @@ impl Events {
         }
     }
 
-    pub(super) fn pop(&mut self) -> Option<Queued> {
-        self.queue.pop_front().map(|event| Queued { tries: event.tries + 1, ..event })
+    pub(super) fn pop(&mut self) -> Option<Box<Queued>> {
+        let mut event = self.queue.pop_front()?;
+        event.tries += 1;
+        Some(event)
     }
 
     pub(super) fn clear(&mut self) {
@@ -121,20 +127,39 @@ impl Queued {
             }
         }
         let controller = profile.as_deref().unwrap_or("plimsoll");
-        let event = json!({
-            "metadata": {"name": name}, "eventTime": micros(self.first), "series": series,
-            "type": severity, "reason": reason, "action": action,
-            "note": if note.len() > 1024 { format!("{} ...", cut(note, 1020)) } else { note.clone() },
-            "regarding": reference(regarding), "related": related.as_deref().map(reference),
-            "reportingController": controller, "reportingInstance": cut(&format!("{controller}-{}", *HOSTNAME), 128),
-        });
+        let event = WireEvent {
+            metadata: WireReference { name: &name, ..WireReference::default() },
+            event_time: micros(self.first),
+            series,
+            r#type: *severity,
+            reason,
+            action,
+            note: if note.len() > 1024 { format!("{} ...", cut(note, 1020)).into() } else { note.into() },
+            regarding: regarding.into(),
+            related: related.as_deref().map(Into::into),
+            reporting_controller: controller,
+            reporting_instance: cut(&[controller, &HOSTNAME].join("-"), 128).to_owned(),
+        };
         api.write(Call::create("events", &format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events"), &event))
             .await
     }
 }
 
-fn reference(Reference { api_version, kind, key, uid }: &Reference) -> Value {
-    json!({"apiVersion": api_version, "kind": kind, "namespace": key.namespace, "name": key.name, "uid": uid})
+/// Every pod has one, so it is written without first building a tree.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct WireEvent<'a> {
+    metadata: WireReference<'a>,
+    event_time: String,
+    series: Option<Value>,
+    r#type: Severity,
+    reason: &'a str,
+    action: &'a str,
+    note: Cow<'a, str>,
+    regarding: WireReference<'a>,
+    related: Option<WireReference<'a>>,
+    reporting_controller: &'a str,
+    reporting_instance: String,
 }
 
 fn micros(time: Timestamp) -> String {

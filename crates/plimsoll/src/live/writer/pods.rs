@@ -5,11 +5,12 @@ use jiff::Timestamp;
 use plimsoll_core::cluster::SizedPod;
 use plimsoll_core::engine::{Binding, VolumeWrite};
 use plimsoll_core::object::{ObjectKey, Pod};
+use serde::Serialize;
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Status;
+use super::reference::WireReference;
 use crate::live::ApiServer;
 use crate::live::api_server::{ApiError, Call, MERGE_PATCH, STRATEGIC_PATCH, object_url};
 
@@ -18,9 +19,16 @@ fn url(pod: &Pod, subresource: &str) -> String {
 }
 
 pub(super) async fn bind(api: &ApiServer, Binding { pod, node, annotations }: &Binding) -> Result<(), ApiError> {
-    let annotations = BTreeMap::from_iter(annotations.iter());
-    let metadata = json!({"name": pod.key().name, "uid": pod.meta.uid, "annotations": annotations});
-    let binding = json!({"metadata": metadata, "target": {"kind": "Node", "name": node}});
+    #[derive(Serialize)]
+    struct WireBinding<'a> {
+        metadata: WireReference<'a>,
+        target: WireReference<'a>,
+    }
+    let (name, uid, annotations) = (&pod.key().name, &pod.meta.uid, annotations.iter().collect());
+    let binding = WireBinding {
+        metadata: WireReference { name, uid, annotations, ..WireReference::default() },
+        target: WireReference { kind: "Node", name: node, ..WireReference::default() },
+    };
     api.write(Call::create("pods/binding", &url(pod, "/binding"), &binding)).await
 }
 
