@@ -20,7 +20,7 @@ pub(crate) struct Footprint {
 impl Footprint {
     /// The use in the worst hour.
     pub(crate) fn peak(&self) -> Usage {
-        Usage { cpu: self.cpu, memory: Bytes(self.memory.into_iter().fold(0.0, f32::max) as i64) }
+        Usage { cpu: self.cpu, memory: Bytes(self.memory.into_iter().fold(0.0, greater) as i64) }
     }
 }
 
@@ -63,8 +63,13 @@ impl Habit {
     /// A pod is taken to use no less at any hour than it does now, or than its siblings do if it is unmeasured.
     pub(super) fn footprint(&self, measured: Option<Usage>) -> Footprint {
         let Usage { cpu, memory } = measured.unwrap_or(self.latest);
-        Footprint { cpu, memory: self.peaks.map(|peak| peak.max(memory.0 as f32)) }
+        Footprint { cpu, memory: self.peaks.map(|peak| greater(peak, memory.0 as f32)) }
     }
+}
+
+/// One instruction, where `f32::max` needs several to deal with NaN.
+fn greater(a: f32, b: f32) -> f32 {
+    if a > b { a } else { b }
 }
 
 fn hour(time: Timestamp) -> i64 {

@@ -2,6 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use rustc_hash::FxHashMap;
+use slab::Slab;
 use std::{collections::VecDeque, sync::Arc};
 
 use super::footprint::{Footprint, Habit};
@@ -27,8 +28,10 @@ pub(crate) struct Loads {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct History {
     nodes: FxHashMap<Name, Reading>,
-    pods: FxHashMap<ObjectKey, Usage>,
-    habits: FxHashMap<ObjectKey, Habit>,
+    /// Each with the position of its workload's habit.
+    pods: FxHashMap<ObjectKey, (Usage, usize)>,
+    habits: Slab<Habit>,
+    habit_positions: FxHashMap<ObjectKey, usize>,
     reported: Timestamp,
     /// When something here next grows too old; `None` once all of it has.
     expires: Option<Timestamp>,
@@ -110,27 +113,40 @@ impl History {
 
     /// The pod's own last figures.
     pub(crate) fn measured(&self, pod: &Pod) -> Option<Usage> {
-        self.pods.get(pod.key()).copied()
+        self.pods.get(pod.key()).map(|&(usage, _)| usage)
     }
 
     /// What a pod is known to use, from its own measurement and those of its workload.
     pub(crate) fn footprint(&self, pod: &Pod) -> Option<Footprint> {
-        Some(self.habits.get(&habit_key(pod))?.footprint(self.measured(pod)))
+        self.own_footprint(pod).or_else(|| self.sibling_footprint(pod))
+    }
+
+    /// The same, if the pod itself was measured.
+    pub(crate) fn own_footprint(&self, pod: &Pod) -> Option<Footprint> {
+        self.pods.get(pod.key()).map(|&(usage, habit)| self.habits[habit].footprint(Some(usage)))
+    }
+
+    /// The same for a pod that was not.
+    pub(crate) fn sibling_footprint(&self, pod: &Pod) -> Option<Footprint> {
+        self.habit_positions.get(&habit_key(pod)).map(|&habit| self.habits[habit].footprint(None))
     }
 
     fn record_pods(&mut self, pods: Vec<(ObjectKey, Usage)>, cluster: &Cluster) {
-        let mut totals = FxHashMap::<ObjectKey, (Usage, i64)>::default();
         self.pods.clear();
+        self.habits.retain(|_, habit| !habit.is_stale(cluster.now()));
+        self.habit_positions.retain(|_, habit| self.habits.contains(*habit));
+        let mut totals = FxHashMap::<usize, (Usage, i64)>::default();
         for (key, usage) in pods {
             let Some(pod) = cluster.pod(&key) else { continue };
-            let (total, count) = totals.entry(habit_key(pod)).or_default();
+            let position = self.habit_positions.entry(habit_key(pod));
+            let habit = *position.or_insert_with(|| self.habits.insert(Habit::default()));
+            let (total, count) = totals.entry(habit).or_default();
             (*total, *count) = (*total + usage.bounded(), *count + 1);
-            self.pods.insert(key, usage.bounded());
+            self.pods.insert(key, (usage.bounded(), habit));
         }
-        self.habits.retain(|_, habit| !habit.is_stale(cluster.now()));
-        for (key, (total, count)) in totals {
+        for (habit, (total, count)) in totals {
             let mean = Usage { cpu: Millicores(total.cpu.0 / count), memory: Bytes(total.memory.0 / count) };
-            self.habits.entry(key).or_default().record(cluster.now(), mean);
+            self.habits[habit].record(cluster.now(), mean);
         }
     }
 
@@ -143,7 +159,7 @@ impl History {
             let mut reading = previous.remove(&name).unwrap_or_default();
             // A clock that runs ahead must not keep a reading fresh for ever.
             reading.take(at.map_or(cluster.now(), |at| at.min(cluster.now())), load.shares_of(node));
-            let measured: Usage = cluster.pods_on(id).iter().filter_map(|pod| self.pods.get(pod.key())).copied().sum();
+            let measured: Usage = cluster.pods_on(id).iter().filter_map(|pod| self.measured(pod)).sum();
             let rest = |share: Percentages, capacity: i64, measured: i64| {
                 let percent = share.latest.or(share.average).unwrap_or(0.0).clamp(0.0, 100.0);
                 ((percent / 100.0 * capacity as f64).round() as i64 - measured).max(0)

@@ -211,8 +211,9 @@ impl<'a> Mover<'a> {
         let reading = history.and_then(|history| history.node(node.name()));
         let use_of = |pod: &Arc<SizedPod>| match self.footprints.get(pod.key()) {
             Some(footprint) if pod.node.is_none() => *footprint,
-            _ if reading.is_some() && pod.node.is_some() && history.is_some_and(|it| !it.has_measured(pod)) => {
-                Footprint::default()
+            // What such a pod uses is in the node's background, unless it is measured itself.
+            _ if reading.is_some() && pod.node.is_some() => {
+                history.and_then(|it| it.own_footprint(pod)).unwrap_or_default()
             }
             _ => history.and_then(|history| history.footprint(pod)).unwrap_or_else(|| requested(pod).into()),
         };

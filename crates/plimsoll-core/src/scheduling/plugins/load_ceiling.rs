@@ -71,11 +71,11 @@ impl Rule {
         let (mut guessed, mut hides_borrowers) = ([0; 2], false);
         // A guess at the load of a pod that is yet to be evicted must not keep out the ones that already were.
         for pod in cluster.pods_on(id).iter().filter(|pod| !is_stand_in(pod)) {
-            let is_measured = history.has_measured(pod);
+            let own = history.own_footprint(pod);
             if cluster.is_borrower(pod) {
-                hides_borrowers |= !is_measured;
-            } else if is_measured || reading.is_none_or(|reading| reading.misses(pod, node.name())) {
-                let footprint = history.footprint(pod);
+                hides_borrowers |= own.is_none();
+            } else if own.is_some() || reading.is_none_or(|reading| reading.misses(pod, node.name())) {
+                let footprint = own.or_else(|| history.sibling_footprint(pod));
                 together = together + footprint.unwrap_or_default();
                 // Without a reading of the node, what its pods last used may be far too little.
                 if footprint.is_none() || reading.is_none() {
