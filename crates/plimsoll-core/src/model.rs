@@ -78,7 +78,7 @@ impl Model {
     pub fn choose_among(&mut self, pod: &SizedPod, among: &NodeSet) -> Option<NodeId> {
         let profile = self.profiles.judge_mut(pod);
         let feasible = profile.feasible(&self.cluster, pod, among);
-        if feasible.len() <= 1 {
+        if feasible.iter().nth(1).is_none() {
             return feasible.first();
         }
         profile.best(&self.cluster, pod, &feasible, &mut self.scores)

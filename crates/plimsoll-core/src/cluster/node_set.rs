@@ -1,6 +1,7 @@
 //! Dense node ids, and sets of them.
 
 use fixedbitset::FixedBitSet;
+use multiversion::multiversion;
 use smallvec::SmallVec;
 use std::ops::{BitAndAssign, BitOrAssign, SubAssign};
 
@@ -32,6 +33,11 @@ impl NodeSet {
         [node].into_iter().collect()
     }
 
+    /// An empty set that takes any of these nodes without growing.
+    pub(crate) fn none_of(nodes: &Self) -> Self {
+        Self(FixedBitSet::with_capacity(nodes.0.len()))
+    }
+
     /// Whether the node is in the set.
     pub fn contains(&self, node: NodeId) -> bool {
         self.0.contains(node.index())
@@ -48,7 +54,7 @@ impl NodeSet {
 
     /// The number of nodes.
     pub fn len(&self) -> usize {
-        self.0.count_ones(..)
+        count_ones(self.words())
     }
 
     /// Whether there are none.
@@ -99,6 +105,11 @@ impl NodeSet {
         self.0.grow(width);
         self.0.as_mut_slice()
     }
+}
+
+#[multiversion(targets("x86_64+avx2+popcnt"))]
+fn count_ones(words: &[usize]) -> usize {
+    words.iter().map(|word| word.count_ones() as usize).sum()
 }
 
 impl BitAndAssign<&Self> for NodeSet {

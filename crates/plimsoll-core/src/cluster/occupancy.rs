@@ -112,8 +112,8 @@ impl Occupancy {
     /// The cohorts that a selector matches, in one namespace or in all.
     pub(crate) fn matching<'a>(
         &'a self,
-        namespace: Option<&'a Name>,
-        selector: &'a Selector,
+        namespace: Option<&Name>,
+        selector: &Selector,
     ) -> impl Iterator<Item = &'a (Cohort, NodeCounts)> {
         let by_label = selector.requirements().iter().filter_map(Anchor::meeting).map(SmallVec::<[_; 2]>::from_iter);
         let by_namespace = namespace.map(|namespace| SmallVec::from_iter([Anchor::of(namespace)]));

@@ -44,7 +44,7 @@ impl Topology {
 
     /// Every node that shares a domain with one of these.
     pub(crate) fn around(&self, nodes: impl Iterator<Item = NodeId>) -> NodeSet {
-        let mut near = NodeSet::default();
+        let mut near = NodeSet::none_of(&self.labelled);
         for node in nodes {
             if let Some(domain) = self.domain_of(node).filter(|_| !near.contains(node)) {
                 near |= self.members(domain);

@@ -3,22 +3,26 @@
 //! Spreading a Deployment over three zones tells apart only the zones and the few hosts that run a replica. The
 //! formula is worked out once for each of those, however many nodes there are.
 
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+
 use super::Scores;
 use crate::cluster::{Members, NodeId, NodeSet, Topology};
 
 /// A partition of nodes, refined by each set of nodes that affects the score.
-pub(super) struct Classes {
-    groups: Vec<NodeSet>,
+pub(super) struct Classes<'a> {
+    nodes: &'a NodeSet,
+    groups: SmallVec<[NodeSet; 4]>,
     /// Nodes that are a class of their own. They may still be in a group until [`Self::rate`] takes them out.
     singles: NodeSet,
 }
 
-impl Classes {
+impl<'a> Classes<'a> {
     /// Past this many, passes over each group's bitset cost more than visiting the nodes.
     const MOST_GROUPS: usize = 32;
 
-    pub(super) fn of(nodes: &NodeSet) -> Self {
-        Self { groups: vec![nodes.clone()], singles: NodeSet::default() }
+    pub(super) fn of(nodes: &'a NodeSet) -> Self {
+        Self { nodes, groups: smallvec![nodes.clone()], singles: NodeSet::none_of(nodes) }
     }
 
     pub(super) fn split_by(&mut self, members: &Members) {
@@ -44,10 +48,11 @@ impl Classes {
     }
 
     /// Works out each class's raw score from any one of its nodes.
-    pub(super) fn rate(self, raw: impl Fn(NodeId) -> i64) -> Rated {
-        let mut rated = Rated { groups: Vec::with_capacity(self.groups.len()), singles: Vec::new() };
+    pub(super) fn rate(mut self, raw: impl Fn(NodeId) -> i64) -> Rated {
+        self.singles &= self.nodes;
+        let singles = self.singles.iter().map(|node| (node, raw(node))).collect();
+        let mut rated = Rated { groups: SmallVec::new(), singles };
         for mut group in self.groups {
-            rated.singles.extend(group.and(&self.singles).iter().map(|node| (node, raw(node))));
             group -= &self.singles;
             if let Some(example) = group.first() {
                 rated.groups.push((group, raw(example)));
@@ -59,8 +64,8 @@ impl Classes {
 
 /// Raw scores by class, waiting to be normalised.
 pub(super) struct Rated {
-    groups: Vec<(NodeSet, i64)>,
-    singles: Vec<(NodeId, i64)>,
+    groups: SmallVec<[(NodeSet, i64); 4]>,
+    singles: SmallVec<[(NodeId, i64); 32]>,
 }
 
 impl Rated {
@@ -79,12 +84,13 @@ impl Rated {
 /// A sum for each domain of one topology.
 pub(super) struct DomainSums<'a> {
     pub(super) topology: &'a Topology,
-    sums: rustc_hash::FxHashMap<usize, i64>,
+    sums: FxHashMap<usize, i64>,
 }
 
 impl<'a> DomainSums<'a> {
     pub(super) fn new(topology: &'a Topology) -> Self {
-        Self { topology, sums: Default::default() }
+        const USUAL_DOMAINS: usize = 28;
+        Self { topology, sums: FxHashMap::with_capacity_and_hasher(USUAL_DOMAINS, Default::default()) }
     }
 
     /// Adds to the domain that a node is in, if any.

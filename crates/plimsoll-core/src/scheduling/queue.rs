@@ -120,6 +120,10 @@ impl Queue {
 
     pub(super) fn remove(&mut self, key: &ObjectKey) -> Option<Ticket> {
         self.enter(key, State::Out);
+        // What a burst took is given back as it is bound.
+        if self.tickets.capacity() > 4 * self.tickets.len().max(256) {
+            self.tickets.shrink_to_fit();
+        }
         self.tickets.remove(key)
     }
 

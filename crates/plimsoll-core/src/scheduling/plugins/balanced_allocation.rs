@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::utilisation::{self, Demand, Formula, Wants, lesser, ratio, to_points};
+use super::utilisation::{self, Demand, Formula, Wants, lesser};
 use crate::cluster::{Cluster, Memo, NodeSet, SizedPod};
 use crate::object::{CPU, MEMORY, Name};
 use crate::scheduling::{Plugin, Point, Scores};
@@ -53,20 +53,22 @@ struct Balance<'a>(SmallVec<[Demand<'a>; 4]>);
 
 impl Formula for Balance<'_> {
     #[inline(always)]
-    fn block<const N: usize>(&self, start: usize) -> [u8; N] {
-        let mut points = [0; N];
+    fn block<const N: usize>(&self, start: usize) -> [f64; N] {
+        let mut points = [0.0; N];
         if let [first, second] = self.0.as_slice() {
             let amounts = first.amounts::<N>(start).zip(second.amounts::<N>(start));
-            for (points, ((used_a, of_a), (used_b, of_b))) in points.iter_mut().zip(amounts) {
-                let deviation = ((ratio(used_a, of_a) - ratio(used_b, of_b)) / 2.0).abs();
-                let has_both = lesser(lesser(of_a, of_b), 1.0);
-                *points = to_points((1.0 - deviation * has_both) * 100.0);
+            for (gap, ((used_a, of_a), (used_b, of_b))) in points.iter_mut().zip(amounts) {
+                *gap = used_a / of_a - used_b / of_b;
+            }
+            for points in &mut points {
+                // A node that lacks either resource has a gap of NaN, and is in balance.
+                *points = lesser((1.0 - (*points / 2.0).abs()) * 100.0, 100.0);
             }
         } else {
             for (node, points) in (start..).zip(&mut points) {
                 let present = self.0.iter().flat_map(|demand| demand.amounts::<1>(node)).filter(|&(_, of)| of > 0.0);
                 let shares: SmallVec<[f64; 4]> = present.map(|(used, of)| used / of).collect();
-                *points = to_points((1.0 - deviation(&shares)) * 100.0);
+                *points = (1.0 - deviation(&shares)) * 100.0;
             }
         }
         points

@@ -4,7 +4,7 @@
 
 use smallvec::SmallVec;
 
-use super::utilisation::{self, Demand, Formula, Wants, lesser, ratio, to_points};
+use super::utilisation::{self, Demand, Formula, Wants, lesser, ratio};
 use crate::cluster::{Cluster, Memo, NodeSet, SizedPod};
 use crate::object::{CPU, MEMORY};
 use crate::scheduling::{Plugin, Point, Scores};
@@ -37,7 +37,7 @@ struct Stranding<'a> {
 
 impl Formula for Stranding<'_> {
     #[inline(always)]
-    fn block<const N: usize>(&self, start: usize) -> [u8; N] {
+    fn block<const N: usize>(&self, start: usize) -> [f64; N] {
         /// What a node lacks counts as all taken.
         #[inline(always)]
         fn share((used, all): (f64, f64)) -> f64 {
@@ -50,13 +50,13 @@ impl Formula for Stranding<'_> {
             }
         }
         let basics = self.cpu.amounts::<N>(start).zip(self.memory.amounts::<N>(start));
-        let mut points = [0; N];
+        let mut points = [0.0; N];
         for ((points, &devices), (cpu, memory)) in points.iter_mut().zip(&devices).zip(basics) {
             let taken = share(devices);
             let stranded = (share(cpu).max(share(memory)) - taken).max(0.0);
             // A pod that needs no device should go where none is free.
             let fullness = if self.wants_devices { taken } else { taken.floor() };
-            *points = to_points(FOR_FULLNESS * fullness + (100.0 - FOR_FULLNESS) * (1.0 - stranded));
+            *points = FOR_FULLNESS * fullness + (100.0 - FOR_FULLNESS) * (1.0 - stranded);
         }
         points
     }

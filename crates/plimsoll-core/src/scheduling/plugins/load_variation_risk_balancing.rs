@@ -1,7 +1,7 @@
 //! LoadVariationRiskBalancing: prefers nodes whose mean load plus its variability is low.
 
 use super::measured::Measured;
-use super::utilisation::{self, Formula, lesser, to_points};
+use super::utilisation::{self, Formula, lesser};
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod};
 use crate::load::{History, LoadSource, Percentages};
 use crate::object::Node;
@@ -55,7 +55,7 @@ struct Safety<'a> {
 
 impl Formula for Safety<'_> {
     #[inline(always)]
-    fn block<const N: usize>(&self, start: usize) -> [u8; N] {
+    fn block<const N: usize>(&self, start: usize) -> [f64; N] {
         let mut safety = [f64::INFINITY; N];
         for (columns, request) in self.nodes.as_chunks::<3>().0.iter().zip(self.requests) {
             let (used, allocatable, sigma) =
@@ -65,11 +65,8 @@ impl Formula for Safety<'_> {
                 safety[lane] = lesser((1.0 - (mu + sigma[lane]) / 2.0) * 100.0, safety[lane]);
             }
         }
-        let mut points = [0; N];
-        for (points, safety) in points.iter_mut().zip(safety) {
-            *points = to_points(safety + 0.5);
-        }
-        points
+        safety.iter_mut().for_each(|points| *points += 0.5);
+        safety
     }
 }
 

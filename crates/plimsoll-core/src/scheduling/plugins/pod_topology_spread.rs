@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 use std::{borrow::Cow, sync::Arc};
 
-use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod, Topology};
+use crate::cluster::{Cluster, NodeCounts, NodeId, NodeSet, SizedPod, Topology};
 use crate::object::{HOSTNAME_LABEL, Kind, Pod, Selector, SpreadConstraint, WorkloadKind, ZONE_LABEL};
 use crate::scheduling::classes::{Classes, DomainSums};
 use crate::scheduling::{Change, Feasible, Plugin, Point, Reason, Scores, Wake};
@@ -24,19 +24,19 @@ impl PodTopologySpread {
 
     /// The pod's hard or soft constraints, or the defaults if it has none of either sort.
     fn rules<'a>(&'a self, cluster: &'a Cluster, pod: &'a Pod, hard: bool) -> Rules<'a> {
-        let rule = |constraint: &'a SpreadConstraint, selector| Rule {
+        let rule = |constraint: &'a SpreadConstraint, peers| Rule {
             constraint,
-            selector,
+            peers,
             topology: cluster.topology(&constraint.topology_key),
         };
         let of_sort = |constraint: &&SpreadConstraint| constraint.hard == hard;
         if !pod.spec.spread.is_empty() {
             let own = pod.spec.spread.iter().filter(of_sort);
-            return own.map(|constraint| rule(constraint, Cow::Borrowed(&constraint.selector))).collect();
+            return own.map(|constraint| rule(constraint, Peers::of(cluster, pod, &constraint.selector))).collect();
         }
         let mut defaults = self.defaults.iter().filter(of_sort).peekable();
-        match defaults.peek().and_then(|_| siblings(cluster, pod)) {
-            Some(selector) => defaults.map(|constraint| rule(constraint, selector.clone())).collect(),
+        match defaults.peek().and_then(|_| siblings(cluster, pod)).map(|selector| Peers::of(cluster, pod, &selector)) {
+            Some(peers) => defaults.map(|constraint| rule(constraint, peers.clone())).collect(),
             None => Rules::new(),
         }
     }
@@ -60,27 +60,36 @@ fn siblings<'a>(cluster: &'a Cluster, pod: &'a Pod) -> Option<Cow<'a, Selector>>
     selectors.reduce(|all, next| Cow::Owned(all.and(&next))).filter(|selector| !selector.is_empty())
 }
 
+/// The running pods that a constraint's selector matches.
+#[derive(Clone)]
+struct Peers<'a> {
+    by_cohort: SmallVec<[&'a NodeCounts; 2]>,
+    /// Whether it matches the incoming pod too.
+    include_newcomer: bool,
+}
+
+impl<'a> Peers<'a> {
+    fn of(cluster: &'a Cluster, pod: &Pod, selector: &Selector) -> Self {
+        let mut by_cohort = SmallVec::new();
+        // As in kube-scheduler, the selector that matches everything counts nothing.
+        if !selector.is_empty() {
+            let cohorts = cluster.occupancy().matching(Some(&pod.key().namespace), selector);
+            cohorts.filter(|(cohort, _)| !cohort.terminating).for_each(|(_, nodes)| by_cohort.push(nodes));
+        }
+        Self { by_cohort, include_newcomer: selector.matches(&pod.meta.labels) }
+    }
+}
+
 type Rules<'a> = SmallVec<[Rule<'a>; 2]>;
 
 /// A constraint, ready to be counted.
 struct Rule<'a> {
     constraint: &'a SpreadConstraint,
-    selector: Cow<'a, Selector>,
+    peers: Peers<'a>,
     topology: Arc<Topology>,
 }
 
 impl Rule<'_> {
-    /// How many of the selected pods each node has. A node may come up more than once.
-    fn counts<'a>(&'a self, cluster: &'a Cluster, pod: &'a Pod) -> impl Iterator<Item = (NodeId, i64)> {
-        // As in kube-scheduler, the selector that matches everything counts nothing.
-        let cohorts = (!self.selector.is_empty())
-            .then(|| cluster.occupancy().matching(Some(&pod.key().namespace), &self.selector))
-            .into_iter()
-            .flatten();
-        let running = cohorts.filter(|(cohort, _)| !cohort.terminating);
-        running.flat_map(|(_, nodes)| nodes.iter()).map(|(node, count)| (node, count.into()))
-    }
-
     /// Those of `nodes` that the constraint's node policies take into account.
     fn eligible(&self, cluster: &Cluster, pod: &Pod, nodes: &NodeSet) -> NodeSet {
         let mut eligible = nodes.clone();
@@ -93,22 +102,22 @@ impl Rule<'_> {
         eligible
     }
 
-    fn domain_counts(&self, cluster: &Cluster, pod: &Pod, eligible: &NodeSet) -> DomainSums<'_> {
+    fn domain_counts(&self, eligible: &NodeSet) -> DomainSums<'_> {
         let mut sums = DomainSums::new(&self.topology);
-        let counted = self.counts(cluster, pod).filter(|&(node, _)| eligible.contains(node));
-        counted.for_each(|(node, count)| sums.add(node, count));
+        let counted = self.peers.by_cohort.iter().flat_map(|nodes| nodes.iter());
+        counted.filter(|&(node, _)| eligible.contains(node)).for_each(|(node, count)| sums.add(node, count.into()));
         sums
     }
 
     /// The nodes in domains that the pod would make too full.
     fn overfull(&self, cluster: &Cluster, pod: &Pod, labelled: &NodeSet) -> NodeSet {
         let eligible = self.eligible(cluster, pod, labelled);
-        let counts = self.domain_counts(cluster, pod, &eligible);
+        let counts = self.domain_counts(&eligible);
         let domains = self.topology.domains_among(&eligible);
         let none_empty = counts.iter().len() == domains && domains >= self.constraint.min_domains as usize;
         let least = counts.iter().map(|(_, count)| count).min().filter(|_| none_empty).unwrap_or(0);
-        let most = least + i64::from(self.constraint.max_skew) - i64::from(self.selector.matches(&pod.meta.labels));
-        let mut overfull = NodeSet::default();
+        let most = least + i64::from(self.constraint.max_skew) - i64::from(self.peers.include_newcomer);
+        let mut overfull = NodeSet::none_of(labelled);
         counts.iter().filter(|&(_, count)| count > most).for_each(|(nodes, _)| overfull |= nodes);
         overfull
     }
@@ -133,10 +142,10 @@ struct Penalty<'a> {
 impl<'a> Penalty<'a> {
     fn new(rule: &'a Rule<'_>, cluster: &Cluster, pod: &Pod, counted: &NodeSet, scored: &NodeSet) -> Self {
         let (counts, domains) = if rule.constraint.topology_key == HOSTNAME_LABEL {
-            (rule.domain_counts(cluster, pod, cluster.node_set()), scored.len())
+            (rule.domain_counts(cluster.node_set()), scored.len())
         } else {
             let unlabelled = usize::from(!scored.is_subset(rule.topology.labelled()));
-            let counts = rule.domain_counts(cluster, pod, &rule.eligible(cluster, pod, counted));
+            let counts = rule.domain_counts(&rule.eligible(cluster, pod, counted));
             (counts, rule.topology.domains_among(scored) + unlabelled)
         };
         Self { counts, per_pod: ((domains + 2) as f64).ln(), slack: f64::from(rule.constraint.max_skew - 1) }

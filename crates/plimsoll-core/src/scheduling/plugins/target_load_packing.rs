@@ -1,7 +1,7 @@
 //! TargetLoadPacking: fills nodes up to a target of measured CPU use, then spreads.
 
 use super::measured::Measured;
-use super::utilisation::{self, Formula, to_points};
+use super::utilisation::{self, Formula};
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod};
 use crate::load::{History, LoadSource};
 use crate::object::{Container, Node, PodSpec};
@@ -53,18 +53,21 @@ struct Closeness<'a> {
 
 impl Formula for Closeness<'_> {
     #[inline(always)]
-    fn block<const N: usize>(&self, start: usize) -> [u8; N] {
-        let (mut points, target) = ([0; N], self.target);
+    fn block<const N: usize>(&self, start: usize) -> [f64; N] {
+        let (mut points, target) = ([0.0; N], self.target);
         let [used, capacity] = [&self.nodes[0][start..start + N], &self.nodes[1][start..start + N]];
-        for ((points, used), capacity) in points.iter_mut().zip(used).zip(capacity) {
-            let used = 100.0 * (used + self.pod) / capacity;
+        for ((percent, used), capacity) in points.iter_mut().zip(used).zip(capacity) {
+            *percent = 100.0 * (used + self.pod) / capacity;
+        }
+        for points in &mut points {
+            let used = *points;
             let (slope, run, base) = if used <= target {
                 ((100.0 - target) * used, target, target)
             } else {
                 (target * (100.0 - used), 100.0 - target, 0.0)
             };
             // Without a capacity `used` is infinite or NaN, and fails this test too.
-            *points = to_points(if used <= 100.0 { slope / run + base + 0.5 } else { 0.0 });
+            *points = if used <= 100.0 { slope / run + base + 0.5 } else { 0.0 };
         }
         points
     }

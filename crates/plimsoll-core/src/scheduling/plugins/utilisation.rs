@@ -33,10 +33,13 @@ pub(super) fn ratio(part: f64, whole: f64) -> f64 {
     part / if whole > 1.0 { whole } else { 1.0 }
 }
 
-/// Rounds down a score of 0 to 100.
+/// Rounds down scores of 0 to 255. Narrowing them first packs eight lanes at a time.
 #[inline(always)]
-pub(super) fn to_points(score: f64) -> u8 {
-    (score.floor() + TWO_TO_THE_52).to_bits() as u8
+fn to_points<const N: usize>(scores: &[f64; N], points: &mut [u8; N]) {
+    const TWO_TO_THE_23: f32 = (1 << 23) as f32;
+    for (points, score) in points.iter_mut().zip(scores) {
+        *points = (score.floor() as f32 + TWO_TO_THE_23).to_bits() as u8;
+    }
 }
 
 /// One resource on every node, with the pod added.
@@ -74,12 +77,24 @@ impl<'a> Demand<'a> {
         let columns = self.requested[start..start + N].iter().zip(&self.allocatable[start..start + N]);
         columns.map(move |(&requested, &all)| (lesser(to_float(requested) + wanted, to_float(all)), to_float(all)))
     }
+
+    /// A figure for each of those nodes, from its [`Self::amounts`].
+    #[inline(always)]
+    pub(super) fn each<const N: usize>(&self, start: usize, figure: impl Fn(f64, f64) -> f64) -> [f64; N] {
+        let mut figures = [0.0; N];
+        for (slot, (used, all)) in figures.iter_mut().zip(self.amounts::<N>(start)) {
+            *slot = figure(used, all);
+        }
+        figures
+    }
 }
 
-/// A score, written once for any number of neighbouring nodes: many for a cold row, one for a repair.
+/// A score, written once for any number of neighbouring nodes: many for a cold row, one for a repair. It is rounded down.
+///
+/// Several short loops over a block beat one long one, in which the processor waits on each node's chain of results.
 pub(super) trait Formula {
     /// Must be `#[inline(always)]`, so that it is compiled with the vector instructions chosen at run time.
-    fn block<const N: usize>(&self, start: usize) -> [u8; N];
+    fn block<const N: usize>(&self, start: usize) -> [f64; N];
 }
 
 /// A vectorised pass over this many nodes costs about as much as repairing one.
@@ -91,12 +106,12 @@ pub(super) fn repair<F: Formula>(row: &mut Vec<u8>, width: usize, changed: Chang
     match changed {
         Changed::Nodes(nodes) if nodes.len() * NODES_PER_REPAIR < width => {
             for node in changed.ids(width) {
-                [row[node.index()]] = formula.block(node.index());
+                to_points(&formula.block(node.index()), std::array::from_mut(&mut row[node.index()]));
             }
         }
         _ => {
             for (index, block) in row.as_chunks_mut::<64>().0.iter_mut().enumerate() {
-                *block = formula.block(index * 64);
+                to_points(&formula.block(index * 64), block);
             }
         }
     }

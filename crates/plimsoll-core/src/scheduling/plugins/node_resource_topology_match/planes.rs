@@ -2,7 +2,7 @@
 //!
 //! It gives the same answers as [`crate::numa`], which visits one node at a time.
 
-use super::super::utilisation::{self, Formula, to_points};
+use super::super::utilisation::{self, Formula, lesser};
 use super::View;
 use crate::cluster::{Changed, NodeId, NodeSet};
 use crate::numa::{Demand, ZoneStrategy, weight_of};
@@ -107,31 +107,37 @@ struct Shares<'a> {
 
 impl Formula for Shares<'_> {
     #[inline(always)]
-    fn block<const N: usize>(&self, start: usize) -> [u8; N] {
+    fn block<const N: usize>(&self, start: usize) -> [f64; N] {
         let ([millicores, bytes], [cpu_weight, memory_weight]) = (self.requests, self.weights);
         let (cores, total_weight) = ((millicores / 1000.0).ceil(), cpu_weight + memory_weight);
         let (mut lowest, mut misfit) = ([f64::INFINITY; N], [f64::from(MISFIT); N]);
-        let percent = |request: f64, free: f64| {
-            ((if self.counts_what_is_left { free - request } else { request }) * 100.0 / free).floor()
-        };
         for plane in self.planes {
-            let (free_millicores, free_bytes) = (&plane.millicores[start..start + N], &plane.bytes[start..start + N]);
-            let free_cores = &plane.cores[start..start + N];
+            let [free_millicores, free_cores, free_bytes] =
+                [&plane.millicores[start..][..N], &plane.cores[start..][..N], &plane.bytes[start..][..N]];
+            let (cpu, memory) = (self.percents::<N>(cores, free_cores), self.percents::<N>(bytes, free_bytes));
             for lane in 0..N {
                 let (has_cpu, has_memory) = (free_millicores[lane] >= millicores, free_bytes[lane] >= bytes);
-                let (cpu, memory) = (percent(cores, free_cores[lane]), percent(bytes, free_bytes[lane]));
-                let sum = if has_cpu { cpu * cpu_weight } else { 0.0 }
-                    + if has_memory { memory * memory_weight } else { 0.0 };
+                let sum = if has_cpu { cpu[lane] * cpu_weight } else { 0.0 }
+                    + if has_memory { memory[lane] * memory_weight } else { 0.0 };
                 // Dividing by the weights keeps the order, so it is done once, below.
-                lowest[lane] = if (sum >= total_weight) & (sum < lowest[lane]) { sum } else { lowest[lane] };
+                lowest[lane] = lesser(if sum >= total_weight { sum } else { f64::INFINITY }, lowest[lane]);
                 misfit[lane] = if has_cpu & has_memory { 0.0 } else { misfit[lane] };
             }
         }
-        let mut points = [0; N];
-        for lane in 0..N {
-            points[lane] =
-                to_points(misfit[lane] + if lowest[lane] < f64::INFINITY { lowest[lane] / total_weight } else { 0.0 });
+        for (points, &lowest) in misfit.iter_mut().zip(&lowest) {
+            *points += if lowest < f64::INFINITY { lowest / total_weight } else { 0.0 };
         }
-        points
+        misfit
+    }
+}
+
+impl Shares<'_> {
+    #[inline(always)]
+    fn percents<const N: usize>(&self, request: f64, free: &[f64]) -> [f64; N] {
+        let mut percents = [0.0; N];
+        for (percent, free) in percents.iter_mut().zip(free) {
+            *percent = ((if self.counts_what_is_left { free - request } else { request }) * 100.0 / free).floor();
+        }
+        percents
     }
 }

@@ -25,12 +25,12 @@ impl<'a> Need<'a> {
 
     /// Those of `nodes` that are too full, and those that would be too small even if empty.
     pub(super) fn shortfalls(&self, nodes: &NodeSet) -> [(NodeSet, Reason); 2] {
-        let (mut too_full, mut too_small) = (NodeSet::default(), NodeSet::default());
-        let is_slot = self.resource == PODS;
-        for node in nodes.iter().filter(|&node| !self.is_met_on(node)) {
-            let could_fit = is_slot || self.amount <= self.column.allocatable[node.index()];
-            (if could_fit { &mut too_full } else { &mut too_small }).set(node, true);
-        }
+        let (width, is_slot) = (self.column.allocatable.len(), self.resource == PODS);
+        let mut too_full = nodes.clone();
+        keep_short(too_full.words_mut(width), &self.column.allocatable, Some(&self.column.requested), self.amount);
+        let mut too_small = if is_slot { NodeSet::default() } else { too_full.clone() };
+        keep_short(too_small.words_mut(width), &self.column.allocatable, None, self.amount);
+        too_full -= &too_small;
         let text = if is_slot { "Too many pods".to_owned() } else { format!("Insufficient {}", self.resource) };
         [(too_full, Reason::curable(text.clone())), (too_small, Reason::incurable(text))]
     }
@@ -87,14 +87,29 @@ fn narrow(words: &mut [usize], column: &Column, least: &[i64], amount: i64) {
     let allocatable = column.allocatable.as_chunks::<{ NodeSet::WORD }>().0;
     let requested = column.requested.as_chunks::<{ NodeSet::WORD }>().0;
     for (word, allocatable, requested, &least) in itertools::izip!(words, allocatable, requested, least) {
-        if amount <= least {
-            continue;
+        if amount > least {
+            *word &= !short_of(amount, allocatable, requested);
         }
-        let mut short = 0;
-        for lane in 0..NodeSet::WORD {
-            let left = allocatable[lane].wrapping_sub(requested[lane]).wrapping_sub(amount);
-            short |= ((left as u64 >> 63) as usize) << lane;
-        }
-        *word &= !short;
     }
+}
+
+/// With no `requested`, keeps the nodes that would be short even if empty.
+#[multiversion(targets("x86_64+avx2"))]
+fn keep_short(words: &mut [usize], allocatable: &[i64], requested: Option<&[i64]>, amount: i64) {
+    for (index, (word, allocatable)) in words.iter_mut().zip(allocatable.as_chunks().0).enumerate() {
+        if *word != 0 {
+            *word &= short_of(amount, allocatable, requested.map_or(&[0; _], |all| &all.as_chunks().0[index]));
+        }
+    }
+}
+
+/// Those of one word's nodes that have less than `amount` left.
+#[inline(always)]
+fn short_of(amount: i64, allocatable: &[i64; NodeSet::WORD], requested: &[i64; NodeSet::WORD]) -> usize {
+    let mut short = 0;
+    for lane in 0..NodeSet::WORD {
+        let left = allocatable[lane].wrapping_sub(requested[lane]).wrapping_sub(amount);
+        short |= ((left as u64 >> 63) as usize) << lane;
+    }
+    short
 }

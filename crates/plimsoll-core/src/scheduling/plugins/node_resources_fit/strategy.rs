@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::super::utilisation::{Demand, Formula, lesser, ratio, to_points};
+use super::super::utilisation::{Demand, Formula, ratio};
 
 /// Which nodes [`NodeResourcesFit`](super::NodeResourcesFit) prefers.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,53 +42,53 @@ pub(super) struct Fullness<'a> {
 }
 
 impl Fullness<'_> {
-    /// The weighted mean of each resource's score. `bias` is added before rounding down.
-    /// `score` also gives 1 if the resource counts and 0 if not; one that the node lacks never does.
+    /// The weighted mean of each resource's score, plus `bias`. A score of NaN does not count.
     #[inline(always)]
-    fn mean<const N: usize>(&self, start: usize, bias: f64, score: impl Fn(f64, f64) -> (f64, f64)) -> [u8; N] {
-        let mut points = [0; N];
+    fn mean<const N: usize>(&self, start: usize, bias: f64, score: impl Fn(f64, f64) -> f64) -> [f64; N] {
         // The usual case needs neither running sums nor a third division.
         if let [(first, weight), (second, other)] = self.demands.as_slice()
             && weight == other
             && *weight > 0.0
         {
-            let amounts = first.amounts::<N>(start).zip(second.amounts::<N>(start));
-            for (points, ((used_a, of_a), (used_b, of_b))) in points.iter_mut().zip(amounts) {
-                let ((a, a_counts), (b, b_counts)) = (score(used_a, of_a), score(used_b, of_b));
-                let (a_counts, b_counts) = (lesser(of_a, a_counts), lesser(of_b, b_counts));
-                *points = to_points((a * a_counts + b * b_counts) * (1.0 - 0.5 * a_counts * b_counts) + bias);
+            let (mut means, others) = (first.each::<N>(start, &score), second.each::<N>(start, &score));
+            for (mean, &other) in means.iter_mut().zip(&others) {
+                *mean = or(or(*mean, other) + or(other, *mean), 0.0) / 2.0 + bias;
             }
-            return points;
+            return means;
         }
         let (mut sums, mut weights) = ([0.0; N], [0.0; N]);
         for (demand, weight) in &self.demands {
-            for (((used, all), sum), weights) in demand.amounts::<N>(start).zip(&mut sums).zip(&mut weights) {
-                let (score, counts) = score(used, all);
-                let weight = lesser(all, counts) * weight;
-                *sum += score * weight;
-                *weights += weight;
+            for ((score, sum), weights) in demand.each::<N>(start, &score).iter().zip(&mut sums).zip(&mut weights) {
+                *sum += or(*score, 0.0) * weight;
+                *weights += if score.is_nan() { 0.0 } else { *weight };
             }
         }
-        for ((points, &sum), &weights) in points.iter_mut().zip(&sums).zip(&weights) {
-            *points = to_points(ratio(sum, weights) + bias);
+        for (sum, &weights) in sums.iter_mut().zip(&weights) {
+            *sum = ratio(*sum, weights) + bias;
         }
-        points
+        sums
     }
+}
+
+#[inline(always)]
+fn or(score: f64, fallback: f64) -> f64 {
+    if score.is_nan() { fallback } else { score }
 }
 
 impl Formula for Fullness<'_> {
     #[inline(always)]
-    fn block<const N: usize>(&self, start: usize) -> [u8; N] {
+    fn block<const N: usize>(&self, start: usize) -> [f64; N] {
+        /// NaN for a resource that the node lacks.
         #[inline(always)]
         fn percent(part: f64, whole: f64) -> f64 {
-            ratio(part * 100.0, whole).floor()
+            (part * 100.0 / whole).floor()
         }
         match self.strategy {
-            Strategy::LeastAllocated => self.mean(start, 0.0, |used, all| (percent(all - used, all), 1.0)),
-            Strategy::MostAllocated => self.mean(start, 0.0, |used, all| (percent(used, all), 1.0)),
+            Strategy::LeastAllocated => self.mean(start, 0.0, |used, all| percent(all - used, all)),
+            Strategy::MostAllocated => self.mean(start, 0.0, percent),
             Strategy::RequestedToCapacityRatio(shape) => self.mean(start, 0.5, |used, all| {
-                let score = f64::from(shape.0[(percent(used, all) as usize).min(100)]);
-                (score, lesser(score, 1.0))
+                let score = shape.0[(percent(used, all) as usize).min(100)];
+                if all > 0.0 && score > 0 { score.into() } else { f64::NAN }
             }),
         }
     }
