@@ -68,8 +68,8 @@ pub(crate) struct NodeController {
     is_planning: bool,
     /// Until when a round would find nothing new; `None` once anything has changed.
     rests_until: Option<Timestamp>,
-    /// When usage, pod sizes or offers first moved after the last round.
-    drifted: Option<Timestamp>,
+    /// When the changes that could wait have waited long enough.
+    look_by: Option<Timestamp>,
     round: u64,
     /// What each pod and node was last told, so that it is not told again.
     told: FxHashMap<ObjectKey, Arc<str>>,
@@ -96,7 +96,7 @@ impl NodeController {
             seen: None,
             is_planning: false,
             rests_until: None,
-            drifted: None,
+            look_by: None,
             round: 0,
             told: FxHashMap::default(),
         }
@@ -109,7 +109,16 @@ impl NodeController {
 
     /// Notes a change of the kind that never stops: in usage, pod sizes, offers or borrowers.
     pub(crate) fn drift(&mut self, now: Timestamp) {
-        self.drifted.get_or_insert(now);
+        self.look_within(now, self.settings.group.unneeded_time / 2);
+    }
+
+    /// Notes that pods have come, gone or moved on, which in a large cluster never stops either.
+    fn churn(&mut self, now: Timestamp) {
+        self.look_within(now, self.settings.group.unneeded_time / 10);
+    }
+
+    fn look_within(&mut self, now: Timestamp, patience: Duration) {
+        self.look_by = Some(after(now, patience).min(self.look_by.unwrap_or(Timestamp::MAX)));
     }
 
     /// Looks at the new state of an object before the model takes it in; `None` if it is gone.
@@ -138,10 +147,10 @@ impl NodeController {
             }
             _ => None,
         };
-        if is_drift(cluster, kind, key, object) {
-            self.drift(cluster.now())
-        } else {
-            self.stir()
+        match kind {
+            _ if is_drift(cluster, kind, key, object) => self.drift(cluster.now()),
+            Kind::Pod | Kind::Workload(_) => self.churn(cluster.now()),
+            _ => self.stir(),
         }
         newcomer
     }
@@ -195,7 +204,7 @@ impl NodeController {
         if self.is_planning || (is_same && self.is_resting(cx, workloads)) {
             return;
         }
-        self.drifted = None;
+        self.look_by = None;
         let timers = Timers::new(cx.time());
         self.orders.read_back(&inventory, &self.settings, &timers);
         let mut fleet = self.fleet(cx.cluster(), &inventory, &timers);
@@ -221,15 +230,20 @@ impl NodeController {
         cx.ask(NodeAction::Plan(Box::new(Survey { model: cx.model.clone(), brief })));
     }
 
-    /// While no pod waits for room, drift can only change which nodes could go. That has to last the unneeded time anyway.
+    /// While no pod waits for room, drift and churn can only change which nodes could go. That has to last the unneeded
+    /// time anyway.
     fn is_resting(&self, cx: &Context, workloads: &Workloads) -> bool {
         let (cluster, now) = (cx.cluster(), cx.time());
-        let can_wait = |since| {
-            now < after(since, self.settings.group.unneeded_time / 2)
+        let can_wait = |until| {
+            now < until
                 && workloads.lacking_room().next().is_none()
                 && cluster.pods().all(|(pod, seat)| seat.is_some() || cluster.is_borrower(pod))
         };
-        self.rests_until.is_some_and(|until| now < until) && self.drifted.is_none_or(can_wait)
+        let has_recovered =
+            |(_, fleet): &(_, Arc<Fleet>)| self.drains.budget_has_recovered(cx, &self.settings, fleet, &self.orders);
+        self.rests_until.is_some_and(|until| now < until)
+            && self.look_by.is_none_or(can_wait)
+            && !self.seen.as_ref().is_some_and(has_recovered)
     }
 
     fn finish_round(&mut self, cx: &mut Context, plan: Option<Box<Plan>>) {
@@ -245,14 +259,18 @@ impl NodeController {
         let before = cx.outbox.len();
         self.orders.buy(cx, &brief, &plan.additions);
         self.drains.start(cx, &brief, &plan.removals, &mut self.orders, &mut self.stand_ins, &timers);
+        if cx.outbox.len() > before {
+            self.stir();
+        }
         if !cx.budget.is_paused() {
             for (pod, cost) in &plan.deletion_costs {
                 cx.ask(NodeAction::SetDeletionCost { pod: pod.clone(), cost: *cost });
             }
         }
         self.explain(cx, &plan);
+        // Marks and events are rationed, so more may be due.
         if cx.outbox.len() > before {
-            self.stir();
+            self.churn(cx.time());
         }
         self.rest_at_most(plan.stale_at.into_iter().chain(timers.next()).min());
         self.report(cx, &plan, None);
@@ -419,7 +437,7 @@ fn is_drift(cluster: &Cluster, kind: Kind, key: &ObjectKey, object: Option<&Obje
                 was == is
             })
         }
-        (_, Some(Object::Workload(workload))) => cluster.is_borrower(&workload.new_pod("")),
+        (_, Some(Object::Workload(workload))) => cluster.lent_resources().is_borrower(&workload.template.spec),
         _ => false,
     }
 }

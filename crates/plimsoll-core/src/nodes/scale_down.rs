@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 pub use eviction::Anchor;
+use eviction::would_move;
 pub(super) use eviction::{Fate, fate, is_mirror};
 pub(crate) use eviction::{is_daemon, is_movable};
 pub(crate) use mover::is_stand_in;
@@ -242,9 +243,8 @@ fn candidates<'a>(cluster: &Cluster, brief: &'a Brief, kept: &mut Vec<(Name, Sta
     let staying =
         |(_, member): &(_, &Member)| member.health != Health::Leaving && !brief.draining.contains(member.node.name());
     let bill: f64 = brief.fleet.members().map(|(group, _)| price(group)).sum();
-    let would_move =
-        |pod: &SizedPod| !(is_daemon(pod) || is_mirror(pod) || pod.is_terminating() || cluster.is_borrower(pod));
-    let running = cluster.nodes().flat_map(|(id, _)| cluster.pods_on(id)).filter(|pod| would_move(pod)).count();
+    let leavers = |id| cluster.pods_on(id).iter().filter(|pod| would_move(pod, cluster));
+    let running = cluster.nodes().flat_map(|(id, _)| leavers(id)).count();
     let worth_a_move = WORTH_A_MOVE * bill / running.max(1) as f64;
     let candidate = |(group, member): (&'a Group, &'a Member)| {
         let id = cluster.node_id(member.node.name())?;
@@ -253,9 +253,8 @@ fn candidates<'a>(cluster: &Cluster, brief: &'a Brief, kept: &mut Vec<(Name, Sta
             return None;
         }
         let (utilisation, threshold) = utilisation(cluster, id, group, member, brief);
-        let leavers = cluster.pods_on(id).iter().filter(|pod| would_move(pod));
-        let (pods, scaled_pods) =
-            (leavers.clone().count(), leavers.filter(|pod| brief.births.is_scaled(pod, cluster)).count());
+        let is_scaled = leavers(id).map(|pod| usize::from(brief.births.is_scaled(pod, cluster)));
+        let (pods, scaled_pods) = is_scaled.fold((0, 0), |(pods, scaled), one| (pods + 1, scaled + one));
         let least_saving = worth_a_move * scaled_pods as f64;
         Some(Candidate { id, group, member, utilisation, threshold, pods, scaled_pods, least_saving })
     };

@@ -9,7 +9,7 @@ use super::report::{Placer, Readiness};
 use super::spec::{Mode, ScalerSpec};
 use crate::cluster::SizedPod;
 use crate::model::Model;
-use crate::object::{ObjectKey, Phase, PodSpec};
+use crate::object::{ObjectKey, Phase, Pod, PodSpec};
 
 pub(super) struct Target {
     /// The replicas that it asks for.
@@ -59,7 +59,7 @@ impl Target {
             return Err(Readiness::NoRequests);
         }
         let placer = workload.filter(|_| is_sized && spec.mode.resizes()).map(|workload| {
-            let pod = workload.new_pod("");
+            let pod = Pod { spec: workload.template.spec.clone(), ..Pod::default() };
             if model.profiles().serves(&pod) {
                 Placer::Plimsoll
             } else {

@@ -33,6 +33,8 @@ pub(super) struct Drains {
     deleted: FxHashMap<Name, Timestamp>,
     failed: FxHashMap<Name, Timestamp>,
     next_step: Option<Timestamp>,
+    /// The fewest evictions of any drain, and of any replacement, that waits only for the budget.
+    least_unaffordable: [Option<usize>; 2],
 }
 
 #[derive(Debug)]

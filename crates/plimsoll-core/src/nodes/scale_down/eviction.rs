@@ -93,19 +93,26 @@ pub(crate) fn is_movable(pod: &Pod, cluster: &Cluster) -> bool {
     is_replaced && matches!(fate(pod, cluster, &Settings::default()), Ok(Fate::Moved | Fate::Dropped))
 }
 
+/// Whether a pod has to be evicted before its node can go, be that allowed or not.
+pub(super) fn would_move(pod: &Pod, cluster: &Cluster) -> bool {
+    bystander(pod, cluster).is_none()
+}
+
+/// The fate of a pod that never keeps its node.
+fn bystander(pod: &Pod, cluster: &Cluster) -> Option<Fate> {
+    match pod.meta.deleted {
+        _ if is_mirror(pod) => Some(Fate::Ignored),
+        Some(due) if has_passed(cluster.now(), due, OVERDUE) => Some(Fate::Ignored),
+        Some(_) => Some(Fate::Leaving),
+        None if is_daemon(pod) => Some(Fate::Daemon),
+        None => cluster.is_borrower(pod).then_some(Fate::Borrower),
+    }
+}
+
 /// Judges a pod by itself. Whether its budget allows an eviction, and whether it has another place, is asked later.
 pub(in crate::nodes) fn fate(pod: &Pod, cluster: &Cluster, settings: &Settings) -> Result<Fate, Anchor> {
-    if is_mirror(pod) || pod.meta.deleted.is_some_and(|due| has_passed(cluster.now(), due, OVERDUE)) {
-        return Ok(Fate::Ignored);
-    }
-    if pod.is_terminating() {
-        return Ok(Fate::Leaving);
-    }
-    if is_daemon(pod) {
-        return Ok(Fate::Daemon);
-    }
-    if cluster.is_borrower(pod) {
-        return Ok(Fate::Borrower);
+    if let Some(fate) = bystander(pod, cluster) {
+        return Ok(fate);
     }
     if let Some(feature) = &pod.spec.unsupported {
         return Err(Anchor::Unmodelled(feature.clone()));

@@ -9,11 +9,11 @@ use crate::engine::Event;
 use crate::nodes::controller::orders::Orders;
 use crate::nodes::controller::stand_ins::StandIns;
 use crate::nodes::controller::{Context, reference};
-use crate::nodes::fleet::{Group, Health, Member};
+use crate::nodes::fleet::{Fleet, Group, Health, Member};
 use crate::nodes::scale_down::{Minimums, Move, Mover, assume, may_remove};
 use crate::nodes::survey::Brief;
-use crate::nodes::timers::Timers;
-use crate::nodes::{NodeAction, Removal};
+use crate::nodes::timers::{Timers, has_passed};
+use crate::nodes::{NodeAction, Removal, Settings};
 use crate::object::Name;
 
 /// What the disruption budget and the parallelism flags still allow.
@@ -57,24 +57,23 @@ impl Drains {
         let since = |node: &Name| self.unneeded.get(node).copied().unwrap_or(timers.now);
         self.unneeded = removals.iter().map(|removal| (removal.node.clone(), since(&removal.node))).collect();
         let ripe = self.ripe(brief, removals, orders, timers);
-        if ripe.is_empty() {
-            return;
-        }
-        let mut allowed = self.allowed(cx, brief);
         let (drains, replacements): (Vec<_>, Vec<_>) =
             ripe.into_iter().partition(|(removal, ..)| removal.replacements.is_empty());
+        self.least_unaffordable =
+            [&drains, &replacements].map(|ripe| ripe.iter().map(|(removal, ..)| removal.evictions.len()).min());
+        if !self.budget_has_recovered(cx, &brief.settings, &brief.fleet, orders) {
+            return;
+        }
+        // What the budget covers can still fall through, and nothing signals that it no longer would.
+        self.least_unaffordable = [None; 2];
+        timers.passed(timers.now, Duration::from_mins(1));
+
+        let mut allowed = self.allowed(cx, &brief.settings, &brief.fleet);
         for (group, member, moves) in check_again(cx, brief, drains, &mut allowed) {
             hold_room(cx, stand_ins, &moves);
             self.begin(cx, group, member, moves);
         }
-
-        // A node that waits for its replacement will need the budget when that arrives.
-        let in_flight = orders.replaced().filter(|(node, since)| {
-            !self.active.contains_key(*node) && !timers.passed(*since, brief.settings.group.provision_time)
-        });
-        for node in in_flight.filter_map(|(node, _)| cx.cluster().node_id(node)) {
-            allowed.take(cx.cluster().pods_on(node).len());
-        }
+        self.set_aside_for_replaced(cx, &brief.settings, orders, &mut allowed);
         let affordable = |(removal, ..): &Ripe| {
             allowed.covers(removal.evictions.len()) && {
                 allowed.take(removal.evictions.len());
@@ -82,9 +81,31 @@ impl Drains {
             }
         };
         replace(cx, brief, replacements.into_iter().filter(affordable).collect(), orders);
-        // Nothing signals that the budget has recovered, so look again soon.
-        if !cx.budget.is_paused() {
-            timers.passed(timers.now, Duration::from_mins(1));
+    }
+
+    /// Whether the budget now covers one of the removals that waited for it.
+    pub(in crate::nodes::controller) fn budget_has_recovered(
+        &self,
+        cx: &Context,
+        settings: &Settings,
+        fleet: &Fleet,
+        orders: &Orders,
+    ) -> bool {
+        let ([drain, replacement], mut allowed) = (self.least_unaffordable, self.allowed(cx, settings, fleet));
+        drain.is_some_and(|moves| allowed.covers(moves))
+            || replacement.is_some_and(|moves| {
+                self.set_aside_for_replaced(cx, settings, orders, &mut allowed);
+                allowed.covers(moves)
+            })
+    }
+
+    /// A node that waits for its replacement will need the budget when that arrives.
+    fn set_aside_for_replaced(&self, cx: &Context, settings: &Settings, orders: &Orders, allowed: &mut Allowed) {
+        let in_flight = orders.replaced().filter(|(node, since)| {
+            !self.active.contains_key(*node) && !has_passed(cx.time(), *since, settings.group.provision_time)
+        });
+        for node in in_flight.filter_map(|(node, _)| cx.cluster().node_id(node)) {
+            allowed.take(cx.cluster().pods_on(node).len());
         }
     }
 
@@ -116,12 +137,12 @@ impl Drains {
         known.filter(is_ripe).collect()
     }
 
-    fn allowed(&self, cx: &Context, brief: &Brief) -> Allowed {
+    fn allowed(&self, cx: &Context, settings: &Settings, fleet: &Fleet) -> Allowed {
         let pods = cx.cluster().bound_pods();
         let moves = cx.budget.moves_left_to_drain(cx.time(), pods);
         let mut allowed = Allowed {
-            nodes: cx.budget.drains_allowed(brief.fleet.nodes),
-            nodes_with_pods: brief.settings.down.max_drain_parallelism.unwrap_or(usize::MAX),
+            nodes: cx.budget.drains_allowed(fleet.nodes),
+            nodes_with_pods: settings.down.max_drain_parallelism.unwrap_or(usize::MAX),
             moves,
             is_untouched: moves > 0 && 5 * cx.budget.moves_left(cx.time(), pods) >= 4 * cx.budget.moves_per_hour(pods),
         };
