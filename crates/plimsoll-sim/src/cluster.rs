@@ -101,6 +101,8 @@ pub(crate) struct Cluster<'a> {
     disturbed_apps: BTreeSet<AppId>,
     disturbed_machines: BTreeSet<MachineId>,
     unmeasured_apps: BTreeSet<AppId>,
+    /// The apps of which metrics do not yet show the present state.
+    unscraped_apps: BTreeSet<AppId>,
     ledger: Ledger,
 }
 
@@ -134,6 +136,7 @@ impl<'a> Cluster<'a> {
             disturbed_apps: BTreeSet::new(),
             disturbed_machines: BTreeSet::new(),
             unmeasured_apps: BTreeSet::new(),
+            unscraped_apps: BTreeSet::new(),
             ledger: Ledger::new(period.start, scenario.duration()),
         };
         cluster.populate();
@@ -196,20 +199,23 @@ impl<'a> Cluster<'a> {
         }
         for app in take(&mut self.unmeasured_apps) {
             self.measure(app);
+            self.unscraped_apps.insert(app);
         }
     }
 
     /// A reading is taken now and reported at the next scrape, so controllers see load 15 to 30 s late.
     fn scrape(&mut self) {
         self.readings_changed = false;
-        for app in self.services.iter().map(|&app| &self.apps[app]) {
+        self.unscraped_apps.retain(|&app| {
+            let Some(app) = self.services.get(&app).map(|&app| &self.apps[app]) else { return false };
             for &pod in &app.pods {
                 let pod = &mut self.pods[pod];
                 let reading = (pod.stage == Stage::Ready && app.demand.is_some()).then_some(pod.usage);
                 self.readings_changed |= pod.reported != pod.in_transit;
                 pod.reported = std::mem::replace(&mut pod.in_transit, reading);
             }
-        }
+            app.pods.iter().any(|&pod| self.pods[pod].reported != self.pods[pod].in_transit)
+        });
         self.scraped = self.now;
         self.admit_borrowers();
         self.ledger.note_history(self.now);

@@ -80,7 +80,8 @@ impl Trial {
             driver,
             nodes: (self.stack != Stack::Plimsoll)
                 .then(|| ClusterAutoscaler::new(cluster.scenario.groups.len(), scale_down_below)),
-            pods: autoscales.then(|| PodAutoscalers::new(self.thresholds, self.stack == Stack::Tuned)),
+            pods: autoscales
+                .then(|| PodAutoscalers::new(cluster.scenario, self.thresholds, self.stack == Stack::Tuned)),
             agents: self.lends.then(Agents::default),
         }
     }

@@ -1,3 +1,6 @@
+use std::ops::Range;
+use std::sync::LazyLock;
+
 use jiff::Timestamp;
 
 const BUCKETS: usize = 176;
@@ -7,11 +10,15 @@ const HALF_LIFE_SECONDS: f64 = 86_400.0;
 const EPSILON: f64 = 1e-4;
 const MAX_EXPONENT: f64 = 100.0;
 
+static POWERS: LazyLock<[f64; BUCKETS]> = LazyLock::new(|| std::array::from_fn(|bucket| GROWTH.powi(bucket as i32)));
+
 /// The Vertical Pod Autoscaler's histogram: each bucket 5% wider than the last, and weights that halve every day.
 #[derive(Clone, Debug)]
 pub(super) struct Histogram {
     first_width: f64,
     weights: [f64; BUCKETS],
+    /// The buckets outside this are empty.
+    used: Range<usize>,
     total: f64,
     /// The time at which a sample weighs its face value. Later samples weigh more, which spares decaying the rest.
     reference: Option<Timestamp>,
@@ -19,7 +26,7 @@ pub(super) struct Histogram {
 
 impl Histogram {
     pub(super) fn new(first_width: f64) -> Self {
-        Self { first_width, weights: [0.0; BUCKETS], total: 0.0, reference: None }
+        Self { first_width, weights: [0.0; BUCKETS], used: 0..0, total: 0.0, reference: None }
     }
 
     /// Adds a sample, or with a negative weight takes one back.
@@ -31,27 +38,26 @@ impl Histogram {
             self.total *= factor;
             (self.reference, exponent) = (Some(at), 0.0);
         }
-        let bucket = ((value * (GROWTH - 1.0) / self.first_width).ln_1p() / GROWTH.ln()) as usize;
+        let bucket = (((value * (GROWTH - 1.0) / self.first_width).ln_1p() / GROWTH.ln()) as usize).min(BUCKETS - 1);
+        let start = if self.used.is_empty() { bucket } else { self.used.start.min(bucket) };
+        self.used = start..self.used.end.max(bucket + 1);
         let weight = weight * exponent.exp2();
-        self.weights[bucket.min(BUCKETS - 1)] += weight;
+        self.weights[bucket] += weight;
         self.total += weight;
     }
 
     /// For each of the ascending `shares`, the end of the bucket in which that share of the weight is reached.
     pub(super) fn percentiles<const N: usize>(&self, shares: [f64; N]) -> [f64; N] {
-        let heavy = |weight: &f64| *weight >= EPSILON;
-        let (Some(mut bucket), Some(last)) =
-            (self.weights.iter().position(heavy), self.weights.iter().rposition(heavy))
-        else {
-            return [0.0; N];
-        };
+        let mut heavy = self.used.clone().filter(|&bucket| self.weights[bucket] >= EPSILON);
+        let Some(mut bucket) = heavy.next() else { return [0.0; N] };
+        let last = heavy.next_back().unwrap_or(bucket);
         let mut reached = self.weights[bucket];
         shares.map(|share| {
             while bucket < last && reached < share * self.total {
                 bucket += 1;
                 reached += self.weights[bucket];
             }
-            self.first_width * (GROWTH.powi((bucket + 1).min(BUCKETS - 1) as i32) - 1.0) / (GROWTH - 1.0)
+            self.first_width * (POWERS[(bucket + 1).min(BUCKETS - 1)] - 1.0) / (GROWTH - 1.0)
         })
     }
 }

@@ -10,6 +10,7 @@ use crate::baseline::hpa::{self, Behavior, Census, Stabilizer};
 use crate::baseline::vpa::{self, Recommendation, Recommender, Size};
 use crate::cluster::{AppId, Cluster, PodId, Replica, Role, Stage};
 use crate::outcome::Thresholds;
+use crate::scenario::Scenario;
 use crate::shape;
 use crate::trace::Usage;
 
@@ -21,20 +22,25 @@ pub(super) struct PodAutoscalers {
     thresholds: Thresholds,
     /// The VPA's mode is `InPlaceOrRecreate`, and otherwise `Recreate`.
     in_place: bool,
+    any_scales_out: bool,
     horizontal: FxHashMap<AppId, Stabilizer>,
     vertical: FxHashMap<AppId, Recommender>,
     vertical_round: Timestamp,
 }
 
 impl PodAutoscalers {
-    pub(super) fn new(thresholds: Thresholds, in_place: bool) -> Self {
+    pub(super) fn new(scenario: &Scenario, thresholds: Thresholds, in_place: bool) -> Self {
+        let any_scales_out = scenario.services.iter().any(|service| service.scales_out);
         let (horizontal, vertical) = Default::default();
-        Self { thresholds, in_place, horizontal, vertical, vertical_round: Timestamp::MIN }
+        Self { thresholds, in_place, any_scales_out, horizontal, vertical, vertical_round: Timestamp::MIN }
     }
 
     /// Call after each scrape, whose period is the HPA's.
     pub(super) fn step(&mut self, cluster: &mut Cluster<'_>) {
         let vertical_is_due = cluster.now >= self.vertical_round + vpa::PERIOD;
+        if !vertical_is_due && !self.any_scales_out {
+            return;
+        }
         for app in cluster.services.iter().copied().collect_vec() {
             let Role::Service(service) = cluster.apps[app].role else { continue };
             let service = &cluster.scenario.services[service];
