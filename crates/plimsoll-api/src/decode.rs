@@ -6,6 +6,7 @@ use serde_json::Value;
 /// A field that cannot be read, or that holds a value which is not allowed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{path}{}{problem}", if path.is_empty() { "" } else { ": " })]
+#[non_exhaustive]
 pub struct InvalidField {
     /// Such as `spec.containers[0].resources.requests.cpu`; empty for the object as a whole.
     pub path: String,

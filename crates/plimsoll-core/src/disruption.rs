@@ -83,6 +83,7 @@ impl Default for Allowance {
 /// A controller that moves pods. Each has its own [`Ledger`], so controllers in separate processes share the budget
 /// without overwriting one another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Spender {
     /// Repairs of a placement policy's split.
     Scheduler,
@@ -131,6 +132,7 @@ fn minute(time: Timestamp) -> i64 {
 
 /// Why a disruption has to wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Refusal {
     /// The pause switch is on.
     #[error("disruptions are paused")]

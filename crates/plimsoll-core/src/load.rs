@@ -84,6 +84,7 @@ pub struct NodeReading {
 
 /// The two ways in which sources state a node's load.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum NodeLoad {
     /// As amounts.
     Used(Usage),
@@ -123,6 +124,7 @@ pub struct Percentages {
 
 /// What a figure says about the window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Statistic {
     /// Its mean.
     Average,

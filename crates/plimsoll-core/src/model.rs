@@ -75,7 +75,7 @@ impl Model {
     }
 
     /// As [`Self::choose`], within a set of nodes.
-    pub fn choose_among(&mut self, pod: &SizedPod, among: &NodeSet) -> Option<NodeId> {
+    pub(crate) fn choose_among(&mut self, pod: &SizedPod, among: &NodeSet) -> Option<NodeId> {
         let profile = self.profiles.judge_mut(pod);
         let feasible = profile.feasible(&self.cluster, pod, among);
         if feasible.iter().nth(1).is_none() {

@@ -14,6 +14,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+// Only for this crate's own tests and examples.
+#[doc(hidden)]
 pub mod baseline;
 mod catalogue;
 mod cluster;

@@ -40,7 +40,7 @@ impl Comparison {
     }
 
     /// The share of another stack's cost that Plimsoll saves; negative if it costs more.
-    pub fn saved_against(&self, stack: Stack) -> f64 {
+    pub(crate) fn saved_against(&self, stack: Stack) -> f64 {
         let other = self.of(stack).cost;
         share(other - self.of(Stack::Plimsoll).cost, other)
     }

@@ -229,7 +229,7 @@ impl World {
     fn carry_out(&mut self, action: Action) {
         let (now, starts) = (self.now, self.starts_pods);
         match action {
-            Action::Bind(Binding { pod, node, annotations }) => {
+            Action::Bind(Binding { pod, node, annotations, .. }) => {
                 self.bound.push(name_of(&pod));
                 self.change(&name_of(&pod), |pod| {
                     (pod.node, pod.status.bound, pod.meta.annotations) = (Some(node), Some(now), annotations);

@@ -49,6 +49,7 @@ impl Seat {
 
 /// How sure a [`Seat`] is. Each takes up room in the same way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Tenure {
     /// The API server says so.
     Bound,
@@ -60,6 +61,7 @@ pub enum Tenure {
 
 /// How a claim that waited for its pod's node gets a volume.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct VolumeChoice {
     /// The claim.
     pub claim: ObjectKey,

@@ -50,6 +50,7 @@ pub enum Action {
 
 /// A pod, and the node chosen for it.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Binding {
     /// The pod.
     pub pod: Arc<SizedPod>,
@@ -105,6 +106,7 @@ pub enum VolumeWrite {
 
 /// The end of a pod's wait.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Scheduled {
     /// The pod, as bound.
     pub pod: Arc<SizedPod>,
@@ -120,6 +122,7 @@ pub struct Scheduled {
 
 /// A Kubernetes event.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Event {
     /// The object that it is about.
     pub regarding: Reference,

@@ -58,6 +58,7 @@ pub struct Instance {
 
 /// What a provider says of a machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum InstanceState {
     /// Booting or running.
     #[default]

@@ -12,6 +12,7 @@ const MAX_CHOICES: usize = 1000;
 
 /// What makes a node's zones good for a pod.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[non_exhaustive]
 pub enum ZoneStrategy {
     /// Much is left in them.
     #[default]

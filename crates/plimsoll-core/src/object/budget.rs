@@ -19,6 +19,7 @@ pub struct DisruptionBudget {
 
 /// What a PodDisruptionBudget demands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum BudgetRule {
     /// This many of its pods stay.
     MinAvailable(Share),

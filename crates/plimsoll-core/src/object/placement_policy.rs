@@ -26,6 +26,7 @@ pub struct PlacementPolicy {
 
 /// A number or a share of pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum TargetSize {
     /// This many.
     Pods(u32),

@@ -60,6 +60,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 /// A PodGroup's phase.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum PodGroupPhase {
     /// No controller has seen it.
     #[default]

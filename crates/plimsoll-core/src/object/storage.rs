@@ -14,6 +14,7 @@ pub struct Volume {
 
 /// Where a pod's volume comes from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum VolumeSource {
     /// The PersistentVolumeClaim of this name.
     Claim(Name),

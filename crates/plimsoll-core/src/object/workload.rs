@@ -47,6 +47,7 @@ impl Workload {
 /// The kinds of [`Workload`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[expect(missing_docs, reason = "these are Kubernetes' own names")]
+#[non_exhaustive]
 pub enum WorkloadKind {
     #[default]
     Deployment,

@@ -40,6 +40,7 @@ pub enum Outcome {
 /// The bounds of an attempt's filtering, scoring and search for victims, cache repair included. That is the span which
 /// kube-scheduler times as its algorithm; the queue comes before it, and taking the seat after.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Judging {
     /// A pod has been taken from the queue.
     Begins,

@@ -20,6 +20,7 @@ pub struct Diagnosis {
 
 /// Nodes that one plugin refused for one reason.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Rejection {
     /// The plugin's name.
     pub plugin: &'static str,
@@ -31,7 +32,7 @@ pub struct Rejection {
 
 impl Diagnosis {
     /// The refused nodes on which deleting pods might help.
-    pub fn curable(&self) -> NodeSet {
+    pub(crate) fn curable(&self) -> NodeSet {
         let [mut curable, mut incurable] = [NodeSet::default(), NodeSet::default()];
         for rejection in &self.rejections {
             *(if rejection.reason.curable { &mut curable } else { &mut incurable }) |= &rejection.nodes;

@@ -7,6 +7,7 @@ use crate::cluster::{NodeId, NodeSet};
 
 /// Why a pod cannot run somewhere.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Reason {
     /// Worded to follow a count of nodes, as in `3 Insufficient cpu`.
     pub text: Cow<'static, str>,

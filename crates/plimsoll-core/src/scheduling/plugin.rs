@@ -68,6 +68,7 @@ dyn_clone::clone_trait_object!(Plugin);
 /// points; they exist so that a configuration is checked as kube-scheduler would check it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[expect(missing_docs, reason = "these are kube-scheduler's own names")]
+#[non_exhaustive]
 pub enum Point {
     PreEnqueue,
     QueueSort,
@@ -103,6 +104,7 @@ pub enum Change<'a> {
 
 /// Which waiting pods a [`Change`] may help.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Wake {
     /// None of them.
     Nobody,

@@ -12,6 +12,7 @@ use crate::model::Model;
 
 /// A node on which a pod would fit once some pods are gone.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Preemption {
     /// The node.
     pub node: NodeId,

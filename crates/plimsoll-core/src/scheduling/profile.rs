@@ -29,6 +29,7 @@ struct Step {
 
 /// One node's weighted score from each plugin that had something to say.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct NodeScores {
     /// The node's name.
     pub node: Name,

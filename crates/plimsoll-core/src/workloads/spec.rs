@@ -57,6 +57,7 @@ pub struct ScalerSpec {
 
 /// How decisions are made.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub enum Learning {
     /// From a forecast of demand.
     #[default]
@@ -67,6 +68,7 @@ pub enum Learning {
 
 /// Which decisions are carried out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Mode {
     /// Replicas and size.
     #[default]

@@ -135,7 +135,7 @@ fn carry_out(cluster: &mut Cluster<'_>, action: Action) -> Option<Input> {
     None
 }
 
-fn bind(cluster: &mut Cluster<'_>, Binding { pod, node, annotations }: &Binding) -> Result<(), Refusal> {
+fn bind(cluster: &mut Cluster<'_>, Binding { pod, node, annotations, .. }: &Binding) -> Result<(), Refusal> {
     let (pod, machine) = (cluster.find_pod(pod.key())?, cluster.find_machine(node)?);
     let own = &mut cluster.pods[pod].object.meta.annotations;
     *own = own.iter().chain(annotations.iter()).map(|(key, value)| (key.clone(), value.clone())).collect();

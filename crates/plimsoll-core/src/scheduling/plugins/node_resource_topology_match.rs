@@ -28,6 +28,7 @@ pub struct NodeResourceTopologyMatch {
 
 /// How to count the pods that a node's exporter has not reported yet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Reservations {
     /// Not at all.
     #[default]
@@ -40,6 +41,7 @@ pub enum Reservations {
 
 /// Which of another scheduler's pods close a node until its exporter has reported them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[non_exhaustive]
 pub enum ForeignPods {
     /// Any.
     #[default]

@@ -112,7 +112,7 @@ impl Events {
 
 impl Queued {
     pub(super) async fn send(&self, api: &ApiServer) -> Result<(), ApiError> {
-        let Event { regarding, related, severity, reason, action, note, profile } = &self.event;
+        let Event { regarding, related, severity, reason, action, note, profile, .. } = &self.event;
         let namespace = if regarding.key.namespace.is_empty() { "default" } else { &regarding.key.namespace };
         let stem = cut(&regarding.key.name, 200).trim_end_matches(['.', '-']);
         let name = format!("{stem}.{:x}", self.first.as_nanosecond());

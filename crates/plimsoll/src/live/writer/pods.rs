@@ -18,7 +18,7 @@ fn url(pod: &Pod, subresource: &str) -> String {
     object_url("v1", "pods", pod.key()) + subresource
 }
 
-pub(super) async fn bind(api: &ApiServer, Binding { pod, node, annotations }: &Binding) -> Result<(), ApiError> {
+pub(super) async fn bind(api: &ApiServer, Binding { pod, node, annotations, .. }: &Binding) -> Result<(), ApiError> {
     #[derive(Serialize)]
     struct WireBinding<'a> {
         metadata: WireReference<'a>,

@@ -6,6 +6,7 @@ use super::super::utilisation::{Demand, Formula, ratio};
 
 /// Which nodes [`NodeResourcesFit`](super::NodeResourcesFit) prefers.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Strategy {
     /// The emptiest.
     LeastAllocated,
