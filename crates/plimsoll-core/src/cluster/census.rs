@@ -20,6 +20,11 @@ impl NodeCounts {
         self.0.keys().copied()
     }
 
+    /// How many nodes have any.
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub(crate) fn on(&self, node: NodeId) -> u32 {
         self.0.get(&node).copied().unwrap_or(0)
     }

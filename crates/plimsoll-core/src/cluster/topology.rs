@@ -21,6 +21,11 @@ impl Topology {
         &self.labelled
     }
 
+    /// How many domains there are.
+    pub(crate) fn len(&self) -> usize {
+        self.domains.len()
+    }
+
     pub(crate) fn domain_of(&self, node: NodeId) -> Option<usize> {
         self.domain_of.get(node.index())?.map(|domain| domain as usize)
     }

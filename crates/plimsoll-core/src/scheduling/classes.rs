@@ -88,12 +88,13 @@ pub(super) struct DomainSums<'a> {
 }
 
 impl<'a> DomainSums<'a> {
-    pub(super) fn new(topology: &'a Topology) -> Self {
-        const USUAL_DOMAINS: usize = 28;
-        Self { topology, sums: FxHashMap::with_capacity_and_hasher(USUAL_DOMAINS, Default::default()) }
+    /// With room for the domains of this many nodes.
+    pub(super) fn new(topology: &'a Topology, nodes: usize) -> Self {
+        Self { topology, sums: FxHashMap::with_capacity_and_hasher(nodes.min(topology.len()), Default::default()) }
     }
 
     /// Adds to the domain that a node is in, if any.
+    #[inline]
     pub(super) fn add(&mut self, node: NodeId, amount: i64) {
         if let Some(domain) = self.topology.domain_of(node) {
             *self.sums.entry(domain).or_default() += amount;

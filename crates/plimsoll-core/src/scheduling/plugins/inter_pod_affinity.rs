@@ -146,7 +146,7 @@ impl Plugin for InterPodAffinity {
 /// Sums, for each topology key, the weights that pods on each node exert on their domain, and scales the result.
 fn award(cluster: &Cluster, pulls: &FxHashMap<&Name, Vec<(i32, &NodeCounts)>>, nodes: &NodeSet, scores: &mut Scores) {
     let topologies: Vec<_> = pulls.keys().map(|key| cluster.topology(key)).collect();
-    let mut sums: Vec<_> = topologies.iter().map(|topology| DomainSums::new(topology)).collect();
+    let mut sums: Vec<_> = topologies.iter().map(|topology| DomainSums::new(topology, 0)).collect();
     let mut classes = Classes::of(nodes);
     for (sums, pulls) in sums.iter_mut().zip(pulls.values()) {
         for &(weight, hosts) in pulls {

@@ -103,7 +103,7 @@ impl Rule<'_> {
     }
 
     fn domain_counts(&self, eligible: &NodeSet) -> DomainSums<'_> {
-        let mut sums = DomainSums::new(&self.topology);
+        let mut sums = DomainSums::new(&self.topology, self.peers.by_cohort.iter().map(|nodes| nodes.len()).sum());
         let counted = self.peers.by_cohort.iter().flat_map(|nodes| nodes.iter());
         counted.filter(|&(node, _)| eligible.contains(node)).for_each(|(node, count)| sums.add(node, count.into()));
         sums

@@ -2,7 +2,7 @@
 //!
 //! It gives the same answers as [`crate::numa`], which visits one node at a time.
 
-use super::super::utilisation::{self, Formula, lesser};
+use super::super::utilisation::{self, Formula};
 use super::View;
 use crate::cluster::{Changed, NodeId, NodeSet};
 use crate::numa::{Demand, ZoneStrategy, weight_of};
@@ -120,8 +120,9 @@ impl Formula for Shares<'_> {
                 let sum = if has_cpu { cpu[lane] * cpu_weight } else { 0.0 }
                     + if has_memory { memory[lane] * memory_weight } else { 0.0 };
                 // Dividing by the weights keeps the order, so it is done once, below.
-                lowest[lane] = lesser(if sum >= total_weight { sum } else { f64::INFINITY }, lowest[lane]);
-                misfit[lane] = if has_cpu & has_memory { 0.0 } else { misfit[lane] };
+                lowest[lane] = lowest[lane].min(if sum >= total_weight { sum } else { f64::INFINITY });
+                // Written as a choice, either would become a masked store, which is slow on AMD's processors.
+                misfit[lane] *= if has_cpu & has_memory { 0.0 } else { 1.0 };
             }
         }
         for (points, &lowest) in misfit.iter_mut().zip(&lowest) {
