@@ -74,7 +74,7 @@ impl Ledger {
         for (resource, amount) in size.requests.iter().chain([(PODS, 1)]) {
             self.add(resource, turn, Column::bounded(amount), |column| &mut column.requested[node.index()]);
         }
-        for (resource, amount) in size.scored.iter() {
+        for (resource, amount) in size.scored().iter() {
             self.add(resource, turn, Column::bounded(amount), |column| &mut column.scored[node.index()]);
         }
     }

@@ -34,7 +34,8 @@ pub enum Action {
         /// The pods to delete.
         victims: Vec<Arc<SizedPod>>,
     },
-    /// Note that a pod for which a binding was sent now has a node.
+    /// Note that a pod for which a binding was sent now has a node, and if it is the chosen one, record
+    /// [`Event::scheduled`].
     Scheduled(Scheduled),
     /// See [`Upkeep`].
     Upkeep(Upkeep),
@@ -149,6 +150,12 @@ impl Event {
     /// An event that does.
     pub fn warning(regarding: Reference, reason: &'static str, action: &'static str, note: String) -> Self {
         Self { severity: Severity::Warning, ..Self::normal(regarding, reason, action, note) }
+    }
+
+    /// The event for a pod that Plimsoll has bound.
+    pub fn scheduled(pod: &Pod) -> Self {
+        let note = format!("Successfully assigned {} to {}", pod.key(), pod.node.as_deref().unwrap_or_default());
+        Self::normal(Reference::pod(pod), "Scheduled", "Binding", note).by_scheduler_of(pod)
     }
 
     /// The same event, reported by the profile that places this pod.

@@ -1,5 +1,7 @@
 //! The one rule for how much of a node a pod takes.
 
+use std::cell::Cell;
+
 use super::{CPU, Container, ContainerKind, MEMORY, Pod, PodSpec, PodStatus, Resize, ResourceList, Resources};
 use crate::quantity::Quantity;
 use crate::units::{Bytes, Millicores};
@@ -13,13 +15,27 @@ const ASSUMED_MEMORY: Bytes = Bytes::mib(200);
 pub struct PodSize {
     /// What must be free on the node.
     pub requests: Resources,
-    /// What the pod adds to its node in NodeResourcesFit's score.
-    pub(crate) scored: Resources,
-    /// What that score charges the pod while choosing its node. kube-scheduler overlooks pod-level requests there.
-    pub(crate) scored_incoming: Resources,
+    /// `None` for the usual pod, which is scored by its requests.
+    nominal: Option<Box<Nominal>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Nominal {
+    seated: Resources,
+    incoming: Resources,
 }
 
 impl PodSize {
+    /// What the pod adds to its node in NodeResourcesFit's score.
+    pub(crate) fn scored(&self) -> &Resources {
+        self.nominal.as_ref().map_or(&self.requests, |nominal| &nominal.seated)
+    }
+
+    /// What that score charges the pod while choosing its node. kube-scheduler overlooks pod-level requests there.
+    pub(crate) fn scored_incoming(&self) -> &Resources {
+        self.nominal.as_ref().map_or(&self.requests, |nominal| &nominal.incoming)
+    }
+
     /// The size of a pod. During a resize it is the largest of what was asked for, admitted and applied.
     pub fn of(pod: &Pod) -> Self {
         Self::with_status(&pod.spec, &pod.status)
@@ -31,9 +47,11 @@ impl PodSize {
     }
 
     fn with_status(spec: &PodSpec, status: &PodStatus) -> Self {
+        let names_both = Cell::new(true);
         let total = |assumed: &ResourceList, pod_level: &ResourceList| {
             let mut total = containers_total(spec, |container| {
                 let mut requests = charged(container, status);
+                names_both.update(|so_far| so_far && requests.get(CPU).and(requests.get(MEMORY)).is_some());
                 requests.fill_from(assumed);
                 requests
             });
@@ -43,12 +61,15 @@ impl PodSize {
         };
         let (nothing, pod_level) = (&ResourceList::default(), &spec.resources.requests);
         let requests = total(nothing, pod_level);
+        if names_both.get() && pod_level.is_empty() {
+            return Self { requests: (&requests).into(), nominal: None };
+        }
         let assumed = [(CPU, Quantity::from(ASSUMED_CPU)), (MEMORY, ASSUMED_MEMORY.into())];
         let still_missing = assumed.into_iter().filter(|(resource, _)| requests.get(resource).is_none());
-        let scored_incoming = total(&assumed.into_iter().collect(), nothing);
-        let scored =
-            if pod_level.is_empty() { scored_incoming.clone() } else { total(&still_missing.collect(), pod_level) };
-        Self { requests: (&requests).into(), scored: (&scored).into(), scored_incoming: (&scored_incoming).into() }
+        let incoming = total(&assumed.into_iter().collect(), nothing);
+        let seated = if pod_level.is_empty() { incoming.clone() } else { total(&still_missing.collect(), pod_level) };
+        let nominal = Nominal { seated: (&seated).into(), incoming: (&incoming).into() };
+        Self { requests: (&requests).into(), nominal: Some(Box::new(nominal)) }
     }
 }
 
@@ -113,13 +134,13 @@ mod tests {
     fn pod_level_requests_replace_the_containers() {
         let size = PodSize::of_spec(&PodSpec { resources: cpu(2000), ..spec(&[(App, 200)]) });
         assert_eq!(size.requests, Resources::new(Millicores(2000), Bytes(0)));
-        assert_eq!(size.scored, Resources::new(Millicores(2000), ASSUMED_MEMORY));
-        assert_eq!(size.scored_incoming, Resources::new(Millicores(200), ASSUMED_MEMORY));
+        assert_eq!(*size.scored(), Resources::new(Millicores(2000), ASSUMED_MEMORY));
+        assert_eq!(*size.scored_incoming(), Resources::new(Millicores(200), ASSUMED_MEMORY));
     }
 
     #[test]
     fn an_explicit_zero_is_not_replaced_by_the_assumed_request() {
-        assert_eq!(PodSize::of_spec(&spec(&[(App, 0)])).scored.cpu, Millicores(0));
+        assert_eq!(PodSize::of_spec(&spec(&[(App, 0)])).scored().cpu, Millicores(0));
     }
 
     #[test]

@@ -10,7 +10,7 @@ use super::scheduler::failed_scheduling;
 use super::{Scheduler, steering};
 use crate::cluster::{Cluster, Seat, SizedPod, VolumeChoice};
 use crate::deadlines::{Deadlines, after};
-use crate::engine::{Action, Binding, Event, Outbox, Reference, Scheduled, VolumeWrite, WriteFailure};
+use crate::engine::{Action, Binding, Outbox, Scheduled, VolumeWrite, WriteFailure};
 use crate::model::Model;
 use crate::object::{Kind, Name, ObjectKey};
 
@@ -151,11 +151,6 @@ impl Scheduler {
     pub(super) fn confirm_bind(&mut self, model: &Model, outbox: &mut Outbox, pod: &Arc<SizedPod>) {
         let now = model.cluster().now();
         if let (Some(ticket), Some(chosen)) = (self.queue.remove(pod.key()), self.binds.remove(pod.key())) {
-            if pod.node.as_ref() == Some(&chosen) {
-                let note = format!("Successfully assigned {} to {chosen}", pod.key());
-                let event = Event::normal(Reference::pod(pod), "Scheduled", "Binding", note);
-                outbox.push_back(Action::Event(event.by_scheduler_of(pod)));
-            }
             outbox.push_back(Action::Scheduled(Scheduled {
                 pod: pod.clone(),
                 chosen,

@@ -292,7 +292,12 @@ impl Driver {
                 }
                 self.writer.mark_unscheduled(pod, why, nominated);
             }
-            Action::Scheduled(scheduled) => self.metrics.scheduled(&scheduled),
+            Action::Scheduled(scheduled) => {
+                self.metrics.scheduled(&scheduled);
+                if self.dry_run.is_none() && scheduled.pod.node.as_ref() == Some(&scheduled.chosen) {
+                    self.writer.record_binding(scheduled.pod);
+                }
+            }
             Action::Event(event) => self.writer.record(event),
             Action::Upkeep(upkeep) if self.schedules => self.writer.keep_up(upkeep),
             Action::Upkeep(_) => {}

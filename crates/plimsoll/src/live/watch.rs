@@ -3,6 +3,8 @@
 //! kube's watcher is not used because it starts over for ever on one undecodable object, and gives no sign when a
 //! broken watch is working again.
 
+mod keys;
+
 use futures::{AsyncBufReadExt, pin_mut};
 use plimsoll_api::kinds::Resource;
 use plimsoll_core::engine::{Event, Input, Reference};
@@ -17,6 +19,7 @@ use tokio::time::{sleep, timeout};
 use super::api_server::{ApiError, Call, group_url};
 use super::driver::Message;
 use super::{ApiServer, Health};
+use keys::Keys;
 
 /// Objects a page. One page is all of a list that is in memory at a time.
 const PAGE: u32 = 500;
@@ -196,9 +199,9 @@ pub(crate) struct Watch {
     health: Health,
     inbox: mpsc::Sender<Message>,
     /// What the engine has been told exists, from which a new list tells what was deleted in between.
-    known: FxHashSet<ObjectKey>,
+    known: Keys,
     /// Those that the list under way has not shown yet.
-    unseen: FxHashSet<ObjectKey>,
+    unseen: Keys,
     position: Option<Position>,
     has_listed: bool,
 }
@@ -209,7 +212,7 @@ impl Sink for Watch {
         match input {
             Input::Remove(..) => self.known.remove(&key),
             _ => self.known.insert(key),
-        };
+        }
         // The driver outlives its watches.
         let _ = self.inbox.send(Message::Input(input)).await;
     }
@@ -257,7 +260,7 @@ impl Watch {
     async fn relist(&mut self) -> Result<(), ApiError> {
         self.unseen = self.known.clone();
         self.position = list_for(&self.api.clone(), self.resource, self.node.clone().as_deref(), self).await?;
-        for key in std::mem::take(&mut self.unseen) {
+        for key in std::mem::take(&mut self.unseen).into_keys() {
             self.accept(key.clone(), Input::Remove(self.resource.kind, key)).await;
         }
         if !std::mem::replace(&mut self.has_listed, true) {

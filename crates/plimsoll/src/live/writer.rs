@@ -133,6 +133,10 @@ impl Writer {
         self.events.push(event);
     }
 
+    pub(super) fn record_binding(&mut self, pod: Arc<SizedPod>) {
+        self.events.push_scheduled(pod);
+    }
+
     /// Starts as many writes as there is room for. Returns when the rate limit allows the next, if that is the bound.
     pub(super) fn send_due(&mut self, cluster: &Cluster) -> Option<Instant> {
         let next = self.start_writes(cluster);

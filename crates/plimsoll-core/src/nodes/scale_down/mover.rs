@@ -226,7 +226,7 @@ impl<'a> Mover<'a> {
 }
 
 fn requested(pod: &SizedPod) -> Usage {
-    Usage { cpu: pod.size().scored.cpu, memory: pod.size().scored.memory }.bounded()
+    Usage { cpu: pod.size().scored().cpu, memory: pod.size().scored().memory }.bounded()
 }
 
 fn budgets_of<'a>(cluster: &'a Cluster, pod: &'a SizedPod) -> impl Iterator<Item = &'a DisruptionBudget> {

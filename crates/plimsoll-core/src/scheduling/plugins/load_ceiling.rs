@@ -60,7 +60,7 @@ fn each(pair: impl Fn(usize) -> i64) -> Pair {
 impl Rule {
     /// The ceiling's share of the pod's requests, so that guesses alone never refuse what requests allow.
     fn guess(&self, pod: &SizedPod) -> Pair {
-        let requests = pair(Usage { cpu: pod.size().scored.cpu, memory: pod.size().scored.memory });
+        let requests = pair(Usage { cpu: pod.size().scored().cpu, memory: pod.size().scored().memory });
         each(|resource| requests[resource] * self.percent[resource] / 100)
     }
 

@@ -83,7 +83,8 @@ impl Plugin for NodeResourcesFit {
     }
 
     fn score(&mut self, cluster: &Cluster, pod: &SizedPod, _: &NodeSet, scores: &mut Scores) {
-        let wants: Wants = self.weights.iter().map(|(resource, _)| pod.size().scored_incoming.get(resource)).collect();
+        let wants: Wants =
+            self.weights.iter().map(|(resource, _)| pod.size().scored_incoming().get(resource)).collect();
         scores.add_row(self.rows.get(&wants, cluster.all_changes(), |row, changed| {
             let demands = self.weights.iter().zip(&wants).filter_map(|((resource, weight), &wanted)| {
                 Some((Demand::of(cluster, resource, wanted, |column| &column.scored)?, f64::from(*weight)))

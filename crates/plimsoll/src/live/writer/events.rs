@@ -1,6 +1,7 @@
 //! Events: queued behind everything else, with repeats folded into a series as client-go does.
 
 use jiff::{SignedDuration, Timestamp};
+use plimsoll_core::cluster::SizedPod;
 use plimsoll_core::engine::{Event, Severity};
 use plimsoll_core::object::ObjectKey;
 use prometheus_client::metrics::counter::Counter;
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use super::reference::WireReference;
 use crate::live::ApiServer;
@@ -29,12 +30,17 @@ const SERIES_END: SignedDuration = SignedDuration::from_mins(6);
 static HOSTNAME: LazyLock<String> = LazyLock::new(hostname);
 
 pub(super) struct Events {
-    /// Boxed, so that a burst's events take the place of what its bound pods no longer need.
-    queue: VecDeque<Box<Queued>>,
+    queue: VecDeque<Entry>,
     /// By a hash of what makes two events the same.
     series: FxHashMap<u64, Series>,
     swept: Timestamp,
     dropped: Counter,
+}
+
+enum Entry {
+    /// A burst has one for every pod, all waiting behind its bindings, so they are worded only when their turn comes.
+    Scheduled(Arc<SizedPod>, Timestamp),
+    Other(Box<Queued>),
 }
 
 struct Series {
@@ -61,23 +67,36 @@ impl Events {
 
     pub(super) fn push(&mut self, event: Event) {
         let now = Timestamp::now();
-        // A pod is scheduled or preempted only once, so remembering those events would be a waste.
+        // A pod is preempted only once, so remembering those events would be a waste.
         let is_one_off = event.profile.is_some() && event.severity == Severity::Normal;
         if let Some((first, count)) = if is_one_off { Some((now, 1)) } else { self.count(&event, now) } {
             self.retry(Box::new(Queued { event, first, count, tries: 0 }));
         }
     }
 
+    pub(super) fn push_scheduled(&mut self, pod: Arc<SizedPod>) {
+        self.enqueue(Entry::Scheduled(pod, Timestamp::now()));
+    }
+
     pub(super) fn retry(&mut self, event: Box<Queued>) {
+        self.enqueue(Entry::Other(event));
+    }
+
+    fn enqueue(&mut self, entry: Entry) {
         if self.queue.len() < MOST_QUEUED {
-            self.queue.push_back(event);
+            self.queue.push_back(entry);
         } else {
             self.dropped.inc();
         }
     }
 
     pub(super) fn pop(&mut self) -> Option<Box<Queued>> {
-        let mut event = self.queue.pop_front()?;
+        let mut event = match self.queue.pop_front()? {
+            Entry::Scheduled(pod, first) => {
+                Box::new(Queued { event: Event::scheduled(&pod), first, count: 1, tries: 0 })
+            }
+            Entry::Other(event) => event,
+        };
         event.tries += 1;
         Some(event)
     }
