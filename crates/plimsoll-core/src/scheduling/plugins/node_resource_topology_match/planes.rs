@@ -10,9 +10,12 @@ use crate::object::{CPU, MEMORY, Name, Zone};
 
 /// Marks a node on which no zone has room. Points stay below it.
 const MISFIT: u8 = 128;
-/// Up to these, floating point is exact.
-const MOST_AMOUNT: i64 = 1 << 45;
-const MOST_WEIGHT: i64 = 1 << 30;
+/// Up to these, floating point is exact: `f64` for bytes, and `f32`, which has twice the lanes, for the rest.
+const MOST_BYTES: i64 = 1 << 45;
+const MOST_MILLICORES: i64 = 1 << 23;
+const MOST_WEIGHT: i64 = 1 << 12;
+/// The score of a resource of which a zone has too little.
+const LACKING: f32 = -1.0;
 
 /// What is free in the first zone of every node, in the second, and so on.
 #[derive(Clone, Debug, Default)]
@@ -29,15 +32,16 @@ pub(super) struct Planes {
 /// A zone that does not exist has nothing free.
 #[derive(Clone, Debug, Default)]
 struct Plane {
-    millicores: Vec<f64>,
+    millicores: Vec<f32>,
     /// The same, rounded up, which is what is scored.
-    cores: Vec<f64>,
+    cores: Vec<f32>,
     bytes: Vec<f64>,
 }
 
 impl Planes {
     pub(super) fn set(&mut self, width: usize, id: NodeId, view: Option<&View>) {
-        let is_small = |zone: &Zone| zone.available(CPU).max(zone.available(MEMORY)) <= Some(MOST_AMOUNT);
+        let is_small =
+            |zone: &Zone| zone.available(CPU) <= Some(MOST_MILLICORES) && zone.available(MEMORY) <= Some(MOST_BYTES);
         let zones = view.and_then(|view| match view.outcomes.as_slice() {
             [zones] if view.topology.single_numa_node && zones.iter().all(is_small) => Some(zones.as_slice()),
             _ => None,
@@ -48,12 +52,13 @@ impl Planes {
         let zones = zones.unwrap_or_default();
         self.planes.resize(self.planes.len().max(zones.len()), Plane::default());
         for (slot, plane) in self.planes.iter_mut().enumerate() {
-            for (column, resource) in [(&mut plane.millicores, CPU), (&mut plane.bytes, MEMORY)] {
-                column.resize(width, 0.0);
-                column[id.index()] = zones.get(slot).and_then(|zone| zone.available(resource)).unwrap_or(0) as f64;
-            }
+            let free = |resource| zones.get(slot).and_then(|zone| zone.available(resource)).unwrap_or(0);
+            plane.millicores.resize(width, 0.0);
             plane.cores.resize(width, 0.0);
-            plane.cores[id.index()] = (plane.millicores[id.index()] / 1000.0).ceil();
+            plane.bytes.resize(width, 0.0);
+            plane.millicores[id.index()] = free(CPU) as f32;
+            plane.cores[id.index()] = whole_cores(free(CPU));
+            plane.bytes[id.index()] = free(MEMORY) as f64;
         }
     }
 
@@ -73,8 +78,10 @@ impl Planes {
         }
         let formula = Shares {
             planes: &self.planes,
-            requests: [requests.cpu.0 as f64, requests.memory.0 as f64],
-            weights: weights.map(|weight| weight as f64),
+            millicores: requests.cpu.0 as f32,
+            cores: whole_cores(requests.cpu.0),
+            bytes: requests.memory.0 as f64,
+            weights: weights.map(|weight| weight as f32),
             counts_what_is_left: strategy == ZoneStrategy::LeastAllocated,
         };
         utilisation::repair(points, width, Changed::All, &formula);
@@ -98,47 +105,61 @@ fn take_marks(points: &mut [u8], words: &mut [usize]) {
     }
 }
 
+fn whole_cores(millicores: i64) -> f32 {
+    (millicores as f64 / 1000.0).ceil() as f32
+}
+
 struct Shares<'a> {
     planes: &'a [Plane],
-    requests: [f64; 2],
-    weights: [f64; 2],
+    millicores: f32,
+    cores: f32,
+    bytes: f64,
+    weights: [f32; 2],
     counts_what_is_left: bool,
 }
 
 impl Formula for Shares<'_> {
     #[inline(always)]
     fn block<const N: usize>(&self, start: usize) -> [f64; N] {
-        let ([millicores, bytes], [cpu_weight, memory_weight]) = (self.requests, self.weights);
-        let (cores, total_weight) = ((millicores / 1000.0).ceil(), cpu_weight + memory_weight);
-        let (mut lowest, mut misfit) = ([f64::INFINITY; N], [f64::from(MISFIT); N]);
+        let ([cpu_weight, memory_weight], total_weight) = (self.weights, self.weights[0] + self.weights[1]);
+        let (mut lowest, mut misfit) = ([f32::INFINITY; N], [f32::from(MISFIT); N]);
         for plane in self.planes {
-            let [free_millicores, free_cores, free_bytes] =
-                [&plane.millicores[start..][..N], &plane.cores[start..][..N], &plane.bytes[start..][..N]];
-            let (cpu, memory) = (self.percents::<N>(cores, free_cores), self.percents::<N>(bytes, free_bytes));
+            let (cpu, memory) = (self.cpu_scores::<N>(plane, start), self.memory_scores::<N>(plane, start));
             for lane in 0..N {
-                let (has_cpu, has_memory) = (free_millicores[lane] >= millicores, free_bytes[lane] >= bytes);
-                let sum = if has_cpu { cpu[lane] * cpu_weight } else { 0.0 }
-                    + if has_memory { memory[lane] * memory_weight } else { 0.0 };
+                let sum = cpu[lane].max(0.0) * cpu_weight + memory[lane].max(0.0) * memory_weight;
                 // Dividing by the weights keeps the order, so it is done once, below.
-                lowest[lane] = lowest[lane].min(if sum >= total_weight { sum } else { f64::INFINITY });
+                lowest[lane] = lowest[lane].min(if sum >= total_weight { sum } else { f32::INFINITY });
                 // Written as a choice, either would become a masked store, which is slow on AMD's processors.
-                misfit[lane] *= if has_cpu & has_memory { 0.0 } else { 1.0 };
+                misfit[lane] *= if (cpu[lane] == LACKING) | (memory[lane] == LACKING) { 1.0 } else { 0.0 };
             }
         }
-        for (points, &lowest) in misfit.iter_mut().zip(&lowest) {
-            *points += if lowest < f64::INFINITY { lowest / total_weight } else { 0.0 };
+        let mut points = [0.0; N];
+        for ((points, misfit), &lowest) in points.iter_mut().zip(&misfit).zip(&lowest) {
+            *points = f64::from(misfit + if lowest < f32::INFINITY { (lowest / total_weight).floor() } else { 0.0 });
         }
-        misfit
+        points
     }
 }
 
 impl Shares<'_> {
     #[inline(always)]
-    fn percents<const N: usize>(&self, request: f64, free: &[f64]) -> [f64; N] {
-        let mut percents = [0.0; N];
-        for (percent, free) in percents.iter_mut().zip(free) {
-            *percent = ((if self.counts_what_is_left { free - request } else { request }) * 100.0 / free).floor();
+    fn cpu_scores<const N: usize>(&self, plane: &Plane, start: usize) -> [f32; N] {
+        let mut scores = [0.0; N];
+        let free = plane.millicores[start..][..N].iter().zip(&plane.cores[start..][..N]);
+        for (score, (&millicores, &cores)) in scores.iter_mut().zip(free) {
+            let part = if self.counts_what_is_left { cores - self.cores } else { self.cores };
+            *score = if millicores >= self.millicores { (part * 100.0 / cores).floor() } else { LACKING };
         }
-        percents
+        scores
+    }
+
+    #[inline(always)]
+    fn memory_scores<const N: usize>(&self, plane: &Plane, start: usize) -> [f32; N] {
+        let mut scores = [0.0; N];
+        for (score, &bytes) in scores.iter_mut().zip(&plane.bytes[start..][..N]) {
+            let part = if self.counts_what_is_left { bytes - self.bytes } else { self.bytes };
+            *score = (if bytes >= self.bytes { (part * 100.0 / bytes).floor() } else { LACKING.into() }) as f32;
+        }
+        scores
     }
 }
