@@ -2,32 +2,28 @@
 
 mod drains;
 mod orders;
+mod pace;
+mod reports;
 mod stand_ins;
 
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::births::Births;
 use super::crests::Crests;
-use super::fleet::{Closed, Fleet, Group, Health, Sources};
+use super::fleet::{Fleet, Health, Sources};
 use super::survey::Brief;
-use super::timers::{Timers, after};
-use super::{GroupStatus, Inventory, NodeAction, NodeInput, Plan, Priorities, Settings, Status, Stay, Survey};
+use super::timers::Timers;
+use super::{Inventory, NodeAction, NodeInput, Plan, Priorities, Settings, Survey};
 use crate::cluster::{Cluster, SizedPod};
 use crate::engine::{Action, Context, Event, Reference, WriteFailure};
-use crate::headroom::Offer;
 use crate::object::{Kind, Meta, Name, Node, Object, ObjectKey, Pod};
 use crate::workloads::Workloads;
 use drains::Drains;
 use orders::Orders;
+use pace::{Pace, is_drift};
 pub(crate) use stand_ins::StandIns;
-
-/// Even with no change seen, a round is held this often, for the few answers that only time changes.
-const LONGEST_REST: Duration = Duration::from_mins(10);
-/// The most events about waiting pods that one round records. The rest follow in later rounds.
-const MOST_EVENTS_A_ROUND: usize = 200;
 
 impl Context<'_> {
     fn cluster(&self) -> &Cluster {
@@ -66,10 +62,7 @@ pub(crate) struct NodeController {
     /// The last inventory, and the groups as they were worked out from it.
     seen: Option<(Arc<Inventory>, Arc<Fleet>)>,
     is_planning: bool,
-    /// Until when a round would find nothing new; `None` once anything has changed.
-    rests_until: Option<Timestamp>,
-    /// When the changes that could wait have waited long enough.
-    look_by: Option<Timestamp>,
+    pace: Pace,
     round: u64,
     /// What each pod and node was last told, so that it is not told again.
     told: FxHashMap<ObjectKey, Arc<str>>,
@@ -95,8 +88,7 @@ impl NodeController {
             stand_ins: StandIns::default(),
             seen: None,
             is_planning: false,
-            rests_until: None,
-            look_by: None,
+            pace: Pace::default(),
             round: 0,
             told: FxHashMap::default(),
         }
@@ -104,21 +96,17 @@ impl NodeController {
 
     /// Notes that something which a plan depends on has changed.
     pub(crate) fn stir(&mut self) {
-        self.rests_until = None;
+        self.pace.stir();
     }
 
     /// Notes a change of the kind that never stops: in usage, pod sizes, offers or borrowers.
     pub(crate) fn drift(&mut self, now: Timestamp) {
-        self.look_within(now, self.settings.group.unneeded_time / 2);
+        self.pace.look_within(now, self.settings.group.unneeded_time / 2);
     }
 
     /// Notes that pods have come, gone or moved on, which in a large cluster never stops either.
     fn churn(&mut self, now: Timestamp) {
-        self.look_within(now, self.settings.group.unneeded_time / 10);
-    }
-
-    fn look_within(&mut self, now: Timestamp, patience: Duration) {
-        self.look_by = Some(after(now, patience).min(self.look_by.unwrap_or(Timestamp::MAX)));
+        self.pace.look_within(now, self.settings.group.unneeded_time / 10);
     }
 
     /// Looks at the new state of an object before the model takes it in; `None` if it is gone.
@@ -204,7 +192,6 @@ impl NodeController {
         if self.is_planning || (is_same && self.is_resting(cx, workloads)) {
             return;
         }
-        self.look_by = None;
         let timers = Timers::new(cx.time());
         self.orders.read_back(&inventory, &self.settings, &timers);
         let mut fleet = self.fleet(cx.cluster(), &inventory, &timers);
@@ -217,11 +204,11 @@ impl NodeController {
         self.drains.undo_orphans(cx, &fleet, &self.orders.record, &timers);
         self.consult(cx, workloads, &fleet);
         self.seen = Some((inventory, Arc::new(fleet)));
-        self.rests_until = Some(after(cx.time(), LONGEST_REST));
+        self.pace.rest(cx.time());
 
         let Some(brief) = self.brief(&timers) else { return };
         if halted.is_some() {
-            self.rest_at_most(timers.next());
+            self.pace.rest_at_most(timers.next());
             return self.report(cx, &Plan::default(), halted);
         }
         (self.round, self.is_planning) = (self.round + 1, true);
@@ -233,24 +220,21 @@ impl NodeController {
     /// While no pod waits for room, drift and churn can only change which nodes could go. That has to last the unneeded
     /// time anyway.
     fn is_resting(&self, cx: &Context, workloads: &Workloads) -> bool {
-        let (cluster, now) = (cx.cluster(), cx.time());
-        let can_wait = |until| {
-            now < until
-                && workloads.lacking_room().next().is_none()
+        let cluster = cx.cluster();
+        let can_wait = || {
+            workloads.lacking_room().next().is_none()
                 && cluster.pods().all(|(pod, seat)| seat.is_some() || cluster.is_borrower(pod))
         };
         let has_recovered =
             |(_, fleet): &(_, Arc<Fleet>)| self.drains.budget_has_recovered(cx, &self.settings, fleet, &self.orders);
-        self.rests_until.is_some_and(|until| now < until)
-            && self.look_by.is_none_or(can_wait)
-            && !self.seen.as_ref().is_some_and(has_recovered)
+        self.pace.is_resting(cx.time(), can_wait) && !self.seen.as_ref().is_some_and(has_recovered)
     }
 
     fn finish_round(&mut self, cx: &mut Context, plan: Option<Box<Plan>>) {
         let timers = Timers::new(cx.time());
         let was_planning = std::mem::take(&mut self.is_planning);
         // Nodes may have joined, left or failed while the plan was made.
-        if let (Some((inventory, _)), None) = (&self.seen, self.rests_until) {
+        if let Some((inventory, _)) = self.seen.as_ref().filter(|_| self.pace.is_stirred()) {
             self.seen = Some((inventory.clone(), Arc::new(self.fleet(cx.cluster(), inventory, &timers))));
         }
         let (Some(plan), Some(brief), true, false) = (plan, self.brief(&timers), was_planning, self.has_rival) else {
@@ -272,7 +256,7 @@ impl NodeController {
         if cx.outbox.len() > before {
             self.churn(cx.time());
         }
-        self.rest_at_most(plan.stale_at.into_iter().chain(timers.next()).min());
+        self.pace.rest_at_most(plan.stale_at.into_iter().chain(timers.next()).min());
         self.report(cx, &plan, None);
     }
 
@@ -291,10 +275,6 @@ impl NodeController {
             Pod { meta, spec: pod.spec.clone(), ..Pod::default() }
         };
         self.outgrown = movable.map(successor).collect();
-    }
-
-    fn rest_at_most(&mut self, until: Option<Timestamp>) {
-        self.rests_until = self.rests_until.map(|rest| until.map_or(rest, |until| until.min(rest)));
     }
 
     fn step_drains(&mut self, cx: &mut Context) {
@@ -359,86 +339,6 @@ impl NodeController {
             round: self.round,
             ..Brief::new(self.settings.clone(), fleet.clone())
         })
-    }
-
-    /// Tells pending pods why no node is bought, and under-used nodes which pod keeps them.
-    fn explain(&mut self, cx: &mut Context, plan: &Plan) {
-        let pods = plan.unhelped.iter().flat_map(|unhelped| {
-            let note = Arc::<str>::from(format!("no node is bought for the pod: {}", unhelped.why));
-            unhelped.pods.iter().map(move |pod| (pod.clone(), note.clone()))
-        });
-        let blocked = plan.kept.iter().filter(|(_, stay)| matches!(stay, Stay::Pod(..)));
-        let nodes = blocked.map(|(node, stay)| {
-            (ObjectKey::global(node.clone()), format!("the node is under-used, but stays: {stay}").into())
-        });
-        let (before, mut events) = (std::mem::take(&mut self.told), 0..MOST_EVENTS_A_ROUND);
-        for (key, note) in pods.chain(nodes) {
-            if before.get(&key) != Some(&note) {
-                let event = match (cx.cluster().pod(&key), cx.node(&key.name)) {
-                    (Some(pod), _) => {
-                        Event::normal(Reference::pod(pod), "NotTriggerScaleUp", "ScaleUp", note.to_string())
-                    }
-                    (None, Some(node)) => {
-                        Event::normal(reference(node), "ScaleDownBlocked", "ScaleDown", note.to_string())
-                    }
-                    (None, None) => continue,
-                };
-                let Some(_) = events.next() else { continue };
-                cx.tell(event);
-            }
-            self.told.insert(key, note);
-        }
-    }
-
-    fn report(&self, cx: &mut Context, plan: &Plan, halted: Option<String>) {
-        let Some((_, fleet)) = &self.seen else { return };
-        let group = |group: &Group| GroupStatus {
-            size: group.size,
-            min_size: group.min_size,
-            max_size: group.max_size,
-            upcoming: group.upcoming,
-            backed_off: matches!(group.closed, Some(Closed::BackedOff(_))),
-            hourly_cost: group.hourly_price.map(|price| price * f64::from(group.machines)),
-        };
-        let mut status = Status {
-            halted,
-            groups: fleet.groups.iter().map(|it| (it.id.clone(), group(it))).collect(),
-            left: fleet.left.clone().unwrap_or_default(),
-            unhelped_pods: plan.unhelped.iter().map(|unhelped| unhelped.pods.len()).sum(),
-            unneeded_nodes: self.drains.unneeded.len(),
-            draining_nodes: self.drains.nodes().count(),
-            paused: cx.budget.is_paused(),
-            moves_left: cx.budget.moves_left(cx.time(), cx.cluster().bound_pods()),
-            ..Status::default()
-        };
-        plan.kept.iter().for_each(|(_, stay)| *status.kept_nodes.entry(stay.label()).or_default() += 1);
-        cx.ask(NodeAction::Report(Box::new(status)));
-    }
-}
-
-fn is_drift(cluster: &Cluster, kind: Kind, key: &ObjectKey, object: Option<&Object>) -> bool {
-    match (kind, object) {
-        (_, Some(Object::Pod(pod))) => {
-            let is_same_but_for_size = |known: &Arc<SizedPod>| {
-                (&known.meta.uid, &known.node, known.meta.deleted, known.status.ready_since)
-                    == (&pod.meta.uid, &pod.node, pod.meta.deleted, pod.status.ready_since)
-                    && (&known.meta.labels, &known.meta.annotations) == (&pod.meta.labels, &pod.meta.annotations)
-                    && known.status.phase == pod.status.phase
-            };
-            cluster.is_borrower(pod) || (pod.node.is_some() && cluster.pod(key).is_some_and(is_same_but_for_size))
-        }
-        (Kind::Pod, _) => cluster.pod(key).is_some_and(|pod| cluster.is_borrower(pod)),
-        (_, Some(Object::Node(node))) => {
-            cluster.node_id(node.name()).and_then(|id| cluster.node(id)).is_some_and(|known| {
-                let [mut was, mut is] = [Node::clone(known), node.clone()];
-                [&mut was, &mut is]
-                    .into_iter()
-                    .for_each(|node| Offer::default().write_to(node, cluster.lent_resources()));
-                was == is
-            })
-        }
-        (_, Some(Object::Workload(workload))) => cluster.lent_resources().is_borrower(&workload.template.spec),
-        _ => false,
     }
 }
 

@@ -1,0 +1,68 @@
+//! What a round tells its users: events on pods and nodes, and the figures behind the metrics.
+
+use std::sync::Arc;
+
+use super::{NodeController, reference};
+use crate::engine::{Context, Event, Reference};
+use crate::nodes::fleet::{Closed, Group};
+use crate::nodes::{GroupStatus, NodeAction, Plan, Status, Stay};
+use crate::object::ObjectKey;
+
+/// The most events about waiting pods that one round records. The rest follow in later rounds.
+const MOST_EVENTS_A_ROUND: usize = 200;
+
+impl NodeController {
+    /// Tells pending pods why no node is bought, and under-used nodes which pod keeps them.
+    pub(super) fn explain(&mut self, cx: &mut Context, plan: &Plan) {
+        let pods = plan.unhelped.iter().flat_map(|unhelped| {
+            let note = Arc::<str>::from(format!("no node is bought for the pod: {}", unhelped.why));
+            unhelped.pods.iter().map(move |pod| (pod.clone(), note.clone()))
+        });
+        let blocked = plan.kept.iter().filter(|(_, stay)| matches!(stay, Stay::Pod(..)));
+        let nodes = blocked.map(|(node, stay)| {
+            (ObjectKey::global(node.clone()), format!("the node is under-used, but stays: {stay}").into())
+        });
+        let (before, mut events) = (std::mem::take(&mut self.told), 0..MOST_EVENTS_A_ROUND);
+        for (key, note) in pods.chain(nodes) {
+            if before.get(&key) != Some(&note) {
+                let event = match (cx.cluster().pod(&key), cx.node(&key.name)) {
+                    (Some(pod), _) => {
+                        Event::normal(Reference::pod(pod), "NotTriggerScaleUp", "ScaleUp", note.to_string())
+                    }
+                    (None, Some(node)) => {
+                        Event::normal(reference(node), "ScaleDownBlocked", "ScaleDown", note.to_string())
+                    }
+                    (None, None) => continue,
+                };
+                let Some(_) = events.next() else { continue };
+                cx.tell(event);
+            }
+            self.told.insert(key, note);
+        }
+    }
+
+    pub(super) fn report(&self, cx: &mut Context, plan: &Plan, halted: Option<String>) {
+        let Some((_, fleet)) = &self.seen else { return };
+        let group = |group: &Group| GroupStatus {
+            size: group.size,
+            min_size: group.min_size,
+            max_size: group.max_size,
+            upcoming: group.upcoming,
+            backed_off: matches!(group.closed, Some(Closed::BackedOff(_))),
+            hourly_cost: group.hourly_price.map(|price| price * f64::from(group.machines)),
+        };
+        let mut status = Status {
+            halted,
+            groups: fleet.groups.iter().map(|it| (it.id.clone(), group(it))).collect(),
+            left: fleet.left.clone().unwrap_or_default(),
+            unhelped_pods: plan.unhelped.iter().map(|unhelped| unhelped.pods.len()).sum(),
+            unneeded_nodes: self.drains.unneeded.len(),
+            draining_nodes: self.drains.nodes().count(),
+            paused: cx.budget.is_paused(),
+            moves_left: cx.budget.moves_left(cx.time(), cx.cluster().bound_pods()),
+            ..Status::default()
+        };
+        plan.kept.iter().for_each(|(_, stay)| *status.kept_nodes.entry(stay.label()).or_default() += 1);
+        cx.ask(NodeAction::Report(Box::new(status)));
+    }
+}
