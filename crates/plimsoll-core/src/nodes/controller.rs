@@ -137,10 +137,18 @@ impl NodeController {
         };
         match kind {
             _ if is_drift(cluster, kind, key, object) => self.drift(cluster.now()),
+            // A short job would be over before a later round, and its node would seem never to have been needed.
+            _ if self.lands_on_unneeded_node(cluster, object) => self.stir(),
             Kind::Pod | Kind::Workload(_) => self.churn(cluster.now()),
             _ => self.stir(),
         }
         newcomer
+    }
+
+    fn lands_on_unneeded_node(&self, cluster: &Cluster, object: Option<&Object>) -> bool {
+        let Some(Object::Pod(pod)) = object else { return false };
+        pod.node.as_ref().is_some_and(|node| self.drains.unneeded.contains_key(node))
+            && cluster.pod(pod.key()).is_none_or(|known| known.node != pod.node)
     }
 
     /// Holds room on a node that has just registered, or hands held room over to the pod that it was for.

@@ -54,6 +54,18 @@ fn an_under_used_node_is_drained_and_removed_once_it_has_waited() {
 }
 
 #[test]
+fn a_node_that_short_jobs_keep_using_stays() {
+    let mut world = World::new([pool("n", 4, 16).size(1)], Settings::default());
+    for _ in 0..10 {
+        world.deploy("job", 1, 3000, 256);
+        (0..2).for_each(|_| world.step());
+        assert_eq!(world.pods_on("n-0"), 1);
+        world.deploy("job", 0, 3000, 256);
+        world.run(3);
+    }
+}
+
+#[test]
 fn empty_nodes_go_down_to_the_groups_minimum_or_the_clusters() {
     for (min_size, min_cores, left) in [(2, 0, 2), (0, 9, 3), (0, 0, 0)] {
         let mut world =
