@@ -12,6 +12,8 @@ use crate::nodes::survey::Brief;
 
 /// How many nodes one round tries to replace. Each try is a small purchase, so the rest wait for later rounds.
 const TRIES_A_ROUND: usize = 32;
+/// A large cluster tries more, so that every node has its turn within this many rounds.
+const LONGEST_SWEEP: usize = 16;
 /// The most nodes that are replaced together.
 const MOST_MERGED: usize = 4;
 
@@ -66,10 +68,11 @@ fn turns<'a, 'b>(open: &[&'a Candidate<'b>], brief: &Brief) -> Vec<&'a Candidate
     let cheapest = brief.fleet.groups.iter().filter_map(|group| group.hourly_price).fold(f64::INFINITY, f64::min);
     let hopeful = open.iter().copied().filter(|it| cheapest <= budget(it, brief));
     let (waiting, mut fresh): (Vec<_>, Vec<_>) = hopeful.partition(|it| brief.unneeded.contains(it.name()));
-    if brief.timers.is_some() && fresh.len() > TRIES_A_ROUND {
-        let start = (brief.round as usize).wrapping_mul(TRIES_A_ROUND) % fresh.len();
+    let tries = TRIES_A_ROUND.max(fresh.len().div_ceil(LONGEST_SWEEP));
+    if brief.timers.is_some() && fresh.len() > tries {
+        let start = (brief.round as usize).wrapping_mul(tries) % fresh.len();
         fresh.rotate_left(start);
-        fresh.truncate(TRIES_A_ROUND);
+        fresh.truncate(tries);
     }
     [waiting, fresh].concat()
 }
