@@ -23,6 +23,8 @@ spec:
       annotations: {{ toJson .Values.agent.podAnnotations }}
     spec:
       serviceAccountName: {{ $name }}
+      # Time to finish publishing an offer and then withdraw it, with a slow API server.
+      terminationGracePeriodSeconds: 65
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       {{- include "plimsoll.placement" .Values.agent | nindent 6 }}
       containers:
