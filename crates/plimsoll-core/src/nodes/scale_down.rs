@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use eviction::Anchor;
 use eviction::would_move;
-pub(super) use eviction::{Fate, fate, is_mirror};
+pub(super) use eviction::{Fate, fate};
 pub(crate) use eviction::{is_daemon, is_movable};
 pub(crate) use mover::is_stand_in;
 pub(super) use mover::{Move, Mover, assume, stand_in_key};
@@ -280,7 +280,8 @@ pub(super) fn may_remove(node: &Node, health: Health, brief: &Brief) -> Result<(
 fn utilisation(cluster: &Cluster, id: NodeId, group: &Group, member: &Member, brief: &Brief) -> (f64, f64) {
     let (node, settings) = (&member.node, &brief.settings);
     let is_overhead = |pod: &SizedPod| {
-        (group.options.ignore_daemon_sets && is_daemon(pod)) || (settings.down.ignore_mirror_pods && is_mirror(pod))
+        (group.options.ignore_daemon_sets && is_daemon(pod))
+            || (settings.down.ignore_mirror_pods && pod.meta.is_mirror())
     };
     let share = |resource: &str| {
         let sum = |counts: &dyn Fn(&&Arc<SizedPod>) -> bool| -> f64 {

@@ -15,7 +15,7 @@ use market::Source;
 pub(super) use market::{Market, is_imagined};
 use purchase::acquire;
 
-use super::scale_down::{is_daemon, is_mirror};
+use super::scale_down::is_daemon;
 use super::survey::Brief;
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod, Tenure};
 use crate::model::Model;
@@ -226,6 +226,6 @@ pub(super) fn bulk(pod: &SizedPod) -> i64 {
 
 /// The pods that a plan has put on a new node, other than the ones that come with it.
 fn passengers(cluster: &Cluster, node: NodeId) -> Vec<ObjectKey> {
-    let pods = cluster.pods_on(node).iter().filter(|pod| !is_daemon(pod) && !is_mirror(pod));
+    let pods = cluster.pods_on(node).iter().filter(|pod| !is_daemon(pod) && !pod.meta.is_mirror());
     pods.map(|pod| pod.key().clone()).collect()
 }

@@ -65,6 +65,6 @@ pub(super) fn is_starting(taint: &Taint) -> bool {
 }
 
 /// Whether the taint is about one node's condition, so that a new node like it would not keep it.
-pub(super) fn is_passing(taint: &Taint) -> bool {
+pub fn is_passing(taint: &Taint) -> bool {
     is_starting(taint) || PASSING.iter().any(|prefix| taint.key.starts_with(prefix))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::limits::GPU_RESOURCE;
 use super::record::Correction;
-use super::scale_down::{is_daemon, is_mirror};
+use super::scale_down::is_daemon;
 use super::taints;
 use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
 use crate::headroom::LentResources;
@@ -195,8 +195,8 @@ pub(super) fn daemons<'a>(cluster: &'a Cluster, node: &'a Node) -> impl Iterator
 /// Copies of the sample's static pods, and of its per-node pods that no known DaemonSet accounts for.
 fn unowned_daemons(cluster: &Cluster, sample: &str, node: &Name) -> Vec<Pod> {
     let pods = cluster.node_id(sample).map_or(&[][..], |id| cluster.pods_on(id)).iter();
-    let unowned =
-        pods.filter(|pod| (is_mirror(pod) || is_daemon(pod)) && cluster.catalog().controller_of(&pod.meta).is_none());
+    let unowned = pods
+        .filter(|pod| (pod.meta.is_mirror() || is_daemon(pod)) && cluster.catalog().controller_of(&pod.meta).is_none());
     let copy = |pod: &Arc<SizedPod>| {
         let key = pod.key().sibling(format!("{}-{node}", pod.key().name));
         Pod { meta: Meta { key, ..pod.meta.clone() }, spec: pod.spec.clone(), ..Pod::default() }

@@ -101,6 +101,12 @@ impl Meta {
         let owner = self.controller.as_ref()?;
         Some((WorkloadKind::find(&owner.api_version, &owner.kind)?, self.key.sibling(owner.name.clone())))
     }
+
+    /// Whether this is the API server's image of a static pod, which belongs to its kubelet.
+    pub fn is_mirror(&self) -> bool {
+        self.annotations.get("kubernetes.io/config.mirror").is_some()
+            || self.controller.as_ref().is_some_and(|owner| owner.kind == "Node")
+    }
 }
 
 /// What a workload makes its pods from.

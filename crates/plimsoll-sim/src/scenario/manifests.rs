@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use plimsoll_core::cluster::Cluster;
-use plimsoll_core::nodes::{GROUP_LABEL, NodeGroup};
+use plimsoll_core::nodes::{GROUP_LABEL, NodeGroup, taints};
 use plimsoll_core::object::{Kind, Meta, Node, Object, Pod, PodTemplate, Workload, WorkloadKind};
 use plimsoll_core::workloads::HybridScaler;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -26,9 +26,8 @@ impl Manifests {
     pub(super) fn sort_out(objects: Vec<Object>) -> Result<Self, Error> {
         let given: FxHashSet<_> = objects.iter().map(|object| (object.kind(), object.meta().key.clone())).collect();
         let is_remade = |meta: &Meta| {
-            let is_mirror = meta.controller.as_ref().is_some_and(|owner| owner.kind == "Node");
             let owned = |(kind, key)| kind == WorkloadKind::Job || given.contains(&(Kind::Workload(kind), key));
-            is_mirror || meta.deleted.is_some() || meta.workload().is_some_and(owned)
+            meta.is_mirror() || meta.deleted.is_some() || meta.workload().is_some_and(owned)
         };
         let mut sorted = Self::default();
         for object in objects {
@@ -82,8 +81,7 @@ fn stand_in(Pod { meta, spec, .. }: Pod) -> Resident {
 
 /// The node without what was passing when it was dumped.
 fn healthy(mut node: Node) -> Node {
-    let passing = |key: &str| key.starts_with("node.kubernetes.io/") || key.ends_with("ClusterAutoscaler");
-    node.taints.retain(|taint| !passing(&taint.key));
+    node.taints.retain(|taint| !taints::is_passing(taint));
     (node.unschedulable, node.ready, node.meta.deleted) = (false, true, None);
     node
 }

@@ -10,7 +10,6 @@ use crate::object::{Name, ObjectKey, Pod, VolumeSource, WorkloadKind};
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const SAFE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 const DAEMON_SET_POD: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
-const MIRROR: &str = "kubernetes.io/config.mirror";
 
 /// How long after its grace period a pod that is still there is given up on.
 const OVERDUE: Duration = Duration::from_secs(30);
@@ -77,10 +76,6 @@ pub enum Anchor {
     Unmeasured,
 }
 
-pub(in crate::nodes) fn is_mirror(pod: &Pod) -> bool {
-    pod.meta.annotations.get(MIRROR).is_some() || pod.meta.controller.as_ref().is_some_and(|owner| owner.kind == "Node")
-}
-
 pub(crate) fn is_daemon(pod: &Pod) -> bool {
     let owner = pod.meta.controller.as_ref();
     owner.is_some_and(|owner| owner.kind == WorkloadKind::DaemonSet.name())
@@ -101,7 +96,7 @@ pub(super) fn would_move(pod: &Pod, cluster: &Cluster) -> bool {
 /// The fate of a pod that never keeps its node.
 fn bystander(pod: &Pod, cluster: &Cluster) -> Option<Fate> {
     match pod.meta.deleted {
-        _ if is_mirror(pod) => Some(Fate::Ignored),
+        _ if pod.meta.is_mirror() => Some(Fate::Ignored),
         Some(due) if has_passed(cluster.now(), due, OVERDUE) => Some(Fate::Ignored),
         Some(_) => Some(Fate::Leaving),
         None if is_daemon(pod) => Some(Fate::Daemon),

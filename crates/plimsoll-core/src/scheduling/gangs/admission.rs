@@ -73,8 +73,8 @@ struct WillEnd;
 
 impl VictimRule for WillEnd {
     fn allows(&self, _: &Cluster, pod: &SizedPod) -> bool {
-        let is_mirror = pod.meta.controller.as_ref().is_some_and(|owner| owner.kind == "Node");
-        pod.is_terminating() || (!is_mirror && pod.meta.workload().is_none_or(|(kind, _)| kind == WorkloadKind::Job))
+        pod.is_terminating()
+            || (!pod.meta.is_mirror() && pod.meta.workload().is_none_or(|(kind, _)| kind == WorkloadKind::Job))
     }
 }
 
