@@ -85,8 +85,6 @@ impl Default for Allowance {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Spender {
-    /// Repairs of a placement policy's split.
-    Scheduler,
     /// Resizes that restart or move a pod.
     Workloads,
     /// Drains.
@@ -95,12 +93,11 @@ pub enum Spender {
 
 impl Spender {
     /// Every spender.
-    pub const ALL: [Self; 3] = [Self::Scheduler, Self::Workloads, Self::Nodes];
+    pub const ALL: &[Self] = &[Self::Workloads, Self::Nodes];
 
     /// The controller's name, as `--controllers` spells it.
     pub fn name(self) -> &'static str {
         match self {
-            Self::Scheduler => "scheduler",
             Self::Workloads => "workloads",
             Self::Nodes => "nodes",
         }

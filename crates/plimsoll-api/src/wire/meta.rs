@@ -12,8 +12,6 @@ const READ_ANNOTATIONS: &[&str] = &[
     "cluster-autoscaler.kubernetes.io/",
     "cluster.x-k8s.io/",
     "controller.kubernetes.io/pod-deletion-cost",
-    "deployment.kubernetes.io/revision",
-    "karpenter.sh/",
     "katalyst.kubewharf.io/",
     "kubernetes.io/config.mirror",
     "placement-policy.x-k8s.io/",

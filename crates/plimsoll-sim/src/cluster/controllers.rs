@@ -276,7 +276,6 @@ fn replica_set(deployment: &Workload, revision: u32, now: jiff::Timestamp) -> Wo
     set.selector = set.selector.and(&[Requirement::equals("pod-template-hash", &hash)].into_iter().collect());
     set.meta = Meta {
         uid: format!("{}-{hash}", deployment.meta.uid).into(),
-        annotations: [("deployment.kubernetes.io/revision", (revision + 1).to_string())].into_iter().collect(),
         controller: deployment.new_pod("").meta.controller,
         created: Some(now),
         ..Meta::named(key.sibling(format!("{}-r{hash}", key.name)))

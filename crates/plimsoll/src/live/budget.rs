@@ -31,7 +31,7 @@ impl Stored {
         // Whoever wrote anything but "false" there wanted the disruptions to stop.
         let paused = data.get("paused").is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"));
         let ledger = |spender: Spender| Some((spender, serde_json::from_str(data.get(&entry(spender))?).ok()?));
-        Self { paused, ledgers: Spender::ALL.into_iter().filter_map(ledger).collect() }
+        Self { paused, ledgers: Spender::ALL.iter().copied().filter_map(ledger).collect() }
     }
 
     pub(super) fn restore(&self, budget: &mut Budget) {
