@@ -65,6 +65,11 @@ impl Engine {
     }
 
     /// The disruption budget that all the controllers draw on.
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    /// The same, to configure, pause or restore it.
     pub fn budget_mut(&mut self) -> &mut Budget {
         self.nodes.iter_mut().for_each(NodeController::stir);
         &mut self.budget

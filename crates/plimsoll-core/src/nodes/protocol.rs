@@ -105,10 +105,6 @@ pub struct Status {
     pub draining_nodes: usize,
     /// The other nodes of the groups, by [`Stay::label`](super::Stay::label).
     pub kept_nodes: BTreeMap<&'static str, usize>,
-    /// Whether disruptions are paused.
-    pub paused: bool,
-    /// How many pods the disruption budget would let move now.
-    pub moves_left: usize,
 }
 
 /// How a group stands.

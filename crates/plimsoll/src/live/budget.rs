@@ -1,7 +1,11 @@
 //! Keeping the disruption budget and its pause switch in a ConfigMap, which every Plimsoll process follows.
 
+use itertools::Itertools;
+use jiff::Timestamp;
 use plimsoll_core::disruption::{Budget, Ledger, Spender};
+use plimsoll_core::engine::Engine;
 use plimsoll_core::object::ObjectKey;
+use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,6 +14,7 @@ use tokio::time::timeout;
 
 use super::api_server::ApiError;
 use super::driver::Message;
+use super::metrics::register;
 use super::{ApiServer, Health, config_map};
 
 const CONFIG_MAP: &str = "plimsoll-disruption";
@@ -24,14 +29,20 @@ type Ledgers = BTreeMap<Spender, Ledger>;
 pub(crate) struct Stored {
     paused: bool,
     ledgers: Ledgers,
+    /// Entries that count as nothing spent, until their controller next writes them.
+    unreadable: Vec<String>,
 }
 
 impl Stored {
     fn of(data: &config_map::Data) -> Self {
         // Whoever wrote anything but "false" there wanted the disruptions to stop.
         let paused = data.get("paused").is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"));
-        let ledger = |spender: Spender| Some((spender, serde_json::from_str(data.get(&entry(spender))?).ok()?));
-        Self { paused, ledgers: Spender::ALL.iter().copied().filter_map(ledger).collect() }
+        let read = |&spender| {
+            let ledger = serde_json::from_str(data.get(&entry(spender))?);
+            Some(ledger.map(|ledger| (spender, ledger)).map_err(|error| format!("{}: {error}", entry(spender))))
+        };
+        let (ledgers, unreadable) = Spender::ALL.iter().filter_map(read).partition_result();
+        Self { paused, ledgers, unreadable }
     }
 
     pub(super) fn restore(&self, budget: &mut Budget) {
@@ -49,16 +60,33 @@ fn entry(spender: Spender) -> String {
 pub(super) struct BudgetStore {
     spent: watch::Sender<Ledgers>,
     saved: watch::Receiver<Ledgers>,
+    paused: Gauge,
+    moves_left: Gauge,
 }
 
 impl BudgetStore {
     /// Starts following the ConfigMap in `namespace`. Each change goes to the driver as a [`Message::Budget`].
-    pub(super) fn start(api: ApiServer, namespace: &str, health: Health, inbox: mpsc::Sender<Message>) -> Self {
+    pub(super) fn start(
+        api: ApiServer,
+        namespace: &str,
+        health: Health,
+        inbox: mpsc::Sender<Message>,
+        registry: &mut Registry,
+    ) -> Self {
         let ((spent, to_save), (has_saved, saved)) = (watch::channel(Ledgers::new()), watch::channel(Ledgers::new()));
         health.starting(PART);
         let key = ObjectKey::new(namespace, CONFIG_MAP);
         tokio::spawn(Follower { api, key, to_save, has_saved, inbox, last: None }.run(health));
-        Self { spent, saved }
+        let registry = registry.sub_registry_with_prefix("plimsoll_disruption");
+        let paused = register(registry, "paused", "1 while disruptions are paused", Gauge::default());
+        let moves_left = register(registry, "moves_left", "Pods that the budget would let move now", Gauge::default());
+        Self { spent, saved, paused, moves_left }
+    }
+
+    /// Brings the gauges up to date.
+    pub(super) fn survey(&self, engine: &Engine, now: Timestamp) {
+        self.paused.set(engine.budget().is_paused().into());
+        self.moves_left.set(engine.budget().moves_left(now, engine.model().cluster().bound_pods()) as i64);
     }
 
     pub(super) fn save(&self, spender: Spender, ledger: Ledger) {
@@ -106,6 +134,9 @@ impl Follower {
             if stored.paused != self.last.as_ref().is_some_and(|last| last.paused) {
                 tracing::info!("disruptions are {}", if stored.paused { "paused" } else { "no longer paused" });
             }
+            for problem in &stored.unreadable {
+                tracing::warn!("ConfigMap {}: {problem}; it counts as no moves made", self.key);
+            }
             // The driver outlives its tasks.
             let _ = self.inbox.send(Message::Budget(stored.clone())).await;
             self.last = Some(stored);
@@ -119,5 +150,32 @@ impl Follower {
         }
         self.has_saved.send_replace(spent);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stored(entries: &[(&str, &str)]) -> Stored {
+        Stored::of(&entries.iter().map(|&(key, value)| (key.into(), value.into())).collect())
+    }
+
+    /// Written by release 0.1. It must open in every later one, so never change it.
+    #[test]
+    fn the_first_format_still_opens() {
+        let entries =
+            [("paused", "false"), ("moves.nodes", r#"{"v1":{"0":3}}"#), ("moves.workloads", r#"{"v1":{"1":2}}"#)];
+        let mut budget = Budget::default();
+        stored(&entries).restore(&mut budget);
+        assert_eq!(budget.moves_left(Timestamp::from_second(120).unwrap(), 100), 5);
+        assert!(stored(&[("paused", "true")]).paused);
+    }
+
+    #[test]
+    fn an_unreadable_ledger_is_named_and_the_others_still_count() {
+        let stored = stored(&[("moves.nodes", "7"), ("moves.workloads", r#"{"v1":{"1":2}}"#)]);
+        assert_eq!((stored.ledgers.len(), stored.unreadable.len()), (1, 1));
+        assert!(stored.unreadable[0].starts_with("moves.nodes: invalid type"), "{stored:?}");
     }
 }

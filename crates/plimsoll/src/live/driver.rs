@@ -127,24 +127,24 @@ impl Driver {
     }
 
     /// Starts following the disruption budget that is stored in `namespace`. Until it has been read, it is paused.
-    pub(crate) fn follow_budget(&mut self, namespace: &str) {
+    fn follow_budget(&mut self, namespace: &str, registry: &mut Registry) {
         if self.budget.is_none() {
             self.engine.budget_mut().set_paused(true);
-            self.budget =
-                Some(BudgetStore::start(self.api.clone(), namespace, self.health.clone(), self.sender.clone()));
+            let (api, health) = (self.api.clone(), self.health.clone());
+            self.budget = Some(BudgetStore::start(api, namespace, health, self.sender.clone(), registry));
         }
     }
 
     /// Turns node scaling on, and with it the disruption budget.
     pub(crate) fn scale_nodes(&mut self, setup: NodeSetup, registry: &mut Registry) {
-        self.follow_budget(&setup.namespace);
+        self.follow_budget(&setup.namespace, registry);
         self.engine.scale_nodes(setup.flags.settings());
         self.nodes = self.budget.clone().map(|budget| NodeDriver::new(setup, budget, self.health.clone(), registry));
     }
 
     /// Turns the HybridScalers on, and with them the disruption budget.
     pub(crate) fn scale_workloads(&mut self, prometheus: Option<Prometheus>, namespace: &str, registry: &mut Registry) {
-        self.follow_budget(namespace);
+        self.follow_budget(namespace, registry);
         if !self.schedules {
             self.engine.leave_placing_to_others();
         }
@@ -162,6 +162,7 @@ impl Driver {
             let mut next_turn = leading.then(|| self.act()).flatten();
             if next_survey <= Instant::now() {
                 self.metrics.survey(&self.engine, leading);
+                self.budget.iter().for_each(|budget| budget.survey(&self.engine, self.clock.now()));
                 next_survey = Instant::now() + SURVEY_PERIOD;
             }
             if next_turn.take_if(|turn| *turn <= Instant::now()).is_some() {

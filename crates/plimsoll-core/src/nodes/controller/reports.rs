@@ -58,8 +58,6 @@ impl NodeController {
             unhelped_pods: plan.unhelped.iter().map(|unhelped| unhelped.pods.len()).sum(),
             unneeded_nodes: self.drains.unneeded.len(),
             draining_nodes: self.drains.nodes().count(),
-            paused: cx.budget.is_paused(),
-            moves_left: cx.budget.moves_left(cx.time(), cx.cluster().bound_pods()),
             ..Status::default()
         };
         plan.kept.iter().for_each(|(_, stay)| *status.kept_nodes.entry(stay.label()).or_default() += 1);

@@ -15,7 +15,7 @@ type Labels = Vec<(&'static str, String)>;
 type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
 
 /// The gauges that a [`Status`] sets, each with its help text.
-const GAUGES: [(&str, &str); 13] = [
+const GAUGES: [(&str, &str); 11] = [
     ("nodes_halted", "1 while a Cluster Autoscaler or too many unready nodes stop node scaling"),
     ("nodes_unhelped_pods", "Pending pods for which no node can be bought"),
     ("nodes_unneeded", "Nodes that could go, once they have waited"),
@@ -27,8 +27,6 @@ const GAUGES: [(&str, &str); 13] = [
     ("node_group_backed_off", "1 while a group is left alone after a failure"),
     ("node_group_hourly_cost", "What a group's machines cost for an hour"),
     ("nodes_provider_up", "1 if the last reading of the node groups succeeded"),
-    ("disruption_paused", "1 while disruptions are paused"),
-    ("disruption_moves_left", "Pods that the disruption budget would let move now"),
 ];
 
 pub(super) struct Metrics {
@@ -78,8 +76,6 @@ impl Metrics {
         self.set("nodes_unhelped_pods", &[], status.unhelped_pods as f64);
         self.set("nodes_unneeded", &[], status.unneeded_nodes as f64);
         self.set("nodes_draining", &[], status.draining_nodes as f64);
-        self.set("disruption_paused", &[], status.paused);
-        self.set("disruption_moves_left", &[], status.moves_left as f64);
         for (reason, nodes) in &status.kept_nodes {
             self.set("nodes_kept", &[("reason", reason)], *nodes as f64);
         }
