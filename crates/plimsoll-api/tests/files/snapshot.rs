@@ -2,6 +2,7 @@ use jiff::Timestamp;
 use plimsoll_api::kinds::RESOURCES;
 use plimsoll_api::manifests;
 use plimsoll_api::snapshot::{Snapshot, taken_at};
+use plimsoll_core::{object::Object, units::Millicores, workloads::HybridScaler};
 
 use crate::{CLUSTER, cluster, read};
 
@@ -47,9 +48,15 @@ fn a_kind_that_is_not_on_the_list_cannot_be_added() {
 
 #[test]
 fn the_first_format_still_opens() {
-    let mut objects = 0;
-    let mut others = manifests::read(&[STORED.into()], "default", |_| objects += 1).unwrap();
-    assert_eq!((objects, taken_at(&mut others).unwrap(), others.len()), (27, Some(noon()), 0));
+    let mut objects = Vec::new();
+    let mut others = manifests::read(&[STORED.into()], "default", |object| objects.push(object)).unwrap();
+    assert_eq!((objects.len(), taken_at(&mut others).unwrap(), others.len()), (31, Some(noon()), 0));
+
+    let Object::HybridScaler(HybridScaler { spec, status, learning_state, .. }) = &objects[27] else { panic!() };
+    assert!(spec.is_ok());
+    assert_eq!((status.observed_generation, status.replicas, status.usage.unwrap().0), (2, 3, Millicores(400)));
+    assert_eq!((status.containers.len(), status.conditions.len(), status.recommendation.is_some()), (1, 1, true));
+    assert_eq!(learning_state, b"plimsoll");
 }
 
 #[test]

@@ -103,6 +103,15 @@ fn a_deletion_cost_that_the_user_set_is_left_alone() {
     assert!(world.upkeep.is_empty());
 }
 
+/// As release 0.1 leaves them on pods. Every later one must know them, so never change them.
+#[test]
+fn the_first_releases_deletion_costs_are_kept_up() {
+    let mut world = forty_percent("Strict");
+    world.add(replica("old", 0).on("regular").annotation(DELETION_COST_ANNOTATION, "1999998"));
+    world.pass(60);
+    assert_eq!(world.pod("old-0").meta.annotations.get(DELETION_COST_ANNOTATION).unwrap(), "1999999");
+}
+
 #[test]
 fn a_relabelled_node_takes_its_pods_to_the_other_side() {
     let mut world = ten_running("Strict", 4);

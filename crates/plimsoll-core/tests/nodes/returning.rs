@@ -194,6 +194,23 @@ fn after_a_crash_only_plimsolls_own_taints_are_removed() {
     assert_eq!((&world.nodes["n-0"].taints, &world.nodes["n-1"].taints), (&vec![], &vec![foreign]));
 }
 
+/// As release 0.1 leaves them on nodes and pods. Every later one must know them, so never change them.
+#[test]
+fn the_first_releases_taints_and_deletion_costs_are_taken_back() {
+    let mut world = World::new([pool("n", 4, 16).size(1)], Settings::default());
+    let mut marked = replica_set("marked", 1, spec(3000, 256));
+    marked.template.annotations = [(DELETION_COST, "-7305")].into_iter().collect();
+    world.running(marked, &["n-0"]);
+    let taint = |key: &str| Taint { key: key.into(), value: "7".into(), effect: TaintEffect::NoSchedule };
+    world.edit_node("n-0", |node| {
+        node.taints = ["plimsoll.dev/draining", "ToBeDeletedByClusterAutoscaler"].map(taint).into()
+    });
+    world.restart();
+    world.run(2);
+    assert_eq!(world.tainted(), 0);
+    assert_eq!(world.pods.values().map(|pod| pod.meta.annotations.get(DELETION_COST)).collect::<Vec<_>>(), [None]);
+}
+
 #[test]
 fn the_default_budget_drains_a_tenth_at_once_and_moves_a_tenth_an_hour_across_restarts() {
     let mut world = World::with_budget([pool("n", 16, 64).size(20)], Settings::default(), Allowance::default());
