@@ -25,8 +25,8 @@ const EXTRAS: [(&str, &str, &[&str]); 6] = [
 
 /// Print the live cluster as input for -f
 ///
-/// Only the fields that Plimsoll decides on are kept: no Secrets, environment values, commands or other programs'
-/// annotations. Names, labels and image names are among those fields.
+/// Only the fields that Plimsoll decides on are kept: no Secrets, environment values or commands, and annotations only
+/// under the prefixes that it reads. Names, labels and image names are among those fields.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   plimsoll snapshot > cluster.json
