@@ -150,7 +150,7 @@ impl Cluster {
     }
 
     /// How many pods the API server shows on nodes.
-    pub(crate) fn bound_pods(&self) -> usize {
+    pub fn bound_pods(&self) -> usize {
         self.bound_pods
     }
 

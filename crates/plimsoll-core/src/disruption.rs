@@ -158,7 +158,7 @@ impl Budget {
     }
 
     /// Whether the pause switch is on.
-    pub(crate) fn is_paused(&self) -> bool {
+    pub fn is_paused(&self) -> bool {
         self.paused
     }
 

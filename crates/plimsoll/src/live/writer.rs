@@ -177,7 +177,7 @@ impl Writer {
         // Not found and conflict mean that the object has moved on, which the watch will show.
         let is_overtaken = matches!(error.status, Some(404 | 409));
         // A 429 ends a series of tries by the client, of which an earlier one may have timed out and landed.
-        let is_refused = matches!(error.status, Some(400..429 | 430..500)) && !is_overtaken;
+        let is_refused = matches!(error.status, Some(400..500)) && !is_overtaken && error.status != Some(429);
         if is_overtaken {
             tracing::debug!("{error}")
         } else {
