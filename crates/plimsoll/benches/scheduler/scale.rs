@@ -1,6 +1,6 @@
 //! Large clusters: live at Kubernetes' limit of 5,000 nodes and 150,000 pods, and through `plan` beyond it.
 
-use plimsoll_testkit::{ControlPlane, pod, priority_class, wait_within};
+use plimsoll_testkit::{ControlPlane, pod, wait_within};
 use serde_json::{Value, json};
 use std::io::{BufWriter, Write};
 use std::process::{Command, Stdio};
@@ -14,7 +14,7 @@ const NODES: usize = 5000;
 pub(crate) fn at_kubernetes_limit() {
     let plane = ControlPlane::start();
     plane.create_all(workload::nodes(NODES));
-    plane.create(priority_class("urgent", 1000));
+    plane.create_priority_class("urgent", 1000);
     let mut created = 0;
     for pods in [15_000, 150_000] {
         for start in (created..pods).step_by(5000) {
