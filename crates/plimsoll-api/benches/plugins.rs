@@ -1,6 +1,7 @@
 //! What the plugins add to a decision at 5,000 nodes, and what a gang costs beside single pods.
 //!
 //! Both sides of each comparison get the same objects. The time is that of `Engine::schedule`, cache repair included.
+//! An argument runs only the comparisons whose title contains it.
 
 use jiff::Timestamp;
 use plimsoll_api::config::Config;
@@ -49,6 +50,9 @@ fn main() {
 }
 
 fn compare(title: &str, cluster: &[Object], baseline: (&Config, &[Object]), measured: (&Config, &[Object])) {
+    if std::env::args().skip(1).any(|part| part != "--bench" && !title.contains(&part)) {
+        return;
+    }
     let mut best = [Duration::MAX; 2];
     for _ in 0..RUNS {
         for (best, (config, pods)) in best.iter_mut().zip([baseline, measured]) {

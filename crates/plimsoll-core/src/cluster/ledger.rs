@@ -24,8 +24,20 @@ pub struct Column {
     pub requested: Vec<i64>,
     /// The same, with a nominal amount for containers that name no request.
     pub(crate) scored: Vec<i64>,
+    pub(crate) rough: Rough,
     users: u32,
 }
+
+/// A column's amounts in single precision, from which scores are estimated.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Rough {
+    pub(crate) allocatable: Vec<f32>,
+    pub(crate) requested: Vec<f32>,
+    pub(crate) scored: Vec<f32>,
+}
+
+/// One of a column's amounts for every node, in both precisions.
+type Amounts<'a> = (&'a mut Vec<i64>, &'a mut Vec<f32>);
 
 impl Column {
     /// What is left on a node; negative if it is overcommitted.
@@ -42,6 +54,18 @@ impl Column {
     pub(crate) fn bounded(request: i64) -> i64 {
         request.min(MOST + 1)
     }
+
+    fn allocatable_mut(&mut self) -> Amounts<'_> {
+        (&mut self.allocatable, &mut self.rough.allocatable)
+    }
+
+    fn requested_mut(&mut self) -> Amounts<'_> {
+        (&mut self.requested, &mut self.rough.requested)
+    }
+
+    fn scored_mut(&mut self) -> Amounts<'_> {
+        (&mut self.scored, &mut self.rough.scored)
+    }
 }
 
 impl Ledger {
@@ -57,8 +81,10 @@ impl Ledger {
         if node.index() >= self.width() {
             let width = (node.index() + 1).next_multiple_of(64);
             for column in self.columns.values_mut().chain([&mut self.zeros]) {
-                for amounts in [&mut column.allocatable, &mut column.requested, &mut column.scored] {
-                    amounts.resize(width, 0);
+                for amounts in [Column::allocatable_mut, Column::requested_mut, Column::scored_mut] {
+                    let (exact, rough) = amounts(column);
+                    exact.resize(width, 0);
+                    rough.resize(width, 0.0);
                 }
             }
         }
@@ -66,26 +92,27 @@ impl Ledger {
 
     pub(super) fn count_node(&mut self, node: NodeId, allocatable: &Resources, turn: Turn) {
         for (resource, amount) in allocatable.iter() {
-            self.add(resource, turn, amount.min(MOST), |column| &mut column.allocatable[node.index()]);
+            self.add(resource, turn, amount.min(MOST), node, Column::allocatable_mut);
         }
     }
 
     pub(super) fn count_pod(&mut self, node: NodeId, size: &PodSize, turn: Turn) {
         for (resource, amount) in size.requests.iter().chain([(PODS, 1)]) {
-            self.add(resource, turn, Column::bounded(amount), |column| &mut column.requested[node.index()]);
+            self.add(resource, turn, Column::bounded(amount), node, Column::requested_mut);
         }
         for (resource, amount) in size.scored().iter() {
-            self.add(resource, turn, Column::bounded(amount), |column| &mut column.scored[node.index()]);
+            self.add(resource, turn, Column::bounded(amount), node, Column::scored_mut);
         }
     }
 
-    fn add(&mut self, resource: &str, turn: Turn, amount: i64, cell: impl FnOnce(&mut Column) -> &mut i64) {
+    fn add(&mut self, resource: &str, turn: Turn, amount: i64, node: NodeId, amounts: fn(&mut Column) -> Amounts<'_>) {
         let column = match self.columns.get_mut(resource) {
             Some(column) => column,
             None => self.columns.entry(resource.into()).or_insert(self.zeros.clone()),
         };
-        let cell = cell(column);
-        *cell = cell.wrapping_add(turn.sign() * amount);
+        let ((exact, rough), node) = (amounts(column), node.index());
+        exact[node] = exact[node].wrapping_add(turn.sign() * amount);
+        rough[node] = exact[node] as f32;
         // Extended resources come and go. The built-in ones would only be made again by the next pod.
         if !turn.tally(&mut column.users) && resource.contains('/') {
             self.columns.remove(resource);

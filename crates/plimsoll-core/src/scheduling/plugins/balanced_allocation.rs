@@ -2,7 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::utilisation::{self, Demand, Formula, Wants, lesser};
+use super::formula::{self, Formula};
+use super::precision::{Precision, or};
+use super::utilisation::{Demand, Wants};
 use crate::cluster::{Cluster, Memo, NodeSet, SizedPod};
 use crate::object::{CPU, MEMORY, Name};
 use crate::scheduling::{Plugin, Point, Scores};
@@ -43,8 +45,9 @@ impl Plugin for NodeResourcesBalancedAllocation {
         }
         scores.add_row(self.rows.get(&wants, cluster.all_changes(), |row, changed| {
             let demands = self.resources.iter().zip(&wants);
-            let demands = demands.filter_map(|(name, &wanted)| Demand::of(cluster, name, wanted, |c| &c.requested));
-            utilisation::repair(row, cluster.width(), changed, &Balance(demands.collect()));
+            let demands = demands
+                .filter_map(|(name, &wanted)| Some(Demand::requested(Demand::column(cluster, name, wanted)?, wanted)));
+            formula::repair(row, cluster.width(), changed, &Balance(demands.collect()));
         }));
     }
 }
@@ -53,25 +56,30 @@ struct Balance<'a>(SmallVec<[Demand<'a>; 4]>);
 
 impl Formula for Balance<'_> {
     #[inline(always)]
-    fn block<const N: usize>(&self, start: usize) -> [f64; N] {
-        let mut points = [0.0; N];
+    fn block<P: Precision, const N: usize>(&self, start: usize) -> [P; N] {
+        let mut points = [P::zero(); N];
         if let [first, second] = self.0.as_slice() {
-            let amounts = first.amounts::<N>(start).zip(second.amounts::<N>(start));
+            let amounts = first.amounts::<P, N>(start).zip(second.amounts::<P, N>(start));
             for (gap, ((used_a, of_a), (used_b, of_b))) in points.iter_mut().zip(amounts) {
                 *gap = used_a / of_a - used_b / of_b;
             }
             for points in &mut points {
                 // A node that lacks either resource has a gap of NaN, and is in balance.
-                *points = lesser((1.0 - (*points / 2.0).abs()) * 100.0, 100.0);
+                *points = or(((P::one() - (*points / P::of(2.0)).abs()) * P::of(100.0)).rounded_down(), P::of(100.0));
             }
         } else {
             for (node, points) in (start..).zip(&mut points) {
-                let present = self.0.iter().flat_map(|demand| demand.amounts::<1>(node)).filter(|&(_, of)| of > 0.0);
+                let present =
+                    self.0.iter().flat_map(|demand| demand.amounts::<f64, 1>(node)).filter(|&(_, of)| of > 0.0);
                 let shares: SmallVec<[f64; 4]> = present.map(|(used, of)| used / of).collect();
-                *points = (1.0 - deviation(&shares)) * 100.0;
+                *points = P::of((1.0 - deviation(&shares)) * 100.0);
             }
         }
         points
+    }
+
+    fn can_be_estimated(&self) -> bool {
+        self.0.len() == 2
     }
 }
 

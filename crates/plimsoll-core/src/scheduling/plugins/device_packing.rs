@@ -4,7 +4,9 @@
 
 use smallvec::SmallVec;
 
-use super::utilisation::{self, Demand, Formula, Wants, lesser, ratio};
+use super::formula::{self, Formula};
+use super::precision::{Precision, lesser, ratio};
+use super::utilisation::{Demand, Wants};
 use crate::cluster::{Cluster, Memo, NodeSet, SizedPod};
 use crate::object::{CPU, MEMORY};
 use crate::scheduling::{Plugin, Point, Scores};
@@ -37,7 +39,7 @@ struct Stranding<'a> {
 
 impl Formula for Stranding<'_> {
     #[inline(always)]
-    fn block<const N: usize>(&self, start: usize) -> [f64; N] {
+    fn block<P: Precision, const N: usize>(&self, start: usize) -> [P; N] {
         /// What a node lacks counts as all taken.
         #[inline(always)]
         fn share((used, all): (f64, f64)) -> f64 {
@@ -45,20 +47,25 @@ impl Formula for Stranding<'_> {
         }
         let mut devices = [(0.0, 0.0); N];
         for demand in &self.devices {
-            for (sum, (used, all)) in devices.iter_mut().zip(demand.amounts::<N>(start)) {
+            for (sum, (used, all)) in devices.iter_mut().zip(demand.amounts::<f64, N>(start)) {
                 *sum = (sum.0 + used, sum.1 + all);
             }
         }
-        let basics = self.cpu.amounts::<N>(start).zip(self.memory.amounts::<N>(start));
-        let mut points = [0.0; N];
+        let basics = self.cpu.amounts::<f64, N>(start).zip(self.memory.amounts::<f64, N>(start));
+        let mut points = [P::zero(); N];
         for ((points, &devices), (cpu, memory)) in points.iter_mut().zip(&devices).zip(basics) {
             let taken = share(devices);
             let stranded = (share(cpu).max(share(memory)) - taken).max(0.0);
             // A pod that needs no device should go where none is free.
             let fullness = if self.wants_devices { taken } else { taken.floor() };
-            *points = FOR_FULLNESS * fullness + (100.0 - FOR_FULLNESS) * (1.0 - stranded);
+            *points = P::of(FOR_FULLNESS * fullness + (100.0 - FOR_FULLNESS) * (1.0 - stranded));
         }
         points
+    }
+
+    /// Most nodes get whole points, which an estimate leaves in doubt.
+    fn can_be_estimated(&self) -> bool {
+        false
     }
 }
 
@@ -85,7 +92,7 @@ impl Plugin for DevicePacking {
                 devices: present().map(demand).collect(),
                 wants_devices: present().any(|device| pod.requests().get(device) > 0),
             };
-            utilisation::repair(row, cluster.width(), changed, &formula);
+            formula::repair(row, cluster.width(), changed, &formula);
         }));
     }
 }

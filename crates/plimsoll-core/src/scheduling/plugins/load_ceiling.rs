@@ -132,7 +132,7 @@ impl Plugin for LoadCeiling {
         let overloaded = self.measured.row(cluster, &expected, room, |overloaded, changed, rooms| {
             for id in changed.ids(cluster.width()) {
                 for (resource, nodes) in overloaded.iter_mut().enumerate() {
-                    nodes.set(id, expected[resource] > rooms[resource][id.index()]);
+                    nodes.set(id, expected[resource] > rooms[resource].exact[id.index()]);
                 }
             }
         });

@@ -1,7 +1,8 @@
 //! LoadVariationRiskBalancing: prefers nodes whose mean load plus its variability is low.
 
+use super::formula::{self, Formula};
 use super::measured::Measured;
-use super::utilisation::{self, Formula, lesser};
+use super::precision::{Precision, Series, lesser};
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod};
 use crate::load::{History, LoadSource, Percentages};
 use crate::object::Node;
@@ -49,23 +50,25 @@ impl LoadVariationRiskBalancing {
 
 struct Safety<'a> {
     /// The columns of [`figures`].
-    nodes: [&'a [f64]; 6],
+    nodes: [Series<'a, f64>; 6],
     requests: [f64; 2],
 }
 
 impl Formula for Safety<'_> {
     #[inline(always)]
-    fn block<const N: usize>(&self, start: usize) -> [f64; N] {
-        let mut safety = [f64::INFINITY; N];
-        for (columns, request) in self.nodes.as_chunks::<3>().0.iter().zip(self.requests) {
-            let (used, allocatable, sigma) =
-                (&columns[0][start..start + N], &columns[1][start..start + N], &columns[2][start..start + N]);
-            for lane in 0..N {
-                let mu = lesser((used[lane] + request) / allocatable[lane], 1.0);
-                safety[lane] = lesser((1.0 - (mu + sigma[lane]) / 2.0) * 100.0, safety[lane]);
+    fn block<P: Precision, const N: usize>(&self, start: usize) -> [P; N] {
+        let mut safety = [P::infinity(); N];
+        for (&[used, allocatable, sigma], request) in self.nodes.as_chunks().0.iter().zip(self.requests) {
+            let figures =
+                used.block::<P, N>(start).zip(allocatable.block::<P, N>(start)).zip(sigma.block::<P, N>(start));
+            for (safety, ((used, allocatable), sigma)) in safety.iter_mut().zip(figures) {
+                let mu = lesser((used + P::of(request)) / allocatable, P::one());
+                *safety = lesser((P::one() - (mu + sigma) / P::of(2.0)) * P::of(100.0), *safety);
             }
         }
-        safety.iter_mut().for_each(|points| *points += 0.5);
+        for points in &mut safety {
+            *points = (*points + P::of(0.5)).rounded_down();
+        }
         safety
     }
 }
@@ -108,7 +111,7 @@ impl Plugin for LoadVariationRiskBalancing {
         let requests = [pod.requests().cpu.0, pod.requests().memory.0];
         let row = self.measured.row(cluster, &requests, entry, |row, changed, nodes| {
             let formula = Safety { nodes, requests: requests.map(|amount| amount as f64) };
-            utilisation::repair(row, cluster.width(), changed, &formula);
+            formula::repair(row, cluster.width(), changed, &formula);
         });
         scores.add_row(row.map_or(&[], Vec::as_slice));
     }

@@ -5,7 +5,8 @@ mod strategy;
 
 pub use strategy::{Shape, Strategy};
 
-use super::utilisation::{self, Demand, Wants};
+use super::formula;
+use super::utilisation::{Demand, Wants};
 use crate::cluster::{Cluster, Memo, NodeSet, SizedPod};
 use crate::object::{CPU, MEMORY, Name, PODS, Resources, is_extended};
 use crate::scheduling::{Change, Feasible, Plugin, Point, Reason, Scores, Wake};
@@ -87,10 +88,10 @@ impl Plugin for NodeResourcesFit {
             self.weights.iter().map(|(resource, _)| pod.size().scored_incoming().get(resource)).collect();
         scores.add_row(self.rows.get(&wants, cluster.all_changes(), |row, changed| {
             let demands = self.weights.iter().zip(&wants).filter_map(|((resource, weight), &wanted)| {
-                Some((Demand::of(cluster, resource, wanted, |column| &column.scored)?, f64::from(*weight)))
+                Some((Demand::scored(Demand::column(cluster, resource, wanted)?, wanted), f64::from(*weight)))
             });
             let fullness = Fullness { strategy: &self.strategy, demands: demands.collect() };
-            utilisation::repair(row, cluster.width(), changed, &fullness);
+            formula::repair(row, cluster.width(), changed, &fullness);
         }));
     }
 

@@ -1,7 +1,8 @@
 //! TargetLoadPacking: fills nodes up to a target of measured CPU use, then spreads.
 
+use super::formula::{self, Formula};
 use super::measured::Measured;
-use super::utilisation::{self, Formula};
+use super::precision::{DOUBT, Precision, Series};
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod};
 use crate::load::{History, LoadSource};
 use crate::object::{Container, Node, PodSpec};
@@ -46,30 +47,36 @@ impl Guess {
 }
 
 struct Closeness<'a> {
-    nodes: [&'a [f64]; 2],
+    nodes: [Series<'a, f64>; 2],
     pod: f64,
     target: f64,
 }
 
 impl Formula for Closeness<'_> {
     #[inline(always)]
-    fn block<const N: usize>(&self, start: usize) -> [f64; N] {
-        let (mut points, target) = ([0.0; N], self.target);
-        let [used, capacity] = [&self.nodes[0][start..start + N], &self.nodes[1][start..start + N]];
-        for ((percent, used), capacity) in points.iter_mut().zip(used).zip(capacity) {
-            *percent = 100.0 * (used + self.pod) / capacity;
+    fn block<P: Precision, const N: usize>(&self, start: usize) -> [P; N] {
+        let (mut points, target, full) = ([P::zero(); N], P::of(self.target), P::of(100.0));
+        let figures = self.nodes[0].block::<P, N>(start).zip(self.nodes[1].block::<P, N>(start));
+        for (percent, (used, capacity)) in points.iter_mut().zip(figures) {
+            *percent = full * (used + P::of(self.pod)) / capacity;
         }
         for points in &mut points {
             let used = *points;
             let (slope, run, base) = if used <= target {
-                ((100.0 - target) * used, target, target)
+                ((full - target) * used, target, target)
             } else {
-                (target * (100.0 - used), 100.0 - target, 0.0)
+                (target * (full - used), full - target, P::zero())
             };
             // Without a capacity `used` is infinite or NaN, and fails this test too.
-            *points = if used <= 100.0 { slope / run + base + 0.5 } else { 0.0 };
+            let score = if used <= full { (slope / run + base + P::of(0.5)).rounded_down() } else { P::zero() };
+            *points = if used.is_too_close_to(target) { P::of(DOUBT) } else { score };
         }
         points
+    }
+
+    /// Above a high target the score falls so steeply that it magnifies any error.
+    fn can_be_estimated(&self) -> bool {
+        self.target <= 90.0
     }
 }
 
@@ -94,7 +101,7 @@ impl Plugin for TargetLoadPacking {
             Some([reading.shares.cpu.level?.max(0.0) / 100.0 * capacity + recent, capacity])
         };
         let row = self.measured.row(cluster, &pod.to_bits(), entry, |row, changed, nodes| {
-            utilisation::repair(row, cluster.width(), changed, &Closeness { nodes, pod, target });
+            formula::repair(row, cluster.width(), changed, &Closeness { nodes, pod, target });
         });
         scores.add_row(row.map_or(&[], Vec::as_slice));
     }

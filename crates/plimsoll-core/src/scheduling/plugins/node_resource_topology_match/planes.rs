@@ -2,7 +2,8 @@
 //!
 //! It gives the same answers as [`crate::numa`], which visits one node at a time.
 
-use super::super::utilisation::{self, Formula};
+use super::super::formula::{self, Formula};
+use super::super::precision::{DOUBT, Precision, Series, greater, lesser};
 use super::View;
 use crate::cluster::{Changed, NodeId, NodeSet};
 use crate::numa::{Demand, ZoneStrategy, weight_of};
@@ -36,6 +37,7 @@ struct Plane {
     /// The same, rounded up, which is what is scored.
     cores: Vec<f32>,
     bytes: Vec<f64>,
+    rough_bytes: Vec<f32>,
 }
 
 impl Planes {
@@ -56,9 +58,11 @@ impl Planes {
             plane.millicores.resize(width, 0.0);
             plane.cores.resize(width, 0.0);
             plane.bytes.resize(width, 0.0);
+            plane.rough_bytes.resize(width, 0.0);
             plane.millicores[id.index()] = free(CPU) as f32;
             plane.cores[id.index()] = whole_cores(free(CPU));
             plane.bytes[id.index()] = free(MEMORY) as f64;
+            plane.rough_bytes[id.index()] = free(MEMORY) as f32;
         }
     }
 
@@ -84,7 +88,7 @@ impl Planes {
             weights: weights.map(|weight| weight as f32),
             counts_what_is_left: strategy == ZoneStrategy::LeastAllocated,
         };
-        utilisation::repair(points, width, Changed::All, &formula);
+        formula::repair(points, width, Changed::All, &formula);
         let mut misfits = NodeSet::default();
         take_marks(points, misfits.words_mut(width));
         Some(misfits.and(&self.plain))
@@ -120,22 +124,24 @@ struct Shares<'a> {
 
 impl Formula for Shares<'_> {
     #[inline(always)]
-    fn block<const N: usize>(&self, start: usize) -> [f64; N] {
+    fn block<P: Precision, const N: usize>(&self, start: usize) -> [P; N] {
         let ([cpu_weight, memory_weight], total_weight) = (self.weights, self.weights[0] + self.weights[1]);
-        let (mut lowest, mut misfit) = ([f32::INFINITY; N], [f32::from(MISFIT); N]);
+        let (mut lowest, mut misfit, mut doubt) = ([f32::INFINITY; N], [f32::from(MISFIT); N], [0.0; N]);
         for plane in self.planes {
-            let (cpu, memory) = (self.cpu_scores::<N>(plane, start), self.memory_scores::<N>(plane, start));
+            let (cpu, memory) = (self.cpu_scores::<N>(plane, start), self.memory_scores::<P, N>(plane, start));
             for lane in 0..N {
-                let sum = cpu[lane].max(0.0) * cpu_weight + memory[lane].max(0.0) * memory_weight;
+                let sum = greater(cpu[lane], 0.0) * cpu_weight + greater(memory[lane], 0.0) * memory_weight;
                 // Dividing by the weights keeps the order, so it is done once, below.
-                lowest[lane] = lowest[lane].min(if sum >= total_weight { sum } else { f32::INFINITY });
+                lowest[lane] = lesser(if sum >= total_weight { sum } else { f32::INFINITY }, lowest[lane]);
                 // Written as a choice, either would become a masked store, which is slow on AMD's processors.
                 misfit[lane] *= if (cpu[lane] == LACKING) | (memory[lane] == LACKING) { 1.0 } else { 0.0 };
+                doubt[lane] += if memory[lane].is_in_doubt() { DOUBT as f32 } else { 0.0 };
             }
         }
-        let mut points = [0.0; N];
-        for ((points, misfit), &lowest) in points.iter_mut().zip(&misfit).zip(&lowest) {
-            *points = f64::from(misfit + if lowest < f32::INFINITY { (lowest / total_weight).floor() } else { 0.0 });
+        let mut points = [P::zero(); N];
+        for (lane, points) in points.iter_mut().enumerate() {
+            let score = if lowest[lane] < f32::INFINITY { (lowest[lane] / total_weight).floor() } else { 0.0 };
+            *points = P::of((doubt[lane] + misfit[lane] + score).into());
         }
         points
     }
@@ -154,11 +160,14 @@ impl Shares<'_> {
     }
 
     #[inline(always)]
-    fn memory_scores<const N: usize>(&self, plane: &Plane, start: usize) -> [f32; N] {
-        let mut scores = [0.0; N];
-        for (score, &bytes) in scores.iter_mut().zip(&plane.bytes[start..][..N]) {
-            let part = if self.counts_what_is_left { bytes - self.bytes } else { self.bytes };
-            *score = (if bytes >= self.bytes { (part * 100.0 / bytes).floor() } else { LACKING.into() }) as f32;
+    fn memory_scores<P: Precision, const N: usize>(&self, plane: &Plane, start: usize) -> [f32; N] {
+        let (mut scores, wanted) = ([0.0; N], P::of(self.bytes));
+        let free = Series { exact: &plane.bytes, rough: &plane.rough_bytes }.block::<P, N>(start);
+        for (score, bytes) in scores.iter_mut().zip(free) {
+            let part = if self.counts_what_is_left { bytes - wanted } else { wanted };
+            // A near miss is 0 or 100 per cent, and so in doubt as well.
+            let percent = (part * P::of(100.0) / bytes).rounded_down();
+            *score = if (bytes >= wanted) | percent.is_in_doubt() { percent } else { P::of(LACKING.into()) }.narrow();
         }
         scores
     }

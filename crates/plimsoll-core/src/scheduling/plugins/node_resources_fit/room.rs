@@ -2,7 +2,7 @@
 
 use multiversion::multiversion;
 
-use super::super::utilisation::NODES_PER_REPAIR;
+use super::super::formula::NODES_PER_REPAIR;
 use crate::cluster::{Changed, Cluster, Column, Memo, NodeId, NodeSet};
 use crate::object::{Name, PODS};
 use crate::scheduling::Reason;

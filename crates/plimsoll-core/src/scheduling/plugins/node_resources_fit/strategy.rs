@@ -2,7 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::super::utilisation::{Demand, Formula, ratio};
+use super::super::formula::Formula;
+use super::super::precision::{Precision, greater, or, ratio};
+use super::super::utilisation::Demand;
 
 /// Which nodes [`NodeResourcesFit`](super::NodeResourcesFit) prefers.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,23 +47,25 @@ pub(super) struct Fullness<'a> {
 impl Fullness<'_> {
     /// The weighted mean of each resource's score, plus `bias`. A score of NaN does not count.
     #[inline(always)]
-    fn mean<const N: usize>(&self, start: usize, bias: f64, score: impl Fn(f64, f64) -> f64) -> [f64; N] {
+    fn mean<P: Precision, const N: usize>(&self, start: usize, bias: P, score: impl Fn(P, P) -> P) -> [P; N] {
+        let zero = P::zero();
         // The usual case needs neither running sums nor a third division.
         if let [(first, weight), (second, other)] = self.demands.as_slice()
             && weight == other
             && *weight > 0.0
         {
-            let (mut means, others) = (first.each::<N>(start, &score), second.each::<N>(start, &score));
+            let (mut means, others) = (first.each::<P, N>(start, &score), second.each::<P, N>(start, &score));
             for (mean, &other) in means.iter_mut().zip(&others) {
-                *mean = or(or(*mean, other) + or(other, *mean), 0.0) / 2.0 + bias;
+                *mean = or(or(*mean, other) + or(other, *mean), zero) / P::of(2.0) + bias;
             }
             return means;
         }
-        let (mut sums, mut weights) = ([0.0; N], [0.0; N]);
+        let (mut sums, mut weights) = ([zero; N], [zero; N]);
         for (demand, weight) in &self.demands {
-            for ((score, sum), weights) in demand.each::<N>(start, &score).iter().zip(&mut sums).zip(&mut weights) {
-                *sum += or(*score, 0.0) * weight;
-                *weights += if score.is_nan() { 0.0 } else { *weight };
+            let weight = P::of(*weight);
+            for ((&score, sum), weights) in demand.each::<P, N>(start, &score).iter().zip(&mut sums).zip(&mut weights) {
+                *sum = *sum + or(score, zero) * weight;
+                *weights = *weights + if score.is_nan() { zero } else { weight };
             }
         }
         for (sum, &weights) in sums.iter_mut().zip(&weights) {
@@ -71,26 +75,29 @@ impl Fullness<'_> {
     }
 }
 
-#[inline(always)]
-fn or(score: f64, fallback: f64) -> f64 {
-    if score.is_nan() { fallback } else { score }
-}
-
 impl Formula for Fullness<'_> {
     #[inline(always)]
-    fn block<const N: usize>(&self, start: usize) -> [f64; N] {
+    fn block<P: Precision, const N: usize>(&self, start: usize) -> [P; N] {
         /// NaN for a resource that the node lacks.
         #[inline(always)]
-        fn percent(part: f64, whole: f64) -> f64 {
-            (part * 100.0 / whole).floor()
+        fn percent<P: Precision>(part: P, whole: P) -> P {
+            (part * P::of(100.0) / whole).rounded_down()
         }
         match self.strategy {
-            Strategy::LeastAllocated => self.mean(start, 0.0, |used, all| percent(all - used, all)),
-            Strategy::MostAllocated => self.mean(start, 0.0, percent),
-            Strategy::RequestedToCapacityRatio(shape) => self.mean(start, 0.5, |used, all| {
-                let score = shape.0[(percent(used, all) as usize).min(100)];
-                if all > 0.0 && score > 0 { score.into() } else { f64::NAN }
+            Strategy::LeastAllocated => {
+                self.mean(start, P::zero(), |used, all| greater(P::zero(), percent(all - used, all)))
+            }
+            Strategy::MostAllocated => self.mean(start, P::zero(), percent),
+            Strategy::RequestedToCapacityRatio(shape) => self.mean(start, P::of(0.5), |used, all| {
+                let score = shape.0[(percent(used, all).narrow() as usize).min(100)];
+                if all > P::zero() && score > 0 { P::of(score.into()) } else { P::nan() }
             }),
         }
+    }
+
+    /// A mean of whole points is exact in single precision while their weighted sum is.
+    fn can_be_estimated(&self) -> bool {
+        let weights: f64 = self.demands.iter().map(|(_, weight)| weight).sum();
+        !matches!(self.strategy, Strategy::RequestedToCapacityRatio(_)) && weights <= 10_000.0
     }
 }
