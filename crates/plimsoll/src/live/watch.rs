@@ -5,6 +5,7 @@
 
 mod keys;
 mod list;
+mod page;
 
 use futures::{AsyncBufReadExt, pin_mut};
 use plimsoll_api::kinds::Resource;

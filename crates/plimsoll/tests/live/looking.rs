@@ -59,6 +59,25 @@ fn a_snapshot_gives_the_same_answers_as_the_cluster_and_keeps_its_secrets() {
 }
 
 #[test]
+fn lists_of_several_pages_are_read_whole_for_built_in_and_custom_kinds() {
+    let plane = ControlPlane::start();
+    plane.apply(&command(&plane, &["crds"]));
+    let names: Vec<_> = (0..1100).map(|index| format!("n{index:04}")).collect();
+    plane.create_all(names.iter().map(|name| node(name)));
+    plane.create_all(names.iter().map(|name| {
+        json!({
+            "apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup",
+            "metadata": {"name": name, "namespace": "default"}, "spec": {"minMember": 2},
+        })
+    }));
+    let snapshot: Value = command(&plane, &["snapshot"]).parse().unwrap();
+    for kind in ["Node", "PodGroup"] {
+        let listed = items(&snapshot["objects"]).filter(|item| item["kind"] == kind);
+        assert_eq!(listed.map(|item| item["metadata"]["name"].as_str().unwrap()).collect::<Vec<_>>(), names, "{kind}");
+    }
+}
+
+#[test]
 fn a_dry_run_reports_on_every_controller_and_writes_nothing_and_the_monitoring_names_real_metrics() {
     let (_cloud, plane) = scene();
     let rival = json!({"holderIdentity": "other", "leaseDurationSeconds": 3600, "renewTime": format!("{:.6}", jiff::Timestamp::now())});

@@ -1,27 +1,21 @@
 //! Reading all the objects of one kind, page by page.
 
-use futures::future::{OptionFuture, join};
 use plimsoll_api::kinds::Resource;
 use plimsoll_core::engine::{Event, Input, Reference};
 use plimsoll_core::object::{Kind, Name, ObjectKey};
 use rustc_hash::FxHashSet;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use std::time::{Duration, Instant};
 
+use super::page::{Page, Part};
 use crate::live::ApiServer;
 use crate::live::api_server::{ApiError, Call, group_url};
 
-/// Objects on the page that follows so many. For each page the server goes over all that remain, so a long list needs
-/// long pages; and two pages are in memory at a time.
-fn page_size(listed: usize) -> usize {
-    (listed / 16).clamp(500, 2500)
-}
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: Metadata,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
+/// Objects on the next page, when so many have come in so long. For each page the server goes over all the objects that
+/// remain, so pages should be long. But it gives up on one after a minute, so a slow link gets a few seconds' worth.
+fn page_size(listed: usize, elapsed: Duration) -> usize {
+    ((listed as f64 * 5.0 / elapsed.as_secs_f64()) as usize).clamp(500, 5000)
 }
 
 /// The start of any object, a list or an error's Status.
@@ -127,25 +121,29 @@ async fn list_pages(
     node: Option<&str>,
     sink: &mut impl RawSink,
 ) -> Result<String, ApiError> {
-    let url = &collection_url(resource, api_version, node);
-    let fetch = |limit: usize, token: String| async move {
-        api.send(Call::read("list", resource.plural, &format!("{url}limit={limit}&continue={token}"))).await
+    let (url, started) = (collection_url(resource, api_version, node), Instant::now());
+    // A task, so that the server makes the next page while this one is decoded.
+    let request = |listed: usize, token: &str| {
+        let url = format!("{url}limit={}&continue={token}", page_size(listed, started.elapsed()));
+        let (api, call) = (api.clone(), Call::read("list", resource.plural, &url));
+        tokio::spawn(async move { api.stream(call).await })
     };
-    let (mut text, mut listed) = (fetch(page_size(0), String::new()).await?, 0);
-    loop {
-        let Page { metadata, items } =
-            serde_json::from_str(&text).map_err(|error| api.error("list", resource.plural, None, error))?;
-        listed += items.as_ref().map_or(0, Vec::len);
-        let next = (!metadata.r#continue.is_empty()).then(|| fetch(page_size(listed), metadata.r#continue));
-        let take = async {
-            for item in items.into_iter().flatten() {
-                sink.take(resource, api_version, item).await;
+    let failed = |cause: &dyn ToString| api.error("list", resource.plural, None, cause.to_string());
+    let (mut next, mut listed, mut resource_version) = (Some(request(0, "")), 0, None);
+    while let Some(reply) = next.take() {
+        let mut page = Page::new(Box::pin(reply.await.map_err(|error| failed(&error))??));
+        while let Some(part) = page.next().await.map_err(|error| failed(&error))? {
+            match part {
+                Part::Item(item) => {
+                    listed += 1;
+                    sink.take(resource, api_version, &item).await;
+                }
+                Part::Metadata(last) if last.r#continue.is_empty() => resource_version = Some(last.resource_version),
+                Part::Metadata(metadata) => next = Some(request(listed, &metadata.r#continue)),
             }
-        };
-        // The server makes the next page while this one is decoded.
-        let (Some(next), ()) = join(OptionFuture::from(next), take).await else { return Ok(metadata.resource_version) };
-        text = next?;
+        }
     }
+    resource_version.ok_or_else(|| failed(&"the reply has no metadata"))
 }
 
 async fn is_served(api: &ApiServer, resource: &Resource, api_version: &str) -> bool {
