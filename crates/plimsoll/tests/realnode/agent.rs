@@ -79,8 +79,8 @@ fn headroom_is_lent_and_taken_back(plane: &ControlPlane, node: &RealNode) {
     wait_for("the service to run", || plane.is_running("web"));
     wait_for("an offer of its unused request", || plane.offered_millicores("real") >= 1500);
 
-    let job = plane.create(borrower("job", 1000, "2Gi").script("dd if=/dev/zero bs=1700M count=1 | sleep 86400"));
-    wait_for("the borrower to run", || plane.is_running("job"));
+    let job =
+        plane.run_borrower(&borrower("job", 1000, "2Gi").script("dd if=/dev/zero bs=1700M count=1 | sleep 86400"));
     let limits = || ["cpu.max", "cpu.idle", "memory.max"].map(|file| node.read_cgroup(&job, file));
     wait_for("its limits", || limits() == ["100000 100000", "1", "2147483648"]);
     assert_eq!(

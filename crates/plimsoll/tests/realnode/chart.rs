@@ -59,7 +59,6 @@ fn the_unprivileged_controller_places_a_borrower_on_what_the_agent_lends_without
     }
 
     wait_for("the topology", || plane.find("/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies/real"));
-    let job = plane.create(borrower("job", 200, "64Mi"));
-    wait_for("the borrower to run", || plane.is_running("job"));
+    let job = plane.run_borrower(&borrower("job", 200, "64Mi"));
     wait_for("it to be confined", || node.read_cgroup(&job, "cpu.idle") == "1");
 }
