@@ -8,12 +8,15 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use crate::control_plane::GUEST_GATEWAY;
 use crate::{ControlPlane, Process, free_port, program, wait_within};
+
+/// A boot takes about a minute at most, but now and then an emulated one never ends. Nothing of Plimsoll runs by then.
+const LONGEST_BOOT: Duration = Duration::from_secs(180);
 
 /// How a [`RealNode`] differs from the default.
 pub struct RealNodeOptions {
@@ -67,8 +70,14 @@ impl RealNode {
             .args(["-drive", &format!("file={},format=raw,if=none,id=disk,cache=unsafe", disk.display())])
             .args(["-device", "nvme,drive=disk,serial=test", "-device", "virtio-net-pci,netdev=net,romfile="])
             .args(["-netdev", &network]);
-        let mut guest = Process::spawn(&mut qemu);
+        let (mut guest, mut retry_at) = (Process::spawn(&mut qemu), Some(Instant::now() + LONGEST_BOOT));
         wait_within(Duration::from_secs(600), "the real node to be Ready", || {
+            if retry_at.take_if(|at| *at <= Instant::now()).is_some() {
+                eprintln!("---- the guest is stuck, and boots once more; its log ----\n{}", guest.log());
+                guest.kill();
+                disk::build(plane, &packages, &options);
+                guest = Process::spawn(&mut qemu);
+            }
             guest.assert_running();
             let node = plane.find(&format!("/api/v1/nodes/{}", options.name)).unwrap_or_default();
             let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
