@@ -14,10 +14,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+/// How far ahead of this process's clock a stored date may be, and still be believed.
+pub(crate) const CLOCK_SKEW: Duration = Duration::from_mins(10);
+/// The most minutes that a ledger keeps, which is well over what counts at any time.
+const MOST_MINUTES: usize = 240;
 
 /// A part of the cluster's nodes or pods, written `10%` or `3`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,18 +120,23 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// The oldest minute that still counts. Part of it is over an hour ago, which errs on the side of fewer moves.
-    fn first_minute(now: Timestamp) -> i64 {
-        minute(now) - 60
+    /// Drops the moves that are dated too far ahead to have been made, and returns whether there were any.
+    pub fn drop_future(&mut self, now: Timestamp) -> bool {
+        !self.by_minute.split_off(&(last_minutes(now, 0).end() + 1)).is_empty()
     }
 
     fn moves(&self, now: Timestamp) -> usize {
-        self.by_minute.range(Self::first_minute(now)..).map(|(_, moves)| *moves as usize).sum()
+        self.by_minute.range(last_minutes(now, 60)).map(|(_, moves)| *moves as usize).sum()
     }
 }
 
 fn minute(time: Timestamp) -> i64 {
     time.as_second().div_euclid(60)
+}
+
+/// The minutes that count as the last `count`. Part of the first is older, which errs on the side of fewer moves.
+fn last_minutes(now: Timestamp, count: i64) -> RangeInclusive<i64> {
+    minute(now) - count..=minute(now) + (CLOCK_SKEW.as_secs() / 60).cast_signed()
 }
 
 /// Why a disruption has to wait.
@@ -186,8 +198,8 @@ impl Budget {
     /// The same for drains. They can wait and a starved pod cannot, so where pods have lately had to move in order
     /// to grow, drains leave them a third of the allowance.
     pub(crate) fn moves_left_to_drain(&self, now: Timestamp, pods: usize) -> usize {
-        let last_growth = self.ledgers.get(&Spender::Workloads).and_then(|ledger| ledger.by_minute.keys().next_back());
-        let has_reserve = last_growth.is_some_and(|last| minute(now) - last < 24 * 60);
+        let is_recent = |ledger: &Ledger| ledger.by_minute.range(last_minutes(now, 24 * 60 - 1)).next().is_some();
+        let has_reserve = self.ledgers.get(&Spender::Workloads).is_some_and(is_recent);
         let reserve = if has_reserve { self.moves_per_hour(pods) / 3 } else { 0 };
         self.moves_left(now, pods).saturating_sub(reserve)
     }
@@ -202,7 +214,7 @@ impl Budget {
             return Err(Refusal::Spent { per_hour: self.moves_per_hour(pods) });
         }
         let by_minute = &mut self.ledgers.entry(spender).or_default().by_minute;
-        by_minute.retain(|minute, _| *minute >= Ledger::first_minute(now));
+        by_minute.retain(|minute, _| last_minutes(now, 60).contains(minute));
         *by_minute.entry(minute(now)).or_default() += 1;
         self.unsaved.insert(spender);
         Ok(())
@@ -221,8 +233,8 @@ impl Budget {
             let known = by_minute.entry(*minute).or_default();
             *known = (*known).max(*moves);
         }
-        if let Some(newest) = stored.by_minute.keys().next_back() {
-            by_minute.retain(|minute, _| *minute >= newest.saturating_sub(60));
+        while by_minute.len() > MOST_MINUTES {
+            by_minute.pop_first();
         }
     }
 }
@@ -279,6 +291,16 @@ mod tests {
         let mut budget = Budget::default();
         budget.restore(Spender::Nodes, &serde_json::from_str(r#"{"v1":{"10":2,"12":1}}"#).unwrap());
         assert_eq!(budget.moves_left(at(800), 100), 7);
+    }
+
+    #[test]
+    fn moves_dated_far_ahead_neither_count_nor_hide_the_real_ones() {
+        let text = format!(r#"{{"v1":{{"{}":1,"10":2,"15":1,"99999999":500,"{}":9}}}}"#, i64::MIN, i64::MAX);
+        let (mut budget, mut ledger) = (Budget::default(), serde_json::from_str::<Ledger>(&text).unwrap());
+        budget.restore(Spender::Workloads, &ledger);
+        assert_eq!(budget.moves_left(at(800), 100), 7);
+        assert_eq!(budget.moves_left_to_drain(at(200_000), 100), 10);
+        assert_eq!([ledger.drop_future(at(800)), ledger.drop_future(at(800))], [true, false]);
     }
 
     #[test]

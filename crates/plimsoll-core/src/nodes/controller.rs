@@ -167,12 +167,13 @@ impl NodeController {
         match input {
             NodeInput::Inventory(inventory) => return self.start_round(cx, workloads, inventory),
             NodeInput::Planned(plan) => return self.finish_round(cx, plan),
-            NodeInput::Restore(record) => self.orders = Orders::restore(record),
+            NodeInput::Restore(record) => self.orders = Orders::restore(record, cx.time(), &self.settings),
             NodeInput::Rival(has_rival) if has_rival == self.has_rival => return,
             NodeInput::Rival(has_rival) => self.has_rival = has_rival,
             NodeInput::Priorities(priorities) if priorities == self.priorities => return,
             NodeInput::Priorities(priorities) => self.priorities = priorities,
             NodeInput::Failed(action, failure) => self.failed(cx, *action, failure),
+            NodeInput::OrderNotSent(group) => self.orders.order_not_sent(cx, &group),
         }
         self.stir();
     }

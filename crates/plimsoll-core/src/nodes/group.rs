@@ -67,6 +67,8 @@ pub enum InstanceState {
     Failed(String),
     /// On its way out, and no longer part of the target size.
     Deleting,
+    /// It is part of the target size and must not be deleted, for this reason. If it has no node, none is expected.
+    Protected(String),
 }
 
 /// The settings that a group may have its own values for.

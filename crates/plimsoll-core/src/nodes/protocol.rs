@@ -27,6 +27,8 @@ pub enum NodeInput {
     Priorities(Priorities),
     /// An action did not succeed. Success needs no report, since it shows in the objects or the next inventory.
     Failed(Box<NodeAction>, WriteFailure),
+    /// An order for this group never reached the provider, so the group is not to blame and can be asked again at once.
+    OrderNotSent(Name),
 }
 
 /// Something that the driver owes the node controller.
@@ -35,7 +37,7 @@ pub enum NodeInput {
 pub enum NodeAction {
     /// Call [`Survey::plan`], on any thread, and answer with [`NodeInput::Planned`].
     Plan(Box<Survey>),
-    /// Store this. If that fails, refuse each `Resize` and `Delete` until a later one has been stored.
+    /// Store this. If that fails, send no `Resize` or `Delete` until a later one has been stored.
     Save(Record),
     /// Change a group's target size, once.
     Resize {

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::ScaleUpSettings;
-use super::timers::has_passed;
+use super::timers::{after, has_passed};
+use crate::disruption::CLOCK_SKEW;
 use crate::object::{Name, Taint};
 use crate::units::{Bytes, Millicores};
 
@@ -16,6 +17,24 @@ pub struct Record {
     /// A later format takes a new key beside this one.
     #[serde(rename = "v1")]
     pub(super) groups: BTreeMap<Name, GroupRecord>,
+}
+
+impl Record {
+    /// The record without waits that could outlast their settings. A request dated in the future may still be real, so
+    /// it counts as made now. Any other such date is damage, or the work of a wrong clock, and is dropped.
+    pub(super) fn as_of(mut self, now: Timestamp, settings: &ScaleUpSettings) -> Self {
+        let latest = after(now, CLOCK_SKEW);
+        for group in self.groups.values_mut() {
+            group.ordered.iter_mut().chain(group.deleting.values_mut()).for_each(|time| *time = now.min(*time));
+            group.added.take_if(|added| *added > latest);
+            group.replacing.retain(|_, since| *since <= latest);
+            group.backoff.take_if(|backoff| backoff.failed > latest);
+            if let Some(backoff) = &mut group.backoff {
+                backoff.seconds = backoff.seconds.min(settings.max_backoff.max(settings.initial_backoff).as_secs());
+            }
+        }
+        self
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -109,6 +128,20 @@ mod tests {
     #[test]
     fn a_failure_during_a_back_off_does_not_double_it() {
         assert_eq!(lengths(&[0, 2, 6, 11]), [5, 5, 5, 10]);
+    }
+
+    #[test]
+    fn no_stored_date_or_length_makes_a_wait_outlast_its_setting() {
+        let read = |text: &str| serde_json::from_str::<Record>(text).unwrap();
+        let stored = r#"{"v1":{
+            "ahead":{"ordered":"2999-01-01T00:00:00Z","added":"2999-01-01T00:00:00Z","unconfirmed":4,
+                "deleting":{"i-1":"2999-01-01T00:00:00Z"},"replacing":{"n7":"2999-01-01T00:00:00Z"},
+                "backoff":{"failed":"2999-01-01T00:00:00Z","seconds":300,"reason":""}},
+            "long":{"backoff":{"failed":"1970-01-01T01:01:00Z","seconds":999999999999,"reason":""}}}}"#;
+        let bounded = r#"{"v1":{
+            "ahead":{"ordered":"1970-01-01T01:00:00Z","unconfirmed":4,"deleting":{"i-1":"1970-01-01T01:00:00Z"}},
+            "long":{"backoff":{"failed":"1970-01-01T01:01:00Z","seconds":1800,"reason":""}}}}"#;
+        assert_eq!(read(stored).as_of(at(60), &ScaleUpSettings::default()), read(bounded));
     }
 
     #[test]

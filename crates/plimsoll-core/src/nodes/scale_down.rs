@@ -16,6 +16,7 @@ pub(crate) use eviction::{is_daemon, is_movable};
 pub(crate) use mover::is_stand_in;
 pub(super) use mover::{Move, Mover, assume, stand_in_key};
 
+use super::InstanceState;
 use super::fleet::{Group, Health, Member};
 use super::limits::{GPU_RESOURCE, Resource, ResourcesLeft};
 use super::scale_up::{Market, NewNode};
@@ -57,6 +58,9 @@ pub enum Stay {
     /// Another autoscaler owns it.
     #[display("it belongs to Karpenter")]
     Karpenter,
+    /// The provider will not delete its machine, for this reason.
+    #[display("{_0}")]
+    Protected(String),
     /// It has only just registered.
     #[display("it is still starting")]
     Starting,
@@ -89,6 +93,7 @@ impl Stay {
         match self {
             Self::TurnedOff | Self::Annotated => "disabled",
             Self::Karpenter => "karpenter",
+            Self::Protected(_) => "provider",
             Self::Starting => "starting",
             Self::Resting => "failed",
             Self::GroupMinimum(_) | Self::ClusterMinimum(_) => "minimum",
@@ -248,7 +253,7 @@ fn candidates<'a>(cluster: &Cluster, brief: &'a Brief, kept: &mut Vec<(Name, Sta
     let worth_a_move = WORTH_A_MOVE * bill / running.max(1) as f64;
     let candidate = |(group, member): (&'a Group, &'a Member)| {
         let id = cluster.node_id(member.node.name())?;
-        if let Err(stay) = may_remove(&member.node, member.health, brief) {
+        if let Err(stay) = may_remove(&member.node, member.health, brief).and_then(|()| may_delete(member)) {
             kept.push((member.node.name().clone(), stay));
             return None;
         }
@@ -272,6 +277,14 @@ pub(super) fn may_remove(node: &Node, health: Health, brief: &Brief) -> Result<(
         _ if !settings.enabled || (health == Health::Unready && !settings.unready_enabled) => Err(Stay::TurnedOff),
         _ if brief.resting.contains(node.name()) => Err(Stay::Resting),
         Health::Starting => Err(Stay::Starting),
+        _ => Ok(()),
+    }
+}
+
+/// Whether the provider would delete a node's machine.
+pub(super) fn may_delete(member: &Member) -> Result<(), Stay> {
+    match &member.instance.state {
+        InstanceState::Protected(why) => Err(Stay::Protected(why.clone())),
         _ => Ok(()),
     }
 }

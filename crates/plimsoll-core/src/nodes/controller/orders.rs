@@ -41,9 +41,10 @@ pub(super) struct Orders {
 }
 
 impl Orders {
-    pub(super) fn restore(record: Record) -> Self {
+    pub(super) fn restore(saved: Record, now: Timestamp, settings: &Settings) -> Self {
+        let record = saved.clone().as_of(now, &settings.up);
         let inherited = record.groups.values().filter_map(|group| group.ordered).max();
-        Self { saved: record.clone(), record, inherited, ..Self::default() }
+        Self { saved, record, inherited, ..Self::default() }
     }
 
     pub(super) fn of(&mut self, group: &Name) -> &mut GroupRecord {
@@ -170,6 +171,12 @@ impl Orders {
         }
     }
 
+    pub(super) fn order_not_sent(&mut self, cx: &mut Context, group: &Name) {
+        self.of(group).unconfirmed = None;
+        self.give_up_replacing(group);
+        self.save(cx);
+    }
+
     /// Backs a group off, and tells the pods that were waiting for it.
     fn fail(&mut self, cx: &mut Context, group: &Name, why: &str, settings: &Settings) {
         let backoff = &mut self.of(group).backoff;
@@ -181,6 +188,12 @@ impl Orders {
         let bookings = self.bookings.iter().filter(|booking| booking.group == *group).collect_vec();
         let note = format!("group {group} did not deliver, and is left alone for {minutes:.0} minutes: {why}");
         tell_pods(cx, &bookings, |pod| Event::warning(pod, "FailedScaleUp", "ScaleUp", note.clone()));
+        self.give_up_replacing(group);
+    }
+
+    /// Keeps the nodes whose replacements were to come from this group.
+    fn give_up_replacing(&mut self, group: &Name) {
+        let bookings = self.bookings.iter().filter(|booking| booking.group == *group).collect_vec();
         for record in self.record.groups.values_mut() {
             record.replacing.retain(|node, _| !bookings.iter().any(|booking| booking.replaces.as_ref() == Some(node)));
         }
@@ -306,8 +319,9 @@ fn unfinished<'a>(
     let registered: FxHashSet<_> = group.members.iter().map(|member| &member.instance.id).collect();
     let staying = reported.instances.iter().filter(|instance| instance.state != InstanceState::Deleting);
     let unmade = (group.size as usize > staying.clone().count()).then_some((None, false));
+    let awaited = staying.filter(|instance| !matches!(instance.state, InstanceState::Protected(_)));
     let unregistered =
-        staying.filter(|instance| !registered.contains(&instance.id) && !record.deleting.contains_key(&instance.id));
+        awaited.filter(|instance| !registered.contains(&instance.id) && !record.deleting.contains_key(&instance.id));
     let is_late = |id: &Name| lost.contains(&(group.id.clone(), id.clone()));
     let starting = group
         .members

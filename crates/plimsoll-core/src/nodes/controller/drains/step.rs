@@ -13,7 +13,7 @@ use crate::nodes::controller::orders::Orders;
 use crate::nodes::controller::stand_ins::{PATIENCE, StandIns};
 use crate::nodes::controller::{Context, reference};
 use crate::nodes::fleet::Health;
-use crate::nodes::scale_down::{Fate, Move, Mover, assume, fate, is_expected, may_remove, stand_in_key};
+use crate::nodes::scale_down::{Fate, Move, Mover, assume, fate, is_expected, may_delete, may_remove, stand_in_key};
 use crate::nodes::survey::Brief;
 use crate::nodes::timers::{after, has_passed};
 use crate::nodes::{NodeAction, ScaleDownSettings, Stay, taints};
@@ -142,6 +142,11 @@ impl Drain {
     ) -> Result<Progress, String> {
         let (now, settings) = (cx.time(), &brief.settings.down);
         may_remove(node, Health::Leaving, brief).map_err(|stay| stay.to_string())?;
+        let members = brief.fleet.group(&self.group).into_iter().flat_map(|group| &group.members);
+        members
+            .filter(|it| it.instance.id == self.instance.id)
+            .try_for_each(may_delete)
+            .map_err(|it| it.to_string())?;
         let tainted = match (taints::draining_since(node), self.tainted) {
             (Some(_), _) => *self.tainted.get_or_insert(now),
             (None, None) if !has_passed(now, self.progress, TAINT_TIMEOUT) => return Ok(Progress::Waiting),
