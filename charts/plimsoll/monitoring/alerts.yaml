@@ -9,6 +9,13 @@ groups:
     annotations:
       summary: No Plimsoll replica leads, so nothing is placed or scaled.
       description: A replica's /readyz page and its log name what it is waiting for.
+  - alert: PlimsollPanics
+    # The second half finds a panic that came before the first scrape.
+    expr: increase(plimsoll_panics_total[1h]) > 0 or (plimsoll_panics_total > 0 unless plimsoll_panics_total offset 1h)
+    labels: {severity: warning}
+    annotations:
+      summary: Plimsoll on {{ $labels.instance }} has had an internal error, and skipped some of its work.
+      description: Its log has the place, after "panicked at". Please report it.
   - alert: PlimsollWritesFail
     expr: |
       sum by (kind) (rate(plimsoll_writes_total{result="failed"}[10m]))

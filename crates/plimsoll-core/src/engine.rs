@@ -36,6 +36,7 @@ pub struct Engine {
     nodes: Option<NodeController>,
     budget: Budget,
     outbox: Outbox,
+    survives_panics: bool,
 }
 
 /// The actions that the driver has yet to take.
@@ -51,7 +52,14 @@ impl Engine {
             nodes: None,
             budget: Budget::default(),
             outbox: Outbox::new(),
+            survives_panics: false,
         }
+    }
+
+    /// Makes a panic in workload or node scaling end only that step, so that binding goes on. The driver must then
+    /// report panics itself, from a [hook](std::panic::set_hook).
+    pub fn survive_panics(&mut self) {
+        self.survives_panics = true;
     }
 
     /// Changes the names under which nodes offer their headroom. Do so before passing on any object.

@@ -28,6 +28,8 @@ pub(crate) fn output(command: &mut Command) -> String {
 }
 
 /// A running program. Dropping it sends SIGKILL and, if the test is failing, prints the end of its log.
+///
+/// A Rust panic in the log fails the test then, even one that the program survived.
 #[must_use = "the program is killed when this is dropped"]
 pub struct Process {
     name: String,
@@ -130,11 +132,13 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
+        let log = self.log();
         if thread::panicking() {
-            let log = self.log();
             let lines: Vec<_> = log.lines().collect();
             let tail = &lines[lines.len().saturating_sub(self.lines_shown)..];
             eprintln!("---- the end of the log of {} ({}) ----\n{}", self.name, self.id(), tail.join("\n"));
+        } else if let Some(start) = log.find(" panicked at ") {
+            panic!("{}{}", self.name, log[start..].lines().take(20).collect::<Vec<_>>().join("\n"));
         }
     }
 }

@@ -11,11 +11,13 @@ impl Engine {
 
     pub(super) fn handle_nodes(&mut self, input: NodeInput) {
         let Self { model, scheduler, budget, outbox, workloads, nodes: Some(nodes), .. } = self else { return };
-        Context { model, scheduler, budget, outbox }.survives(|cx| nodes.handle(cx, workloads, input));
+        Context { model, scheduler, budget, outbox, survives_panics: self.survives_panics }
+            .survives(|cx| nodes.handle(cx, workloads, input));
     }
 
     pub(super) fn with_nodes(&mut self, work: impl FnOnce(&mut NodeController, &mut Context)) {
         let Self { model, scheduler, budget, outbox, nodes: Some(nodes), .. } = self else { return };
-        Context { model, scheduler, budget, outbox }.survives(|cx| work(nodes, cx));
+        Context { model, scheduler, budget, outbox, survives_panics: self.survives_panics }
+            .survives(|cx| work(nodes, cx));
     }
 }

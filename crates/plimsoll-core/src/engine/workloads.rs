@@ -30,7 +30,8 @@ impl Engine {
 
     pub(super) fn with_workloads(&mut self, work: impl FnOnce(&mut Workloads, &mut Context)) {
         let Self { model, scheduler, budget, outbox, workloads, .. } = self;
-        Context { model, scheduler, budget, outbox }.survives(|cx| work(workloads, cx));
+        Context { model, scheduler, budget, outbox, survives_panics: self.survives_panics }
+            .survives(|cx| work(workloads, cx));
     }
 }
 
@@ -44,8 +45,15 @@ mod tests {
     use crate::scheduling::{Backoff, Outcome, Profile, Profiles};
 
     #[test]
+    #[should_panic = "a bug"]
+    fn a_panic_in_a_controller_reaches_a_driver_that_has_not_asked_to_survive_it() {
+        Engine::new(Profiles::new(vec![Profile::stock("")]), Backoff::default()).with_workloads(|_, _| panic!("a bug"));
+    }
+
+    #[test]
     fn a_panic_in_the_middle_of_a_trial_leaves_the_model_whole_and_pods_are_still_placed() {
         let mut engine = Engine::new(Profiles::new(vec![Profile::stock("")]), Backoff::default());
+        engine.survive_panics();
         let (now, key) = (Timestamp::UNIX_EPOCH, ObjectKey::global("only"));
         let allocatable = Resources::default().with(PODS, 1);
         engine

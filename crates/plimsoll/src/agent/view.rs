@@ -7,7 +7,7 @@ use plimsoll_core::engine::Input;
 use plimsoll_core::object::{Kind, Name, Node, Object, ObjectKey, Pod};
 use tokio::sync::{mpsc, watch};
 
-use crate::live::{ApiServer, Health, Message, Watch};
+use crate::live::{ApiServer, Health, Message, Watch, spawn_vital};
 
 const KINDS: [Kind; 2] = [Kind::Node, Kind::Pod];
 
@@ -61,7 +61,7 @@ pub(super) async fn follow(api: &ApiServer, node: &str, health: Health, view: wa
     const PART: &str = "node";
     let (sender, mut inbox) = mpsc::channel(16);
     for resource in RESOURCES.iter().filter(|resource| KINDS.contains(&resource.kind)) {
-        tokio::spawn(Watch::new(api.clone(), resource, health.clone(), sender.clone()).for_node(node).run());
+        spawn_vital(Watch::new(api.clone(), resource, health.clone(), sender.clone()).for_node(node).run());
     }
     while let Some(message) = inbox.recv().await {
         view.send_modify(|view| view.take_in(message));

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::api_server::ApiError;
 use super::driver::Message;
 use super::metrics::register;
-use super::{ApiServer, Health, config_map};
+use super::{ApiServer, Health, config_map, spawn_vital};
 
 const CONFIG_MAP: &str = "plimsoll-disruption";
 const PART: &str = "disruption budget";
@@ -76,7 +76,7 @@ impl BudgetStore {
         let ((spent, to_save), (has_saved, saved)) = (watch::channel(Ledgers::new()), watch::channel(Ledgers::new()));
         health.starting(PART);
         let key = ObjectKey::new(namespace, CONFIG_MAP);
-        tokio::spawn(Follower { api, key, to_save, has_saved, inbox, last: None }.run(health));
+        spawn_vital(Follower { api, key, to_save, has_saved, inbox, last: None }.run(health));
         let registry = registry.sub_registry_with_prefix("plimsoll_disruption");
         let paused = register(registry, "paused", "1 while disruptions are paused", Gauge::default());
         let moves_left = register(registry, "moves_left", "Pods that the budget would let move now", Gauge::default());

@@ -23,7 +23,7 @@ use super::role::{Role, Standing};
 use super::watch::Watch;
 use super::workloads::WorkloadDriver;
 use super::writer::Writer;
-use super::{ApiServer, Candidate, Health};
+use super::{ApiServer, Candidate, Health, spawn_vital};
 use crate::load::Feed;
 use crate::prometheus::Prometheus;
 
@@ -72,13 +72,14 @@ pub(crate) struct Driver {
 
 impl Driver {
     pub(crate) fn new(
-        engine: Engine,
+        mut engine: Engine,
         api: ApiServer,
         candidate: Option<Candidate>,
         rate_limit: Option<RateLimit>,
         health: Health,
         registry: &mut Registry,
     ) -> Self {
+        engine.survive_panics();
         let (sender, inbox) = mpsc::channel(256);
         Self {
             metrics: Metrics::new(registry, candidate.as_ref().map(Candidate::name)),
@@ -109,7 +110,7 @@ impl Driver {
     /// Starts following a kind. Nothing is decided until every kind has been listed.
     pub(crate) fn watch(&mut self, resource: &'static Resource) {
         self.unlisted += 1;
-        tokio::spawn(Watch::new(self.api.clone(), resource, self.health.clone(), self.sender.clone()).run());
+        spawn_vital(Watch::new(self.api.clone(), resource, self.health.clone(), self.sender.clone()).run());
     }
 
     /// Starts asking these sources for load.
@@ -122,7 +123,7 @@ impl Driver {
         );
         for feed in feeds {
             self.unlisted += 1;
-            tokio::spawn(poll::run(feed, up.clone(), self.sender.clone()));
+            spawn_vital(poll::run(feed, up.clone(), self.sender.clone()));
         }
     }
 

@@ -15,7 +15,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::api_server::{ApiError, Call, object_url};
-use super::{ApiServer, Health};
+use super::{ApiServer, Health, spawn_vital};
 
 const PART: &str = "lease";
 
@@ -72,7 +72,7 @@ impl Candidate {
         tracing::info!("standing for the lease {} as {}", self.key, self.identity);
         health.starting(PART);
         let ((announce, mandate), (stop, stopped)) = (watch::channel(None), oneshot::channel());
-        let task = tokio::spawn(async move {
+        let task = spawn_vital(async move {
             tokio::select! {
                 () = self.campaign(&health, &announce) => {}
                 _ = stopped => {}

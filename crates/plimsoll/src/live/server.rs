@@ -8,7 +8,7 @@ use std::{net::SocketAddr, sync::Arc};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::Health;
+use super::{Health, panics};
 use crate::failure::{Context, Failure};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -32,7 +32,8 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 
 impl ListenArgs {
     /// Serves in the background until the process ends.
-    pub(crate) async fn serve(&self, health: Health, registry: Registry) -> Result<(), Failure> {
+    pub(crate) async fn serve(&self, health: Health, mut registry: Registry) -> Result<(), Failure> {
+        panics::count(&mut registry);
         let listener = TcpListener::bind(self.listen)
             .await
             .or_fail(format!("listening on {}, which --listen sets", self.listen))?;
