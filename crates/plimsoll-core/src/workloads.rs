@@ -5,19 +5,20 @@
 //! | Step | Modules |
 //! |---|---|
 //! | Find the target and add up its pods' usage | `census`, `target`, `usage` |
-//! | Learn what each container needs | `demand`, with `forecast` for CPU and `peaks` for memory |
+//! | Learn what each container needs | `estimator`, with `forecast` for CPU and `peaks` for memory |
 //! | Choose replicas and a size | `learner`, or `q_learning` |
 //! | Make that size admissible for each pod | `conform` |
 //! | Resize in place, or else make room | `resizer`, `moves` |
-//! | Write status and checkpoints | `report`, `learning_state` |
+//! | Write status and checkpoints | `report`, `learning_state`, `stored` |
 //!
 //! New pods and OOM kills are answered as they are seen, between rounds.
 
 mod census;
 mod clock;
 mod conform;
+mod context;
 mod controller;
-mod demand;
+mod estimator;
 mod forecast;
 mod learner;
 mod learning_state;
@@ -31,7 +32,9 @@ mod report;
 mod resizer;
 mod resource;
 mod scaler;
+mod situation;
 mod spec;
+mod stored;
 mod target;
 mod usage;
 

@@ -6,6 +6,8 @@ pub(super) type Seconds = i64;
 pub(super) const MINUTE: Seconds = 60;
 pub(super) const HOUR: Seconds = 60 * MINUTE;
 pub(super) const DAY: Seconds = 24 * HOUR;
+/// The resolution of the daily cycle, and the span of which the forecast's worst miss is recorded.
+pub(super) const SLOT: Seconds = 5 * MINUTE;
 
 /// The time since `then`, or none if the clock was set back.
 pub(super) fn since(then: Seconds, now: Seconds) -> Seconds {

@@ -6,17 +6,16 @@
 #[cfg(test)]
 mod tests;
 
-use serde::{Deserialize, Serialize};
-
 use super::resource::{PerResource, Resource};
 use super::spec::ResourcePolicy;
+use super::stored::{self, stored_as};
 use crate::object::{Container, ContainerKind, LimitRange, Limits, Name, PodSpec, QosClass, ResourceList};
 
 /// Far above any real machine, and low enough that sums of amounts cannot overflow.
 const UNBOUNDED: i64 = 1 << 50;
 
 /// What a policy wants for one container.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Want {
     pub(super) container: Name,
     /// Zero leaves the resource as it is.
@@ -26,6 +25,8 @@ pub(super) struct Want {
     /// The limit that the workload's author wrote. It is kept or raised, unless limits are tied to requests.
     pub(super) authored_limit: PerResource<f64>,
 }
+
+stored_as!(Want, stored::Want, [container, request, least_limit, authored_limit]);
 
 /// Everything that bounds a pod's size.
 #[derive(Clone, Copy)]

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::census::{NodeSizes, TargetKey};
 use super::clock::Seconds;
+use super::context::Context;
 use super::objects::{HybridScaler, OtherAutoscaler, ScalerStatus};
 use super::protocol::{WorkloadAction, WorkloadInput};
 use super::resizer::{ANSWERED_WITHIN, Resizer};
@@ -16,18 +17,11 @@ use super::scaler::{Round, Scaler};
 use super::spec::{Mode, TargetRef};
 use super::usage::{Usage, UsageWanted};
 use crate::cluster::{Cluster, SizedPod};
-pub(super) use crate::engine::Context;
 use crate::object::{Kind, Name, Object, ObjectKey, WorkloadKind};
 
-impl Context<'_> {
-    pub(super) fn now(&self) -> Seconds {
-        self.model.cluster().now().as_second()
-    }
-}
-
-/// An autoscaler's claim on a target. The least has it: Kubernetes' own autoscalers first, then the oldest scaler.
+/// One of a target's autoscalers. The least may act: Kubernetes' own autoscalers first, then the oldest scaler.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Claim {
+enum Autoscaler {
     Other(&'static str, ObjectKey),
     Scaler(Option<Timestamp>, ObjectKey),
 }
@@ -43,7 +37,7 @@ pub(crate) struct Workloads {
     started: bool,
     scalers: BTreeMap<ObjectKey, Scaler>,
     other_autoscalers: FxHashMap<(&'static str, ObjectKey), TargetKey>,
-    claims: FxHashMap<TargetKey, BTreeSet<Claim>>,
+    by_target: FxHashMap<TargetKey, BTreeSet<Autoscaler>>,
     resizer: Resizer,
     /// Whether the scheduler runs in another process.
     pub(crate) placed_elsewhere: bool,
@@ -78,8 +72,8 @@ impl Workloads {
 
     fn observe_scaler(&mut self, now: Seconds, key: ObjectKey, object: Option<HybridScaler>) {
         let known = self.scalers.remove(&key);
-        if let Some((target, claim)) = known.as_ref().and_then(claim_of) {
-            self.release(&target, &claim);
+        if let Some((target, autoscaler)) = known.as_ref().and_then(autoscaler_of) {
+            self.release(&target, &autoscaler);
         }
         let Some(object) = object else { return };
         let scaler = match known.filter(|known| self.started && known.meta.uid == object.meta.uid) {
@@ -89,33 +83,34 @@ impl Workloads {
             }
             None => Scaler::restore(now, object),
         };
-        if let Some((target, claim)) = claim_of(&scaler) {
-            self.claims.entry(target).or_default().insert(claim);
+        if let Some((target, autoscaler)) = autoscaler_of(&scaler) {
+            self.by_target.entry(target).or_default().insert(autoscaler);
         }
         self.scalers.insert(key, scaler);
     }
 
     fn observe_other(&mut self, kind: &'static str, key: ObjectKey, object: Option<OtherAutoscaler>) {
-        let claim = Claim::Other(kind, key.clone());
+        let autoscaler = Autoscaler::Other(kind, key.clone());
         if let Some(target) = self.other_autoscalers.remove(&(kind, key.clone())) {
-            self.release(&target, &claim);
+            self.release(&target, &autoscaler);
         }
         if let Some(target) = object.and_then(|object| object.target) {
             let target = target_key(&key, &target);
-            self.claims.entry(target.clone()).or_default().insert(claim);
+            self.by_target.entry(target.clone()).or_default().insert(autoscaler);
             self.other_autoscalers.insert((kind, key), target);
         }
     }
 
-    fn release(&mut self, target: &TargetKey, claim: &Claim) {
-        if self.claims.get_mut(target).is_some_and(|claims| claims.remove(claim) && claims.is_empty()) {
-            self.claims.remove(target);
+    fn release(&mut self, target: &TargetKey, autoscaler: &Autoscaler) {
+        if self.by_target.get_mut(target).is_some_and(|all| all.remove(autoscaler) && all.is_empty()) {
+            self.by_target.remove(target);
         }
     }
 
     /// What to pass to [`Self::observe_pod`] once the model has taken in a change, or `None` if there is no need.
     pub(crate) fn sighting(&self, cluster: &Cluster, kind: Kind, key: &ObjectKey) -> Option<Sighting> {
-        let matters = kind == Kind::Pod && self.started && (!self.claims.is_empty() || self.resizer.is_resizing(key));
+        let matters =
+            kind == Kind::Pod && self.started && (!self.by_target.is_empty() || self.resizer.is_resizing(key));
         matters.then(|| Sighting { known: cluster.pod(key).map(|pod| (pod.meta.uid.clone(), pod.node.is_some())) })
     }
 
@@ -129,7 +124,7 @@ impl Workloads {
             self.resizer.stand_ins.hand_over(cx, key);
         }
         if (is_new || pod.status.containers.iter().any(|status| status.oom_killed.is_some()))
-            && let Some(scaler) = owner(&self.claims, &mut self.scalers, cx.model.cluster(), &pod)
+            && let Some(scaler) = owner(&self.by_target, &mut self.scalers, cx.model.cluster(), &pod)
         {
             scaler.observe_pod(cx, &mut self.resizer, &pod, is_new);
         }
@@ -176,7 +171,7 @@ impl Workloads {
             WorkloadAction::Resize { pod, uid, .. } => {
                 let Some(pod) = cx.model.cluster().pod(&pod).filter(|pod| pod.meta.uid == uid).cloned() else { return };
                 self.resizer.abandon(cx, pod.key());
-                if let Some(scaler) = owner(&self.claims, &mut self.scalers, cx.model.cluster(), &pod) {
+                if let Some(scaler) = owner(&self.by_target, &mut self.scalers, cx.model.cluster(), &pod) {
                     scaler.resize_refused(now, &pod, message);
                 }
             }
@@ -203,10 +198,10 @@ impl Workloads {
         let mut round =
             Round { usage, node_sizes, placed_elsewhere: self.placed_elsewhere, resizer: &mut self.resizer };
         for (scaler, pods) in self.scalers.values_mut().zip(pods) {
-            let rival = claim_of(scaler).and_then(|(target, own)| match self.claims.get(&target)?.first()? {
+            let rival = autoscaler_of(scaler).and_then(|(target, own)| match self.by_target.get(&target)?.first()? {
                 first if *first == own => None,
-                Claim::Other(kind, key) => Some(format!("{kind} {}", key.name)),
-                Claim::Scaler(_, key) => Some(format!("HybridScaler {}", key.name)),
+                Autoscaler::Other(kind, key) => Some(format!("{kind} {}", key.name)),
+                Autoscaler::Scaler(_, key) => Some(format!("HybridScaler {}", key.name)),
             });
             if !cx.survives(|cx| scaler.run(cx, &mut round, pods, rival)) {
                 scaler.start_afresh(cx);
@@ -273,20 +268,20 @@ fn target_key(autoscaler: &ObjectKey, target: &TargetRef) -> TargetKey {
 }
 
 /// A scaler that only recommends is in nobody's way.
-fn claim_of(scaler: &Scaler) -> Option<(TargetKey, Claim)> {
+fn autoscaler_of(scaler: &Scaler) -> Option<(TargetKey, Autoscaler)> {
     let spec = scaler.spec.as_ref().ok().filter(|spec| spec.mode != Mode::Recommend)?;
-    Some((target_key(&scaler.meta.key, &spec.target), Claim::Scaler(scaler.meta.created, scaler.meta.key.clone())))
+    Some((target_key(&scaler.meta.key, &spec.target), Autoscaler::Scaler(scaler.meta.created, scaler.meta.key.clone())))
 }
 
 /// The scaler that may resize this pod.
 fn owner<'a>(
-    claims: &FxHashMap<TargetKey, BTreeSet<Claim>>,
+    by_target: &FxHashMap<TargetKey, BTreeSet<Autoscaler>>,
     scalers: &'a mut BTreeMap<ObjectKey, Scaler>,
     cluster: &Cluster,
     pod: &SizedPod,
 ) -> Option<&'a mut Scaler> {
-    match claims.get(&TargetKey::of_pod(cluster, pod)?)?.first()? {
-        Claim::Scaler(_, key) => scalers.get_mut(key),
-        Claim::Other(..) => None,
+    match by_target.get(&TargetKey::of_pod(cluster, pod)?)?.first()? {
+        Autoscaler::Scaler(_, key) => scalers.get_mut(key),
+        Autoscaler::Other(..) => None,
     }
 }

@@ -10,9 +10,8 @@ mod misses;
 mod plateau;
 mod regression;
 
-use serde::{Deserialize, Serialize};
-
-use super::clock::{DAY, HOUR, MINUTE, Seconds, decay, since, smooth};
+use super::clock::{DAY, HOUR, MINUTE, SLOT, Seconds, decay, since, smooth};
+use super::stored::{self, stored_as};
 use daily::DailyCycle;
 use misses::Misses;
 use plateau::Plateau;
@@ -20,8 +19,6 @@ use regression::{Features, Regression};
 
 /// Usage is this old by the time that a resize takes effect, so misses over a shorter step would flatter the forecast.
 const SHORTEST_STEP: Seconds = 55;
-/// The resolution of the daily cycle, and the span of which the worst miss is recorded.
-const SLOT: Seconds = 5 * MINUTE;
 /// The share of slots in which demand should stay within the bound throughout.
 const COVERAGE: f64 = 0.95;
 /// The same for several replicas, which share a miss and can each draw on their own node's slack.
@@ -32,7 +29,7 @@ const LEAST_MARGIN: f64 = 0.05;
 const UNTESTED_MARGIN: f64 = 0.5;
 
 /// A forecast of one container's CPU use over all replicas, in millicores.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Forecast {
     stepped: Seconds,
     /// The sample of the last step, and the highest since.
@@ -51,6 +48,12 @@ pub(super) struct Forecast {
     misses: Misses,
     plateau: Plateau,
 }
+
+#[rustfmt::skip]
+stored_as!(Forecast, stored::Forecast, [
+    stepped, latest, highest_since, short_level, long_level, daily, regression, features, prediction, recent_error,
+    usual_error, misses, plateau
+]);
 
 impl Forecast {
     pub(super) fn starting(now: Seconds, sample: f64) -> Self {

@@ -1,90 +1,26 @@
 //! Everything that one scaler has learned, and its decision from that: how many replicas, of what size.
 
-use serde::{Deserialize, Serialize};
-
-use super::clock::{HOUR, MINUTE, Seconds, since};
-use super::conform::{Bounds, Conformed, Want};
-use super::demand::{Demand, LEAST_REQUEST, Moment};
+use super::clock::{HOUR, Seconds, since};
+use super::conform::Want;
+use super::estimator::{Estimator, LEAST_REQUEST, Moment};
 use super::q_learning::Agent;
-use super::resource::{PerResource, Resource, ceil};
+use super::resource::{PerResource, Resource, ceil, limits, requests};
+use super::situation::{Decision, SCALE_IN_WINDOW, Situation};
 use super::spec::{Learning, ScalerSpec};
+use super::stored;
 use super::usage::{ContainerHistory, Reading};
-use crate::object::{Container, Name, PodSpec};
+use crate::object::{Name, PodSpec};
 
 /// Containers past this many keep their size, so that the stored state stays within its bound.
 pub(super) const MAX_CONTAINERS: usize = 10;
-/// Fewer replicas must have been enough for this long before any go.
-pub(super) const SCALE_IN_WINDOW: Seconds = 5 * MINUTE;
 /// Replicas are added when pods reach this share of their greatest size, since growing is instant and starting is not.
 const FULL_SIZE: f64 = 0.8;
 /// A replica goes only if the rest could take this much more than is needed.
 const SCALE_IN_SLACK: f64 = 1.1;
 
-/// A workload at the moment of a decision.
-pub(super) struct Situation<'a> {
-    pub(super) now: Seconds,
-    pub(super) spec: &'a ScalerSpec,
-    pub(super) reading: &'a Reading,
-    /// The replicas that the workload asks for. Surge pods of a rollout are not among them.
-    pub(super) replicas: u32,
-    pub(super) min_replicas: u32,
-    pub(super) max_replicas: u32,
-    /// How many of them carry load.
-    pub(super) serving: u32,
-    /// The spec of its newest pod.
-    pub(super) pod: &'a PodSpec,
-    /// `None` if the pods' size is not to change.
-    pub(super) bounds: Option<Bounds<'a>>,
-    /// The most millicores that every running pod could have where it is.
-    pub(super) cpu_room: f64,
-    pub(super) rolling_out: bool,
-    /// Whether every pod has the size that was last decided.
-    pub(super) settled: bool,
-}
-
-impl Situation<'_> {
-    /// The pod as it would be with these wants.
-    pub(super) fn sized(&self, wants: &[Want]) -> Conformed {
-        let as_it_is = || Conformed { spec: self.pod.clone(), caps: PerResource::default() };
-        self.bounds.map_or_else(as_it_is, |bounds| bounds.conform(wants, self.pod))
-    }
-
-    pub(super) fn may_scale_in(&self) -> bool {
-        self.reading.is_complete() && !self.rolling_out
-    }
-
-    pub(super) fn within_bounds(&self, replicas: u32) -> u32 {
-        replicas.min(self.max_replicas).max(self.min_replicas)
-    }
-}
-
-/// The sum of the running containers' requests.
-pub(super) fn requests(spec: &PodSpec) -> PerResource<f64> {
-    let of = |container: &Container| PerResource::of(&container.resources.requests);
-    PerResource::from_fn(|resource| spec.running_containers().map(|container| of(container)[resource]).sum())
-}
-
-/// The sum of their limits, which is infinite if one has none.
-pub(super) fn limits(spec: &PodSpec) -> PerResource<f64> {
-    PerResource::from_fn(|resource| {
-        let of = |container: &Container| resource.of(&container.resources.limits).filter(|limit| *limit > 0);
-        spec.running_containers().map(|container| of(container).map_or(f64::INFINITY, |limit| limit as f64)).sum()
-    })
-}
-
-/// The replica half of a decision. The size is in [`Learner::wants`].
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Decision {
-    pub(super) replicas: u32,
-    /// Whether more replicas are needed than the bounds allow.
-    pub(super) too_few: bool,
-    /// How many replicas the size was chosen for, if some do not serve yet and the rest must do their work.
-    pub(super) carried_by: Option<u32>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Learner {
-    containers: Vec<Demand>,
+    containers: Vec<Estimator>,
     pub(super) decided: Seconds,
     /// Since when fewer replicas would have done, and the most that were needed in that time.
     surplus_replicas: Option<(Seconds, u32)>,
@@ -93,7 +29,7 @@ pub(super) struct Learner {
 
 impl Learner {
     pub(super) fn wants(&self) -> Vec<Want> {
-        self.containers.iter().map(|demand| demand.want.clone()).collect()
+        self.containers.iter().map(|estimator| estimator.want.clone()).collect()
     }
 
     /// The size for a pod that carries no load yet, or is about to stop: its share once all replicas serve. A node that
@@ -109,33 +45,33 @@ impl Learner {
         wants
     }
 
-    pub(super) fn container(&mut self, name: &str) -> Option<&mut Demand> {
-        self.containers.iter_mut().find(|demand| demand.want.container == name)
+    pub(super) fn container(&mut self, name: &str) -> Option<&mut Estimator> {
+        self.containers.iter_mut().find(|estimator| estimator.want.container == name)
     }
 
     /// Drops what `learning` has no use for, since a stored state has room for one kind only.
     pub(super) fn specialise(&mut self, learning: &Learning) {
         match learning {
             Learning::Forecast => self.agent = Agent::default(),
-            Learning::QLearning(_) => self.containers.iter_mut().for_each(Demand::forget_forecast),
+            Learning::QLearning(_) => self.containers.iter_mut().for_each(Estimator::forget_forecast),
         }
     }
 
     /// Keeps track of the containers of `pod`, and of the limits in the `template` that it came from.
     pub(super) fn track(&mut self, now: Seconds, pod: &PodSpec, template: Option<&PodSpec>) {
         let in_pod = |name: &Name| pod.running_containers().any(|container| container.name == *name);
-        self.containers.retain(|demand| in_pod(&demand.want.container) || since(demand.sampled(), now) < HOUR);
+        self.containers.retain(|estimator| in_pod(&estimator.want.container) || since(estimator.sampled(), now) < HOUR);
         for container in pod.running_containers() {
             if self.container(&container.name).is_none() && self.containers.len() < MAX_CONTAINERS {
                 self.containers.reserve_exact(1);
-                self.containers.push(Demand::new(container));
+                self.containers.push(Estimator::new(container));
             }
         }
         for authored in template.into_iter().flat_map(PodSpec::running_containers) {
-            let Some(demand) = self.container(&authored.name) else { continue };
+            let Some(estimator) = self.container(&authored.name) else { continue };
             for resource in Resource::ALL {
                 if let Some(limit) = resource.of(&authored.resources.limits) {
-                    demand.want.authored_limit[resource] = limit as f64;
+                    estimator.want.authored_limit[resource] = limit as f64;
                 }
             }
         }
@@ -143,16 +79,16 @@ impl Learner {
 
     pub(super) fn observe(&mut self, now: Seconds, reading: &Reading, spec: &ScalerSpec) {
         for used in &reading.containers {
-            if let Some(demand) = self.container(&used.name) {
-                demand.observe(now, used, reading, horizon(spec));
+            if let Some(estimator) = self.container(&used.name) {
+                estimator.observe(now, used, reading, horizon(spec));
             }
         }
     }
 
     pub(super) fn replay(&mut self, history: &[ContainerHistory], spec: &ScalerSpec) {
         for past in history {
-            if let Some(demand) = self.container(&past.name) {
-                demand.replay(past, horizon(spec));
+            if let Some(estimator) = self.container(&past.name) {
+                estimator.replay(past, horizon(spec));
             }
         }
     }
@@ -181,9 +117,9 @@ impl Learner {
         // Until new replicas are ready, those that run have to carry the load.
         let serving = replicas.min(situation.serving);
         if situation.bounds.is_some() {
-            allow_for_scale_in(&mut self.containers, situation, replicas);
-            for demand in self.containers.iter_mut().filter(|demand| demand.is_forecast()) {
-                demand.follow_forecast(moment, replicas, serving, situation.spec.policy.target_utilization);
+            situation.allow_for_scale_in(&mut self.containers, replicas);
+            for estimator in self.containers.iter_mut().filter(|estimator| estimator.is_forecast()) {
+                estimator.follow_forecast(moment, replicas, serving, situation.spec.policy.target_utilization);
             }
         }
         Decision { replicas, too_few: needed > replicas, carried_by: Some(serving.max(1)).filter(|it| *it < replicas) }
@@ -191,7 +127,7 @@ impl Learner {
 
     fn cpu_needed(&self, situation: &Situation) -> f64 {
         let target = situation.spec.policy.target_utilization.cpu;
-        self.containers.iter().map(|demand| demand.cpu(situation.now, situation.replicas, target)).sum()
+        self.containers.iter().map(|estimator| estimator.cpu(situation.now, situation.replicas, target)).sum()
     }
 
     fn replicas_needed(&self, situation: &Situation, slack: f64) -> u32 {
@@ -206,7 +142,7 @@ impl Learner {
                 (full, if limit.is_finite() { ceiling } else { limit })
             }
         };
-        let limit_needed: f64 = self.containers.iter().map(|demand| demand.cpu_limit(situation.now)).sum();
+        let limit_needed: f64 = self.containers.iter().map(|estimator| estimator.cpu_limit(situation.now)).sum();
         ceil((self.cpu_needed(situation) / request).max(limit_needed / limit)) as u32
     }
 
@@ -232,19 +168,28 @@ impl Learner {
     }
 }
 
-/// Memory may go with load, so fewer replicas get room for all of it until measurements show otherwise.
-pub(super) fn allow_for_scale_in(containers: &mut [Demand], situation: &Situation, replicas: u32) {
-    if replicas >= situation.replicas {
-        return;
-    }
-    let crowding = f64::from(situation.replicas) / f64::from(replicas.max(1));
-    for used in &situation.reading.containers {
-        if let Some(demand) = containers.iter_mut().find(|demand| demand.want.container == used.name) {
-            demand.expect_memory(situation.now, crowding * used.memory / f64::from(situation.reading.measured));
+fn horizon(spec: &ScalerSpec) -> Option<Seconds> {
+    (spec.learning == Learning::Forecast).then(|| spec.interval.as_secs())
+}
+
+impl From<Learner> for stored::Learner {
+    fn from(other: Learner) -> Self {
+        Self {
+            containers: other.containers.into_iter().map(Into::into).collect(),
+            decided: other.decided,
+            surplus_replicas: other.surplus_replicas,
+            agent: other.agent.into(),
         }
     }
 }
 
-fn horizon(spec: &ScalerSpec) -> Option<Seconds> {
-    (spec.learning == Learning::Forecast).then(|| spec.interval.as_secs())
+impl From<stored::Learner> for Learner {
+    fn from(other: stored::Learner) -> Self {
+        Self {
+            containers: other.containers.into_iter().map(Into::into).collect(),
+            decided: other.decided,
+            surplus_replicas: other.surplus_replicas,
+            agent: other.agent.into(),
+        }
+    }
 }

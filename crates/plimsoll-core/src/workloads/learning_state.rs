@@ -1,11 +1,11 @@
 //! The bytes of `status.learningState`: a marker, a format version, a checksum and the learner in postcard encoding.
 //!
-//! The layout of [`Learner`] and all that it holds is the stored format. To change it, raise the version and keep a
-//! reader for the old one; the samples among the test data must go on opening.
+//! The layout is in [`stored`]. A new one takes a new version, and the samples among the test data must go on opening.
 
 use xxhash_rust::xxh64::xxh64;
 
 use super::learner::Learner;
+use super::stored;
 
 const MARKER: &[u8] = b"plimsoll";
 const VERSION: u8 = 1;
@@ -25,7 +25,7 @@ pub(super) enum Stored {
 
 /// `None` if the learner does not fit, which its limits on containers and rows rule out for real container names.
 pub(super) fn encode(learner: &Learner) -> Option<Vec<u8>> {
-    let body = postcard::to_stdvec(learner).ok()?;
+    let body = postcard::to_stdvec(&stored::Learner::from(learner.clone())).ok()?;
     let bytes = [MARKER, &[VERSION], &xxh64(&body, 0).to_le_bytes(), &body].concat();
     (bytes.len() <= MAX_BYTES).then_some(bytes)
 }
@@ -41,5 +41,24 @@ pub(super) fn decode(bytes: &[u8]) -> Stored {
 
 fn checked(bytes: &[u8]) -> Option<Learner> {
     let (checksum, body) = bytes.split_first_chunk()?;
-    (u64::from_le_bytes(*checksum) == xxh64(body, 0)).then(|| postcard::from_bytes(body).ok())?
+    (u64::from_le_bytes(*checksum) == xxh64(body, 0))
+        .then(|| postcard::from_bytes::<stored::Learner>(body).ok())?
+        .map(Into::into)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_of_a_released_state_is_lost() {
+        let samples: [&[u8]; 2] = [
+            include_bytes!("../../tests/workloads/states/v1-forecast.bin"),
+            include_bytes!("../../tests/workloads/states/v1-q-learning.bin"),
+        ];
+        for sample in samples {
+            let Stored::Learned(learner) = decode(sample) else { panic!("it does not open") };
+            assert_eq!(encode(&learner).unwrap(), sample);
+        }
+    }
 }

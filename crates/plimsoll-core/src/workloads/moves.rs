@@ -4,12 +4,11 @@ use itertools::Itertools;
 use jiff::SignedDuration;
 use std::sync::Arc;
 
-use super::controller::Context;
-use super::learner::requests;
+use super::context::Context;
 use super::protocol::WorkloadAction;
 use super::report::{Limit, event};
 use super::resizer::{Obstacle, Resizer, room_on, unplaced};
-use super::resource::Resource;
+use super::resource::{Resource, requests};
 use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
 use crate::deadlines::after;
 use crate::disruption::Spender;

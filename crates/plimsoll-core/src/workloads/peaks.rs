@@ -1,14 +1,13 @@
 //! The most memory that a container has used. Memory cannot be throttled, so it is sized by peaks and not forecast.
 
-use serde::{Deserialize, Serialize};
-
 use super::clock::{DAY, HOUR, Seconds, decay, since};
+use super::stored::{self, stored_as};
 
 const RECENT_HALF_LIFE: Seconds = 2 * HOUR;
 const LASTING_HALF_LIFE: Seconds = 7 * DAY;
 
 /// Fading peaks of one container's working set, in bytes. They fade only while usage is being seen.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Peaks {
     sampled: Seconds,
     recent: f64,
@@ -17,6 +16,8 @@ pub(super) struct Peaks {
     hourly: [[f32; 2]; 24],
     this_hour: f32,
 }
+
+stored_as!(Peaks, stored::Peaks, [sampled, recent, lasting, hourly, this_hour]);
 
 impl Peaks {
     pub(super) fn observe(&mut self, now: Seconds, bytes: f64) {

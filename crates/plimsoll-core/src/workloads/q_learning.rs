@@ -10,15 +10,15 @@ mod table;
 mod vectors;
 
 use rand::{RngExt, SeedableRng, seq::IndexedRandom};
-use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
 
 use super::clock::{MINUTE, Seconds, since};
 use super::conform::Want;
-use super::demand::{Demand, Moment};
-use super::learner::{Decision, SCALE_IN_WINDOW, Situation, allow_for_scale_in, limits, requests};
-use super::resource::{PerResource, Resource};
+use super::estimator::{Estimator, Moment};
+use super::resource::{PerResource, Resource, limits, requests};
+use super::situation::{Decision, SCALE_IN_WINDOW, Situation};
 use super::spec::QParams;
+use super::stored;
 use crate::object::PodSpec;
 use actions::{Action, Allocation, Observation};
 use table::{Row, State, Table};
@@ -31,7 +31,7 @@ const TOLERATED: RangeInclusive<f64> = 0.8..=1.0;
 /// An action that has not taken effect by now is neither credited nor blamed.
 const TAKES_EFFECT_WITHIN: Seconds = 5 * MINUTE;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Agent {
     table: Table,
     last: Option<Choice>,
@@ -39,7 +39,7 @@ pub(super) struct Agent {
 }
 
 /// A choice whose cost is not known yet.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 struct Choice {
     state: State,
     action: Action,
@@ -65,14 +65,14 @@ impl Outcome {
 impl Agent {
     pub(super) fn decide(
         &mut self,
-        containers: &mut [Demand],
+        containers: &mut [Estimator],
         situation: &Situation,
         moment: Moment,
         params: &QParams,
         seed: u64,
     ) -> Decision {
-        containers.iter_mut().for_each(|demand| demand.follow_limits(moment, situation.replicas));
-        let wants: Vec<_> = containers.iter().map(|demand| demand.want.clone()).collect();
+        containers.iter_mut().for_each(|estimator| estimator.follow_limits(moment, situation.replicas));
+        let wants: Vec<_> = containers.iter().map(|estimator| estimator.want.clone()).collect();
         let pod = situation.sized(&wants).spec;
         let seen = observe(containers, situation, &pod);
         let may_scale_in = situation.may_scale_in() && since(self.replicas_changed, moment.now) >= SCALE_IN_WINDOW;
@@ -97,8 +97,8 @@ impl Agent {
         if replicas != situation.replicas {
             self.replicas_changed = moment.now;
         }
-        containers.iter_mut().zip(chosen.wants).for_each(|(demand, want)| demand.want = want);
-        allow_for_scale_in(containers, situation, replicas);
+        containers.iter_mut().zip(chosen.wants).for_each(|(estimator, want)| estimator.want = want);
+        situation.allow_for_scale_in(containers, replicas);
         Decision { replicas, too_few, carried_by: None }
     }
 
@@ -139,9 +139,9 @@ fn estimate(seen: &Observation, outcomes: &[Outcome], params: &QParams) -> Row {
     })
 }
 
-fn observe(containers: &[Demand], situation: &Situation, pod: &PodSpec) -> Observation {
+fn observe(containers: &[Estimator], situation: &Situation, pod: &PodSpec) -> Observation {
     let measured: f64 = situation.reading.containers.iter().map(|used| used.cpu).sum();
-    let guessed: f64 = containers.iter().map(|demand| demand.cpu(situation.now, situation.replicas, None)).sum();
+    let guessed: f64 = containers.iter().map(|estimator| estimator.cpu(situation.now, situation.replicas, None)).sum();
     let resized = containers.iter().filter(|_| situation.bounds.is_some());
     let request = requests(pod);
     Observation {
@@ -151,7 +151,7 @@ fn observe(containers: &[Demand], situation: &Situation, pod: &PodSpec) -> Obser
         },
         usage: PerResource {
             cpu: measured.max(guessed) / f64::from(situation.replicas),
-            memory: resized.map(|demand| demand.memory_peak(situation.now)).sum(),
+            memory: resized.map(|estimator| estimator.memory_peak(situation.now)).sum(),
         },
         // A heap is as large in each of ten replicas as in one.
         spreads: PerResource { cpu: true, memory: false },
@@ -164,7 +164,7 @@ fn observe(containers: &[Demand], situation: &Situation, pod: &PodSpec) -> Obser
 }
 
 struct Guards<'a> {
-    containers: &'a [Demand],
+    containers: &'a [Estimator],
     situation: &'a Situation<'a>,
     /// At its present size.
     pod: &'a PodSpec,
@@ -207,7 +207,7 @@ impl Guards<'_> {
                 raw.request[resource] = present.request[resource];
             }
         }
-        let wants: Vec<_> = self.containers.iter().map(|demand| self.want(demand, &raw)).collect();
+        let wants: Vec<_> = self.containers.iter().map(|estimator| self.want(estimator, &raw)).collect();
         let request = requests(&situation.sized(&wants).spec);
         let request = PerResource::from_fn(|resource| request[resource].max(1.0));
         if raw.replicas < staying && request.cpu > situation.cpu_room.max(present.request.cpu) {
@@ -217,13 +217,36 @@ impl Guards<'_> {
     }
 
     /// The container keeps its share of the pod, as far as that is safe.
-    fn want(&self, demand: &Demand, raw: &Allocation) -> Want {
-        let mut want = demand.want.clone();
+    fn want(&self, estimator: &Estimator, raw: &Allocation) -> Want {
+        let mut want = estimator.want.clone();
         if let Some(container) = self.pod.running_containers().find(|container| container.name == want.container) {
             let share = actions::keeping_share(container, &self.seen.allocation, raw);
-            let safe = |resource| demand.made_safe(self.situation.now, resource, share[resource], raw.replicas);
+            let safe = |resource| estimator.made_safe(self.situation.now, resource, share[resource], raw.replicas);
             want.request = PerResource::from_fn(safe);
         }
         want
+    }
+}
+
+impl From<Agent> for stored::Agent {
+    fn from(Agent { table, last, replicas_changed }: Agent) -> Self {
+        let choice = |Choice { state, action, replicas, at }| stored::Choice {
+            state: state.into(),
+            action: action as u8,
+            replicas,
+            at,
+        };
+        let table = table.0.into_iter().map(|(state, row)| (state.into(), row)).collect();
+        Self { table, last: last.map(choice), replicas_changed }
+    }
+}
+
+impl From<stored::Agent> for Agent {
+    fn from(stored::Agent { table, last, replicas_changed }: stored::Agent) -> Self {
+        let choice = |stored::Choice { state, action, replicas, at }| {
+            Some(Choice { state: state.into(), action: *Action::ALL.get(usize::from(action))?, replicas, at })
+        };
+        let table = Table(table.into_iter().map(|(state, row)| (state.into(), row)).collect());
+        Self { table, last: last.and_then(choice), replicas_changed }
     }
 }

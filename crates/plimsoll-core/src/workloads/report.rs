@@ -130,19 +130,19 @@ impl Placer {
 
 /// What the conditions say.
 #[derive(Clone, Debug)]
-pub(super) struct Verdict {
+pub(super) struct Conditions {
     pub(super) ready: Readiness,
     pub(super) limit: Option<Limit>,
     pub(super) placer: Option<Placer>,
 }
 
-impl From<Readiness> for Verdict {
+impl From<Readiness> for Conditions {
     fn from(ready: Readiness) -> Self {
         Self { ready, limit: None, placer: None }
     }
 }
 
-impl Verdict {
+impl Conditions {
     /// Each condition's type, truth, reason and message.
     fn conditions(&self) -> impl Iterator<Item = (&'static str, (bool, &'static str), String)> {
         let ready = ("Ready", self.ready.reason(), self.ready.to_string());
@@ -219,11 +219,11 @@ impl Reporter {
         &mut self,
         now: Timestamp,
         scaler: &Meta,
-        (mut status, verdict): (ScalerStatus, &Verdict),
+        (mut status, conditions): (ScalerStatus, &Conditions),
         learning_state: Option<Vec<u8>>,
         outbox: &mut Outbox,
     ) {
-        for (kind, (holds, reason), message) in verdict.conditions() {
+        for (kind, (holds, reason), message) in conditions.conditions() {
             let before = self.written.condition(kind);
             let is_bad = kind == if holds { "Limited" } else { "Ready" };
             if is_bad && !self.unsure && before.is_none_or(|before| before.reason != reason) {

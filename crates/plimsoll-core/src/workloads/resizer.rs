@@ -7,11 +7,10 @@ use std::sync::Arc;
 
 use super::clock::{HOUR, MINUTE, Seconds, since};
 use super::conform::{Bounds, Want};
-use super::controller::Context;
-use super::learner::{limits, requests};
+use super::context::Context;
 use super::protocol::WorkloadAction;
 use super::quota::{Counted, ResourceQuota};
-use super::resource::{PerResource, Resource};
+use super::resource::{PerResource, Resource, limits, requests};
 use super::usage::in_force;
 use crate::cluster::{NodeId, SizedPod, Tenure};
 use crate::deadlines::after;
@@ -31,7 +30,7 @@ const LEAST_STEP: f64 = 1.05;
 
 /// What has gone wrong with resizing one pod.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Trouble {
+pub(super) struct ResizeState {
     deferred_since: Option<Seconds>,
     /// The kubelet had no room, whatever the model says.
     no_growth_until: Seconds,
@@ -126,14 +125,14 @@ impl Resizer {
     }
 
     /// Does what can be done in place.
-    pub(super) fn resize(&mut self, cx: &mut Context, pod: &Pod, sizing: Sizing, trouble: &mut Trouble) -> Progress {
+    pub(super) fn resize(&mut self, cx: &mut Context, pod: &Pod, sizing: Sizing, state: &mut ResizeState) -> Progress {
         let now = sizing.now;
         let seat = cx.model.cluster().seat(pod.key()).map(|seat| (seat.node, seat.tenure));
-        let just_refused = trouble.refused_at.is_some_and(|at| since(at, now) < RETRY_REFUSED_AFTER);
+        let just_refused = state.refused_at.is_some_and(|at| since(at, now) < RETRY_REFUSED_AFTER);
         if self.is_resizing(pod.key()) || just_refused || seat.is_some_and(|(_, tenure)| tenure == Tenure::Assumed) {
             return Progress::Waiting;
         }
-        if let Some(in_force) = withdrawal(now, pod, trouble) {
+        if let Some(in_force) = withdrawal(now, pod, state) {
             self.send(cx, pod, in_force);
             return Progress::Waiting;
         }
@@ -146,7 +145,7 @@ impl Resizer {
             return Progress::Waiting;
         }
         let (reached, by) = match seat {
-            Some((node, Tenure::Bound)) => self.reachable_on(node, cx.model, pod, sizing, trouble),
+            Some((node, Tenure::Bound)) => self.reachable_on(node, cx.model, pod, sizing, state),
             _ => self.reachable_unplaced(pod, sizing),
         };
         let progress = match reached == wanted {
@@ -176,9 +175,9 @@ impl Resizer {
         model: &mut Model,
         pod: &Pod,
         sizing: Sizing,
-        trouble: &Trouble,
+        state: &ResizeState,
     ) -> (PodSpec, Obstacle) {
-        let wants = without_restarts(pod, sizing, trouble);
+        let wants = without_restarts(pod, sizing, state);
         let present = requests(&pod.spec);
         let with_room = |room: PerResource<f64>| {
             let mut bounds = sizing.bounds;
@@ -188,7 +187,7 @@ impl Resizer {
             }
             self.within_quotas(pod, &wants, bounds)
         };
-        let room = if sizing.now < trouble.no_growth_until { present } else { room_on(node, model, pod) };
+        let room = if sizing.now < state.no_growth_until { present } else { room_on(node, model, pod) };
         let (unhindered, quota) = self.within_quotas(pod, &wants, sizing.bounds);
         let fits = |spec: &PodSpec| Resource::ALL.iter().all(|&it| requests(spec)[it] <= room[it].max(present[it]));
         let mut reached = if fits(&unhindered) { unhindered.clone() } else { with_room(room).0 };
@@ -313,15 +312,15 @@ pub(super) fn unplaced(pod: &Pod, spec: PodSpec) -> Arc<SizedPod> {
 }
 
 /// The spec that takes back a resize which the kubelet will not apply, once that is clear.
-fn withdrawal(now: Seconds, pod: &Pod, trouble: &mut Trouble) -> Option<PodSpec> {
+fn withdrawal(now: Seconds, pod: &Pod, state: &mut ResizeState) -> Option<PodSpec> {
     match pod.status.resize {
-        Some(Resize::Infeasible) => trouble.infeasible = true,
-        Some(Resize::Deferred) if since(*trouble.deferred_since.get_or_insert(now), now) < DEFERRED_AT_MOST => {
+        Some(Resize::Infeasible) => state.infeasible = true,
+        Some(Resize::Deferred) if since(*state.deferred_since.get_or_insert(now), now) < DEFERRED_AT_MOST => {
             return None;
         }
-        Some(Resize::Deferred) => trouble.no_growth_until = now + 2 * DEFERRED_AT_MOST,
+        Some(Resize::Deferred) => state.no_growth_until = now + 2 * DEFERRED_AT_MOST,
         _ => {
-            trouble.deferred_since = None;
+            state.deferred_since = None;
             return None;
         }
     }
@@ -341,9 +340,9 @@ fn withdrawal(now: Seconds, pod: &Pod, trouble: &mut Trouble) -> Option<PodSpec>
 }
 
 /// The wants, less those that cannot be met while the pod runs.
-fn without_restarts(pod: &Pod, sizing: Sizing, trouble: &Trouble) -> Vec<Want> {
+fn without_restarts(pod: &Pod, sizing: Sizing, state: &ResizeState) -> Vec<Want> {
     let mut wants = sizing.wants.to_vec();
-    let refused_lately = trouble.refused_at.is_some_and(|at| since(at, sizing.now) < HOUR);
+    let refused_lately = state.refused_at.is_some_and(|at| since(at, sizing.now) < HOUR);
     for want in &mut wants {
         let Some(container) = pod.spec.running_containers().find(|each| each.name == want.container) else { continue };
         let memory_grows = want.request.memory > PerResource::of(&container.resources.requests).memory;
@@ -353,7 +352,7 @@ fn without_restarts(pod: &Pod, sizing: Sizing, trouble: &Trouble) -> Vec<Want> {
             let is_dying = is_memory && memory_grows && was_killed(pod, sizing.now);
             let restarts = !is_dying && container.restarts_to_resize.iter().any(|name| name == resource.name());
             // Kubernetes 1.33 refuses to lower a memory limit, which must not hold up the rest for ever.
-            if trouble.infeasible || restarts || (is_memory && refused_lately && !memory_grows) {
+            if state.infeasible || restarts || (is_memory && refused_lately && !memory_grows) {
                 want.request[resource] = 0.0;
             }
         }

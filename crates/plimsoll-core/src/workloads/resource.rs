@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use std::ops::{Index, IndexMut};
 
-use crate::object::ResourceList;
+use crate::object::{Container, PodSpec, ResourceList};
 pub(super) use crate::resource::Resource;
 
 impl Resource {
@@ -40,6 +40,20 @@ pub(super) fn ceil(value: f64) -> f64 {
     (value - 1e-9).ceil()
 }
 
+/// The sum of the running containers' requests.
+pub(super) fn requests(spec: &PodSpec) -> PerResource<f64> {
+    let of = |container: &Container| PerResource::of(&container.resources.requests);
+    PerResource::from_fn(|resource| spec.running_containers().map(|container| of(container)[resource]).sum())
+}
+
+/// The sum of their limits, which is infinite if one has none.
+pub(super) fn limits(spec: &PodSpec) -> PerResource<f64> {
+    PerResource::from_fn(|resource| {
+        let of = |container: &Container| resource.of(&container.resources.limits).filter(|limit| *limit > 0);
+        spec.running_containers().map(|container| of(container).map_or(f64::INFINITY, |limit| limit as f64)).sum()
+    })
+}
+
 /// One value for CPU and one for memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PerResource<T> {
@@ -52,6 +66,10 @@ pub struct PerResource<T> {
 impl<T> PerResource<T> {
     pub(super) fn from_fn(mut value: impl FnMut(Resource) -> T) -> Self {
         Self { cpu: value(Resource::Cpu), memory: value(Resource::Memory) }
+    }
+
+    pub(super) fn map<U>(self, mut convert: impl FnMut(T) -> U) -> PerResource<U> {
+        PerResource { cpu: convert(self.cpu), memory: convert(self.memory) }
     }
 }
 

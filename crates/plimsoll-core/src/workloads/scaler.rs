@@ -12,14 +12,15 @@ use xxhash_rust::xxh64::xxh64;
 use super::census::NodeSizes;
 use super::clock::{DAY, FadingPeak, Seconds};
 use super::conform::Bounds;
-use super::controller::Context;
-use super::learner::{Decision, Learner, Situation, requests};
+use super::context::Context;
+use super::learner::Learner;
 use super::learning_state::{self, Stored};
 use super::objects::{HybridScaler, Scale, ScalerStatus};
 use super::protocol::WorkloadAction;
-use super::report::{Readiness, Reporter, Verdict, event};
-use super::resizer::{Resizer, Sizing, Trouble, room_on};
-use super::resource::{PerResource, Resource};
+use super::report::{Conditions, Readiness, Reporter, event};
+use super::resizer::{ResizeState, Resizer, Sizing, room_on};
+use super::resource::{PerResource, Resource, requests};
+use super::situation::{Decision, Situation};
 use super::spec::{InvalidSpec, Mode, ScalerSpec};
 use super::target::Target;
 use super::usage::{ContainerHistory, Reading, Usage};
@@ -55,7 +56,7 @@ pub(super) struct Scaler {
     /// The most that a pod can have on any node.
     largest_node: Option<PerResource<i64>>,
     /// By pod name, with the pod's uid.
-    troubles: FxHashMap<Name, (Name, Trouble)>,
+    resize_states: FxHashMap<Name, (Name, ResizeState)>,
     /// Whether every pod had its size in the last round, or was being given it.
     unhindered: bool,
     partial_since: Option<Seconds>,
@@ -82,7 +83,7 @@ impl Scaler {
             notice: None,
             wants_history: true,
             largest_node: None,
-            troubles: FxHashMap::default(),
+            resize_states: FxHashMap::default(),
             unhindered: true,
             partial_since: None,
             escalated: 0,
@@ -112,8 +113,8 @@ impl Scaler {
         if let Some(last) = &self.reporter.written.recommendation {
             self.decision = Some(Decision { replicas: last.replicas, ..Decision::default() });
             for (name, size) in &last.containers {
-                if let Some(demand) = self.learner.container(name) {
-                    demand.want.request = PerResource::of(&size.requests);
+                if let Some(estimator) = self.learner.container(name) {
+                    estimator.want.request = PerResource::of(&size.requests);
                 }
             }
         }
@@ -168,7 +169,7 @@ impl Scaler {
         pods: Vec<Arc<SizedPod>>,
         rival: Option<String>,
     ) {
-        let (mut status, verdict) = match self.find_target(cx, pods, rival) {
+        let (mut status, conditions) = match self.find_target(cx, pods, rival) {
             Ok((spec, target)) => self.scale(cx, round, &spec, &target),
             Err(unready) => {
                 let kept = self.reporter.written.clone();
@@ -179,7 +180,7 @@ impl Scaler {
         let (now, random) = (cx.now(), self.random(cx.now()));
         let is_learning = status.recommendation.is_some() && self.decision.is_some();
         let checkpoint = is_learning.then(|| self.reporter.checkpoint(now, &self.learner, random)).flatten();
-        self.reporter.publish(cx.model.cluster().now(), &self.meta, (status, &verdict), checkpoint, cx.outbox);
+        self.reporter.publish(cx.model.cluster().now(), &self.meta, (status, &conditions), checkpoint, cx.outbox);
     }
 
     fn find_target(
@@ -202,7 +203,7 @@ impl Scaler {
         round: &mut Round,
         spec: &ScalerSpec,
         target: &Target,
-    ) -> (ScalerStatus, Verdict) {
+    ) -> (ScalerStatus, Conditions) {
         let now = cx.now();
         let reading = self.learn(cx, round.usage, spec, target);
         self.largest_node = round.node_sizes.largest(cx.model.cluster(), &target.pod.nodes);
@@ -225,8 +226,8 @@ impl Scaler {
         if spec.mode != Mode::Recommend {
             self.set_replicas(cx, spec, target.replicas, decision.replicas);
         }
-        let verdict = self.verdict(round, &situation, target, decision, sized.as_ref(), obstacle);
-        (self.status(cx, &situation, target, decision, sized.as_ref()), verdict)
+        let conditions = self.conditions(round, &situation, target, decision, sized.as_ref(), obstacle);
+        (self.status(cx, &situation, target, decision, sized.as_ref()), conditions)
     }
 
     fn learn(&mut self, cx: &mut Context, usage: &Usage, spec: &ScalerSpec, target: &Target) -> Reading {

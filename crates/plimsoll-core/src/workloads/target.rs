@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::conform::is_resizable;
-use super::learner::requests;
 use super::objects::Scale;
 use super::report::{Placer, Readiness};
+use super::resource::requests;
 use super::spec::{Mode, ScalerSpec};
 use crate::cluster::SizedPod;
 use crate::model::Model;

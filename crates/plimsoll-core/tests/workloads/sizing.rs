@@ -202,7 +202,7 @@ fn best_effort_pods_and_targets_at_zero_are_left_alone() {
 }
 
 #[test]
-fn history_spares_a_new_scaler_its_probation() {
+fn history_spares_a_new_scaler_its_warm_up() {
     let mut world = World::new(web(1, "cpu=4 memory=8Gi", ""), spec(1, 1));
     world.run(1);
     assert!(world.actions.iter().any(|action| matches!(action, WorkloadAction::ReadHistory { .. })));

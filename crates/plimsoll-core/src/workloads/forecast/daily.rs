@@ -1,11 +1,11 @@
 //! What demand usually is at each time of day.
 
-use serde::{Deserialize, Serialize};
+use crate::workloads::stored::{self, stored_as};
 
 /// The weight of the newest day.
 const ADAPTATION: f32 = 0.3;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct DailyCycle {
     /// By hour and five-minute slot. Zero is a slot never seen.
     usual: [[f32; 12]; 24],
@@ -14,6 +14,8 @@ pub(super) struct DailyCycle {
     sum: f32,
     samples: f32,
 }
+
+stored_as!(DailyCycle, stored::DailyCycle, [usual, slot, sum, samples]);
 
 impl DailyCycle {
     pub(super) fn record(&mut self, slot: i64, sample: f64) {

@@ -1,6 +1,6 @@
 //! How far demand has exceeded the prediction.
 
-use serde::{Deserialize, Serialize};
+use crate::workloads::stored::{self, stored_as};
 
 /// Bucket `i` holds misses up to `FIRST × GROWTH^i`.
 const FIRST: f64 = 0.25;
@@ -11,12 +11,14 @@ const KEPT: f32 = 0.9988;
 const FEWEST_SLOTS: f32 = 6.0;
 
 /// A fading histogram of each slot's worst miss, which makes the margin mean the same at any sampling rate.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Misses {
     weights: [f32; 32],
     /// The slot under way and its worst miss so far.
     open: Option<(i64, f64)>,
 }
+
+stored_as!(Misses, stored::Misses, [weights, open]);
 
 impl Misses {
     pub(super) fn record(&mut self, slot: i64, miss: f64) {

@@ -1,21 +1,21 @@
 //! The level at which a container tops out, as one with a fixed number of threads does.
 
-use serde::{Deserialize, Serialize};
-
-use super::SLOT;
-use crate::workloads::clock::{DAY, HOUR, Seconds, decay};
+use crate::workloads::clock::{DAY, HOUR, SLOT, Seconds, decay};
+use crate::workloads::stored::{self, stored_as};
 
 /// Samples within this share of the highest are on the plateau.
 const BAND: f64 = 0.05;
 /// How long demand must have stayed there.
 const PROVEN_AFTER: Seconds = HOUR;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Plateau {
     level: f64,
     /// The time spent at that level, of which half is forgotten in a day.
     held: f64,
 }
+
+stored_as!(Plateau, stored::Plateau, [level, held]);
 
 impl Plateau {
     pub(super) fn record(&mut self, sample: f64, elapsed: Seconds) {

@@ -1,6 +1,6 @@
 //! Least squares that forgets.
 
-use serde::{Deserialize, Serialize};
+use crate::workloads::stored::{self, stored_as};
 
 const FEATURES: usize = 5;
 /// Draws the weights towards zero, which keeps them steady when features move together.
@@ -8,13 +8,15 @@ const RIDGE: f64 = 0.02;
 
 pub(super) type Features = [f64; FEATURES];
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Regression {
     /// The two sides of the normal equations.
     covariance: [Features; FEATURES],
     correlation: Features,
     weights: Features,
 }
+
+stored_as!(Regression, stored::Regression, [covariance, correlation, weights]);
 
 impl Regression {
     pub(super) fn predict(&self, features: &Features) -> f64 {

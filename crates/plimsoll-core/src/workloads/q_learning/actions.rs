@@ -1,7 +1,5 @@
 //! The four actions and the cost of a state, as the published HybridScaler defines them.
 
-use serde::{Deserialize, Serialize};
-
 use crate::object::Container;
 use crate::workloads::resource::{PerResource, Resource, ceil};
 use crate::workloads::spec::QParams;
@@ -9,7 +7,7 @@ use crate::workloads::spec::QParams;
 /// A resize leaves this much over the target's own margin.
 const RESIZE_HEADROOM: f64 = 1.1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Action {
     None,
     Horizontal,

@@ -1,16 +1,15 @@
 //! The learned cost of each action in each state.
 
-use serde::{Deserialize, Serialize};
-
 use super::actions::{Action, Observation};
 use crate::workloads::resource::{PerResource, Resource};
 use crate::workloads::spec::QParams;
+use crate::workloads::stored::{self, stored_as};
 
 /// With the memory peaks of the most containers, this many rows still fit in a stored state.
 const MAX_ROWS: usize = 400;
 
 /// An observation, coarse enough to recur.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct State {
     pub(super) replicas: u32,
     /// The pod's limits, in quarters of `maxAllowed`.
@@ -20,6 +19,8 @@ pub(super) struct State {
     /// The pod's requests, in half octaves. Costs are absolute, so states of unlike size must not share a row.
     pub(super) size: PerResource<u8>,
 }
+
+stored_as!(State, stored::State, [replicas, limits, pressure, size]);
 
 impl State {
     pub(super) fn of(seen: &Observation, limits: PerResource<f64>, max_allowed: PerResource<f64>) -> Self {
@@ -38,7 +39,7 @@ impl State {
 pub(super) type Row = [f32; 4];
 
 /// The rows used most recently, newest last.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Table(pub(super) Vec<(State, Row)>);
 
 impl Table {

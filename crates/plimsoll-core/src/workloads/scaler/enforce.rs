@@ -9,11 +9,12 @@ use crate::nodes::taints;
 use crate::object::Pod;
 use crate::workloads::clock::{MINUTE, Seconds, since};
 use crate::workloads::conform::is_resizable;
-use crate::workloads::controller::Context;
-use crate::workloads::learner::{Decision, Situation, requests};
+use crate::workloads::context::Context;
 use crate::workloads::moves::Misfit;
 use crate::workloads::report::Limit;
-use crate::workloads::resizer::{Obstacle, Resizer, Sizing, Trouble, was_killed};
+use crate::workloads::resizer::{Obstacle, ResizeState, Resizer, Sizing, was_killed};
+use crate::workloads::resource::requests;
+use crate::workloads::situation::{Decision, Situation};
 use crate::workloads::target::Target;
 
 /// The time for one remedy to work before the next is tried.
@@ -55,12 +56,12 @@ impl Scaler {
                 at_size: None,
                 may_shrink: true,
             };
-            self.with_trouble(pod, |trouble| resizer.resize(cx, pod, sizing, trouble));
+            self.with_resize_state(pod, |state| resizer.resize(cx, pod, sizing, state));
         }
     }
 
     pub(in crate::workloads) fn resize_refused(&mut self, now: Seconds, pod: &Pod, message: String) {
-        self.with_trouble(pod, |trouble| trouble.refused_at = Some(now));
+        self.with_resize_state(pod, |state| state.refused_at = Some(now));
         self.refusal = Some((now, message));
     }
 
@@ -74,7 +75,7 @@ impl Scaler {
         sizing: Sizing,
         decision: &mut Decision,
     ) -> Option<Limit> {
-        self.troubles
+        self.resize_states
             .retain(|name, (uid, _)| target.pods.iter().any(|pod| pod.key().name == *name && pod.meta.uid == *uid));
         self.unhindered = true;
         let is_whole = target.pods.iter().all(|pod| is_staying(cx, pod));
@@ -89,13 +90,13 @@ impl Scaler {
             let sizing = eventual.map_or(sizing, |wants| Sizing { wants, at_size: None, ..sizing });
             let is_done =
                 sizing.at_size.is_some_and(|spec| Arc::ptr_eq(spec, &pod.spec)) && pod.status.resize.is_none();
-            if (is_done && self.troubles.is_empty()) || !is_resizable(&pod.spec) {
+            if (is_done && self.resize_states.is_empty()) || !is_resizable(&pod.spec) {
                 continue;
             }
-            let progress = self.with_trouble(pod, |trouble| {
-                let progress = round.resizer.resize(cx, pod, sizing, trouble);
-                let misfit = misfit(cx, round.usage, pod, progress, sizing, prospects, trouble);
-                misfit.map(|(urgency, misfit)| (trouble.missized_since, urgency, misfit))
+            let progress = self.with_resize_state(pod, |state| {
+                let progress = round.resizer.resize(cx, pod, sizing, state);
+                let misfit = misfit(cx, round.usage, pod, progress, sizing, prospects, state);
+                misfit.map(|(urgency, misfit)| (state.missized_since, urgency, misfit))
             });
             let Some((began, urgency, misfit)) = progress else { continue };
             self.unhindered = false;
@@ -137,17 +138,17 @@ impl Scaler {
             return Err(limit);
         }
         self.escalated = situation.now;
-        self.with_trouble(&misfit.pod, |trouble| trouble.missized_since = None);
+        self.with_resize_state(&misfit.pod, |state| state.missized_since = None);
         Ok(())
     }
 
-    /// Only pods that have trouble take up room.
-    fn with_trouble<T>(&mut self, pod: &Pod, work: impl FnOnce(&mut Trouble) -> T) -> T {
-        let known = self.troubles.remove(&pod.key().name).filter(|(uid, _)| *uid == pod.meta.uid);
-        let mut trouble = known.map(|(_, trouble)| trouble).unwrap_or_default();
-        let outcome = work(&mut trouble);
-        if trouble != Trouble::default() {
-            self.troubles.insert(pod.key().name.clone(), (pod.meta.uid.clone(), trouble));
+    /// Only pods with which something has gone wrong take up memory.
+    fn with_resize_state<T>(&mut self, pod: &Pod, work: impl FnOnce(&mut ResizeState) -> T) -> T {
+        let known = self.resize_states.remove(&pod.key().name).filter(|(uid, _)| *uid == pod.meta.uid);
+        let mut state = known.map(|(_, state)| state).unwrap_or_default();
+        let outcome = work(&mut state);
+        if state != ResizeState::default() {
+            self.resize_states.insert(pod.key().name.clone(), (pod.meta.uid.clone(), state));
         }
         outcome
     }

@@ -5,10 +5,10 @@ use crate::engine::Severity;
 use crate::object::Pod;
 use crate::units::Bytes;
 use crate::workloads::clock::{HOUR, Seconds, since};
-use crate::workloads::controller::Context;
-use crate::workloads::learner::{Decision, requests};
+use crate::workloads::context::Context;
 use crate::workloads::report::event;
-use crate::workloads::resource::{PerResource, Resource};
+use crate::workloads::resource::{PerResource, Resource, requests};
+use crate::workloads::situation::Decision;
 use crate::workloads::usage::in_force;
 
 /// An OOM kill that is found later than this is history, which the pod has evidently survived.
@@ -21,14 +21,14 @@ impl Scaler {
         for status in &pod.status.containers {
             let at = status.oom_killed.map(|at| at.as_second()).filter(|at| since(*at, now) < KILL_IS_NEWS_FOR);
             let container = pod.spec.running_containers().find(|container| container.name == status.name);
-            let (Some(at), Some(container), Some(demand)) = (at, container, self.learner.container(&status.name))
+            let (Some(at), Some(container), Some(estimator)) = (at, container, self.learner.container(&status.name))
             else {
                 continue;
             };
             let size = in_force(pod, container);
             let limit = Resource::Memory.of(&size.limits).filter(|limit| (1..=within_reach(cx, pod)).contains(limit));
             let limit = limit.map(|limit| limit as f64);
-            if let Some(raised) = demand.killed(now, at, PerResource::of(&size.requests).memory, limit) {
+            if let Some(raised) = estimator.killed(now, at, PerResource::of(&size.requests).memory, limit) {
                 let (name, raised) = (&pod.key().name, Bytes(raised as i64));
                 let note =
                     format!("Container {} of {name} ran out of memory, so it now asks for {raised}", status.name);

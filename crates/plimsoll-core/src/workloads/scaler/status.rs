@@ -6,11 +6,11 @@ use crate::object::{Name, PodSpec, Requirements};
 use crate::units::{Bytes, Millicores};
 use crate::workloads::clock::{MINUTE, Seconds, since};
 use crate::workloads::conform::{Cap, Conformed};
-use crate::workloads::controller::Context;
-use crate::workloads::learner::{Decision, Situation, requests};
+use crate::workloads::context::Context;
 use crate::workloads::objects::{Recommendation, ScalerStatus};
-use crate::workloads::report::{Limit, Placer, Readiness, Verdict, event};
-use crate::workloads::resource::{PerResource, Resource};
+use crate::workloads::report::{Conditions, Limit, Placer, Readiness, event};
+use crate::workloads::resource::{PerResource, Resource, requests};
+use crate::workloads::situation::{Decision, Situation};
 use crate::workloads::spec::Mode;
 use crate::workloads::target::Target;
 use crate::workloads::usage::Reading;
@@ -22,7 +22,7 @@ const REFUSAL_SHOWN: Seconds = 5 * MINUTE;
 
 impl Scaler {
     /// `obstacle` is what kept a pod from its size.
-    pub(super) fn verdict(
+    pub(super) fn conditions(
         &mut self,
         round: &Round,
         situation: &Situation,
@@ -30,7 +30,7 @@ impl Scaler {
         decision: Decision,
         sized: Option<&Conformed>,
         obstacle: Option<Limit>,
-    ) -> Verdict {
+    ) -> Conditions {
         let Situation { now, reading, .. } = *situation;
         let bound = sized.and_then(|sized| binding_bound(situation, decision, sized.caps));
         let limit = self.refusal_shown(now).or(bound).or(obstacle).or(self.partial_metrics(now, reading));
@@ -42,7 +42,7 @@ impl Scaler {
             Some(Placer::Plimsoll) if round.placed_elsewhere => Some(Placer::Other("another Plimsoll process".into())),
             placer => placer,
         };
-        Verdict { ready, limit, placer }
+        Conditions { ready, limit, placer }
     }
 
     /// The status, less its conditions.

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
 use crate::object::{Pod, PodSpec};
 use crate::workloads::clock::{HOUR, MINUTE, Seconds};
-use crate::workloads::controller::Context;
-use crate::workloads::learner::{limits, requests};
+use crate::workloads::context::Context;
 use crate::workloads::moves::Misfit;
-use crate::workloads::resizer::{Obstacle, Progress, Sizing, Trouble, was_killed};
-use crate::workloads::resource::{PerResource, Resource};
+use crate::workloads::resizer::{Obstacle, Progress, ResizeState, Sizing, was_killed};
+use crate::workloads::resource::{PerResource, Resource, limits, requests};
 use crate::workloads::usage::Usage;
 
 /// A pod that gets this share of what it should have is left where it is.
@@ -70,12 +69,12 @@ pub(super) fn misfit(
     progress: Progress,
     sizing: Sizing,
     Prospects { busiest, may_scale_out }: Prospects,
-    trouble: &mut Trouble,
+    state: &mut ResizeState,
 ) -> Option<(Urgency, Misfit)> {
     let (mut wanted, reached, by) = match progress {
         Progress::Waiting => return None,
         Progress::Sized => {
-            trouble.missized_since = None;
+            state.missized_since = None;
             return None;
         }
         Progress::Stuck { wanted, reached, by } => (*wanted, reached, by),
@@ -109,10 +108,10 @@ pub(super) fn misfit(
     } else if by == Obstacle::Restart && Resource::ALL.into_iter().any(|it| needs[it] < WORTH_A_RESTART * reached[it]) {
         Urgency::Oversized
     } else {
-        trouble.missized_since = None;
+        state.missized_since = None;
         return None;
     };
-    trouble.missized_since.get_or_insert(cx.now());
+    state.missized_since.get_or_insert(cx.now());
     let may_want_more = suffers(Resource::Cpu) && busiest > needs.cpu;
     let unhindered = may_want_more.then(|| with_more_cpu(pod, sizing, PEAK_MARGIN * busiest / measured));
     Some((urgency, Misfit { pod: pod.clone(), node, wanted, unhindered, by }))

@@ -1,15 +1,14 @@
 //! What has been learned about one container, and the size that follows from it.
 //!
 //! Measurements feed the forecast and the peaks. What is only inferred, from throttling, an OOM kill or the loss of a
-//! replica, is a [`Guess`]: it raises the size for a while and leaves no mark on the history.
-
-use serde::{Deserialize, Serialize};
+//! replica, is a [`Floor`]: it raises the size for a while and leaves no mark on the history.
 
 use super::clock::{DAY, HOUR, MINUTE, Seconds, since, smooth};
 use super::conform::Want;
 use super::forecast::Forecast;
 use super::peaks::Peaks;
 use super::resource::{PerResource, Resource};
+use super::stored::{self, stored_as};
 use super::usage::{ContainerHistory, ContainerReading, Reading};
 use crate::object::Container;
 
@@ -19,18 +18,18 @@ pub(super) const LEAST_REQUEST: PerResource<f64> = PerResource { cpu: 10.0, memo
 const MEMORY_MARGIN: f64 = 1.15;
 /// A limit, as a multiple of expected CPU use or of the lasting memory peak.
 const LIMIT_MARGIN: f64 = 1.25;
-/// How long a container must be watched before its usage is believed in full.
-const PROBATION: PerResource<Seconds> = PerResource { cpu: 10 * MINUTE, memory: 6 * HOUR };
+/// The warm-up: how long a container must be watched before its usage is believed in full.
+const WARM_UP: PerResource<Seconds> = PerResource { cpu: 10 * MINUTE, memory: 6 * HOUR };
 /// The same for lowering a memory limit, where a mistake kills.
-const LIMIT_PROBATION: Seconds = DAY;
+const LIMIT_WARM_UP: Seconds = DAY;
 /// A size falls once the share of it that is not needed, summed over time, comes to this many seconds. So a large
 /// surplus goes at once, and a small one only when it has lasted long enough to be worth a write.
 const PATIENCE: PerResource<f64> = PerResource { cpu: 45.0, memory: 240.0 };
 /// How long the limit that an OOM kill led to stays the least one.
 const KILL_REMEMBERED: Seconds = 30 * DAY;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Demand {
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Estimator {
     pub(super) want: Want,
     /// For how long usage has been seen, and when last.
     watched: Seconds,
@@ -42,21 +41,23 @@ pub(super) struct Demand {
     busiest_known: f64,
     peaks: Peaks,
     /// CPU over all replicas; memory in each.
-    guess: PerResource<Guess>,
-    limit_after_kill: Guess,
+    floor: PerResource<Floor>,
+    limit_after_kill: Floor,
     /// OOM kills up to this time have been answered.
     kills_answered: Seconds,
     request_surplus: PerResource<f64>,
     limit_surplus: PerResource<f64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Guess {
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Floor {
     amount: f64,
     until: Seconds,
 }
 
-impl Guess {
+stored_as!(Floor, stored::Floor, [amount, until]);
+
+impl Floor {
     fn at(self, now: Seconds) -> f64 {
         if now < self.until { self.amount } else { 0.0 }
     }
@@ -77,7 +78,7 @@ pub(super) struct Moment {
     pub(super) may_shrink: bool,
 }
 
-impl Demand {
+impl Estimator {
     /// Starts from the size that the container has.
     pub(super) fn new(container: &Container) -> Self {
         let want = Want {
@@ -94,8 +95,8 @@ impl Demand {
             skew: 1.0,
             busiest_known: 0.0,
             peaks: Peaks::default(),
-            guess: PerResource::default(),
-            limit_after_kill: Guess::default(),
+            floor: PerResource::default(),
+            limit_after_kill: Floor::default(),
             kills_answered: 0,
             request_surplus: PerResource::default(),
             limit_surplus: PerResource::default(),
@@ -110,7 +111,7 @@ impl Demand {
         }
         self.busiest_known = if of.is_complete() { 0.0 } else { used.busiest_cpu };
         if used.throttled {
-            self.guess.cpu.raise(now, 1.5 * used.cpu, 3 * MINUTE);
+            self.floor.cpu.raise(now, 1.5 * used.cpu, 3 * MINUTE);
         }
         // Pods that were not measured may use anything from nothing to their whole request. Of all the totals that
         // this allows, the least surprising is taken, so that a rollout reads as neither a lull nor a surge.
@@ -167,7 +168,7 @@ impl Demand {
         self.kills_answered = now.max(at);
         let failed = limit.unwrap_or(request.max(self.peaks.expected(now)));
         let raised = Resource::Memory.on_grid((1.5 * failed).max(failed + 128.0 * MIB));
-        self.guess.memory.raise(now, raised, HOUR);
+        self.floor.memory.raise(now, raised, HOUR);
         self.want.request.memory = self.want.request.memory.max(raised);
         if limit.is_some() {
             // It did use this much, however briefly.
@@ -180,7 +181,7 @@ impl Demand {
 
     /// Allows for `memory` in each replica until measurements can tell.
     pub(super) fn expect_memory(&mut self, now: Seconds, memory: f64) {
-        self.guess.memory.raise(now, memory, 10 * MINUTE);
+        self.floor.memory.raise(now, memory, 10 * MINUTE);
     }
 
     /// The CPU that all replicas together should request.
@@ -188,13 +189,13 @@ impl Demand {
         let forecast = self.forecast.as_ref();
         let needed =
             forecast.map_or(0.0, |it| target.map_or_else(|| it.bound(replicas), |target| it.expected() / target));
-        needed.max(self.guess.cpu.at(now))
+        needed.max(self.floor.cpu.at(now))
     }
 
     /// What the CPU limits of all replicas together should at least come to.
     pub(super) fn cpu_limit(&self, now: Seconds) -> f64 {
         let expected = self.forecast.as_ref().map_or(0.0, |forecast| forecast.expected());
-        (LIMIT_MARGIN * expected).max(self.guess.cpu.at(now))
+        (LIMIT_MARGIN * expected).max(self.floor.cpu.at(now))
     }
 
     /// The memory that one replica will peak at.
@@ -223,11 +224,11 @@ impl Demand {
     /// Raises a request to what is safe whatever a policy thinks, and rounds it.
     pub(super) fn made_safe(&self, now: Seconds, resource: Resource, request: f64, replicas: u32) -> f64 {
         let floor = match resource {
-            Resource::Cpu => self.busiest_known.max(self.guess.cpu.at(now) / f64::from(replicas.max(1))),
-            Resource::Memory => self.guess.memory.at(now).max(self.memory_peak(now)),
+            Resource::Cpu => self.busiest_known.max(self.floor.cpu.at(now) / f64::from(replicas.max(1))),
+            Resource::Memory => self.floor.memory.at(now).max(self.memory_peak(now)),
         };
         let needed = request.max(floor).max(LEAST_REQUEST[resource]);
-        self.on_probation(resource, needed, self.want.request[resource], PROBATION[resource])
+        self.while_warming_up(resource, needed, self.want.request[resource], WARM_UP[resource])
     }
 
     pub(super) fn follow_limits(&mut self, moment: Moment, replicas: u32) {
@@ -238,18 +239,18 @@ impl Demand {
             memory: measured.max(self.limit_after_kill.at(now)),
         };
         for resource in Resource::ALL {
-            let probation = if resource == Resource::Cpu { PROBATION.cpu } else { LIMIT_PROBATION };
-            let needed = self.on_probation(resource, needed[resource], self.want.least_limit[resource], probation);
+            let warm_up = if resource == Resource::Cpu { WARM_UP.cpu } else { LIMIT_WARM_UP };
+            let needed = self.while_warming_up(resource, needed[resource], self.want.least_limit[resource], warm_up);
             follow(&mut self.want.least_limit[resource], &mut self.limit_surplus[resource], needed, resource, moment);
         }
     }
 
-    /// The less of `probation` a container has been watched for, the more of its `present` size it keeps.
-    fn on_probation(&self, resource: Resource, needed: f64, present: f64, probation: Seconds) -> f64 {
+    /// The less of `warm_up` a container has been watched for, the more of its `present` size it keeps.
+    fn while_warming_up(&self, resource: Resource, needed: f64, present: f64, warm_up: Seconds) -> f64 {
         if needed > present {
             return resource.on_grid(needed);
         }
-        let doubt = (probation as f64 / self.watched.max(1) as f64).max(1.0);
+        let doubt = (warm_up as f64 / self.watched.max(1) as f64).max(1.0);
         resource.on_grid(needed * doubt).min(present)
     }
 
@@ -270,4 +271,42 @@ fn follow(amount: &mut f64, surplus: &mut f64, needed: f64, resource: Resource, 
         }
     }
     (*amount, *surplus) = (needed, 0.0);
+}
+
+impl From<Estimator> for stored::Estimator {
+    fn from(other: Estimator) -> Self {
+        Self {
+            want: other.want.into(),
+            watched: other.watched,
+            sampled: other.sampled,
+            forecast: other.forecast.map(|forecast| (*forecast).into()),
+            skew: other.skew,
+            busiest_known: other.busiest_known,
+            peaks: other.peaks.into(),
+            floor: other.floor.map(Into::into),
+            limit_after_kill: other.limit_after_kill.into(),
+            kills_answered: other.kills_answered,
+            request_surplus: other.request_surplus,
+            limit_surplus: other.limit_surplus,
+        }
+    }
+}
+
+impl From<stored::Estimator> for Estimator {
+    fn from(other: stored::Estimator) -> Self {
+        Self {
+            want: other.want.into(),
+            watched: other.watched,
+            sampled: other.sampled,
+            forecast: other.forecast.map(|forecast| Box::new(forecast.into())),
+            skew: other.skew,
+            busiest_known: other.busiest_known,
+            peaks: other.peaks.into(),
+            floor: other.floor.map(Into::into),
+            limit_after_kill: other.limit_after_kill.into(),
+            kills_answered: other.kills_answered,
+            request_surplus: other.request_surplus,
+            limit_surplus: other.limit_surplus,
+        }
+    }
 }

@@ -1,0 +1,73 @@
+//! What either way of learning decides from, and what it decides.
+
+use super::clock::{MINUTE, Seconds};
+use super::conform::{Bounds, Conformed, Want};
+use super::estimator::Estimator;
+use super::resource::PerResource;
+use super::spec::ScalerSpec;
+use super::usage::Reading;
+use crate::object::PodSpec;
+
+/// Fewer replicas must have been enough for this long before any go.
+pub(super) const SCALE_IN_WINDOW: Seconds = 5 * MINUTE;
+
+/// A workload at the moment of a decision.
+pub(super) struct Situation<'a> {
+    pub(super) now: Seconds,
+    pub(super) spec: &'a ScalerSpec,
+    pub(super) reading: &'a Reading,
+    /// The replicas that the workload asks for. Surge pods of a rollout are not among them.
+    pub(super) replicas: u32,
+    pub(super) min_replicas: u32,
+    pub(super) max_replicas: u32,
+    /// How many of them carry load.
+    pub(super) serving: u32,
+    /// The spec of its newest pod.
+    pub(super) pod: &'a PodSpec,
+    /// `None` if the pods' size is not to change.
+    pub(super) bounds: Option<Bounds<'a>>,
+    /// The most millicores that every running pod could have where it is.
+    pub(super) cpu_room: f64,
+    pub(super) rolling_out: bool,
+    /// Whether every pod has the size that was last decided.
+    pub(super) settled: bool,
+}
+
+impl Situation<'_> {
+    /// The pod as it would be with these wants.
+    pub(super) fn sized(&self, wants: &[Want]) -> Conformed {
+        let as_it_is = || Conformed { spec: self.pod.clone(), caps: PerResource::default() };
+        self.bounds.map_or_else(as_it_is, |bounds| bounds.conform(wants, self.pod))
+    }
+
+    pub(super) fn may_scale_in(&self) -> bool {
+        self.reading.is_complete() && !self.rolling_out
+    }
+
+    pub(super) fn within_bounds(&self, replicas: u32) -> u32 {
+        replicas.min(self.max_replicas).max(self.min_replicas)
+    }
+
+    /// Memory may go with load, so fewer replicas get room for all of it until measurements show otherwise.
+    pub(super) fn allow_for_scale_in(&self, containers: &mut [Estimator], replicas: u32) {
+        if replicas >= self.replicas {
+            return;
+        }
+        let crowding = f64::from(self.replicas) / f64::from(replicas.max(1));
+        for used in &self.reading.containers {
+            if let Some(estimator) = containers.iter_mut().find(|estimator| estimator.want.container == used.name) {
+                estimator.expect_memory(self.now, crowding * used.memory / f64::from(self.reading.measured));
+            }
+        }
+    }
+}
+
+/// The replica half of a decision. The size is in each container's [`Want`].
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Decision {
+    pub(super) replicas: u32,
+    /// Whether more replicas are needed than the bounds allow.
+    pub(super) too_few: bool,
+    /// How many replicas the size was chosen for, if some do not serve yet and the rest must do their work.
+    pub(super) carried_by: Option<u32>,
+}
