@@ -156,7 +156,7 @@ impl NodeController {
         match (newcomer, &self.seen) {
             (Newcomer::Pod(key), _) => self.stand_ins.hand_over(cx, &key),
             (Newcomer::Node(name), Some((_, fleet))) => {
-                self.stand_ins.hold_for_daemons(cx, &name);
+                self.stand_ins.hold_for_daemons(cx, &name, &self.settings.up.passing_taints);
                 self.orders.deliver(cx, fleet, &name);
             }
             (Newcomer::Node(_), None) => {}

@@ -4,14 +4,17 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::group::{GroupOptions, Instance, InstanceState, Inventory, NodeGroup};
 use super::limits::{Delta, GroupSize, LimitError, Membership, ResourceManager, ResourcesLeft};
 use super::record::{GroupRecord, Record};
-use super::template::{Template, is_usable};
-use super::timers::Timers;
-use super::{GroupOptions, Instance, InstanceState, Inventory, NewNode, NodeGroup, Settings, taints};
+use super::settings::Settings;
+use super::taints::{self, TaintKeys};
+use super::template::{Evidence, Surroundings, Template};
+use super::timers::{Timers, has_passed};
 use crate::cluster::Cluster;
-use crate::object::{Name, Node};
+use crate::object::{Name, Node, ObjectKey};
 
 /// How many members a template is drawn from.
 const SAMPLED_MEMBERS: usize = 3;
@@ -70,6 +73,20 @@ pub(super) enum Health {
     Leaving,
 }
 
+/// A node that does not exist yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NewNode {
+    /// The id of its group.
+    pub group: Name,
+    /// Whether it has been ordered already.
+    pub on_order: bool,
+    /// The pods that it is for.
+    pub pods: Vec<ObjectKey>,
+    /// The dearer node that those pods are to leave.
+    pub(super) replaces: Option<Name>,
+}
+
 /// Why a group cannot grow.
 #[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub(super) enum Closed {
@@ -107,7 +124,8 @@ impl Fleet {
         let Sources { cluster, inventory, settings, .. } = sources;
         let label = settings.gpu_label.as_ref().or(inventory.gpu_label.as_ref()).cloned();
         let limits = label.into_iter().fold(settings.limits.clone(), ResourceManager::with_gpu_label);
-        let groups = inventory.groups.iter().map(|group| Group::new(group, &limits, sources));
+        let around = Surroundings::new(cluster, &settings.up.passing_taints);
+        let groups = inventory.groups.iter().map(|group| Group::new(group, &limits, &around, sources));
         let groups = groups.sorted_by(|a, b| a.id.cmp(&b.id)).collect_vec();
 
         let members: FxHashSet<_> =
@@ -173,7 +191,7 @@ impl Fleet {
 }
 
 impl Group {
-    fn new(group: &NodeGroup, limits: &ResourceManager, sources: &Sources) -> Self {
+    fn new(group: &NodeGroup, limits: &ResourceManager, around: &Surroundings, sources: &Sources) -> Self {
         let Sources { cluster, settings, record, lost, timers, .. } = sources;
         let (blank, options) = (GroupRecord::default(), group.options.unwrap_or(settings.group));
         let record = record.groups.get(&group.id).unwrap_or(&blank);
@@ -187,7 +205,7 @@ impl Group {
                 booting += u32::from(!is_going && instance.state == InstanceState::Alive && !is_lost(&instance.id));
                 continue;
             };
-            let health = match is_usable(node, limits.gpu_type(node)) {
+            let health = match is_usable(node, limits, &settings.up.passing_taints) {
                 _ if is_going || taints::is_leaving(node) => Health::Leaving,
                 true => Health::Ready,
                 false if !is_lost(&instance.id) && timers.running(node.meta.created, options.provision_time) => {
@@ -200,12 +218,15 @@ impl Group {
         let size = group.target_size.max(record.unconfirmed.unwrap_or(0));
         let unmade = if is_lost(&Name::default()) { 0 } else { size.saturating_sub(staying) };
 
-        let healthy = members.iter().filter(|member| member.health == Health::Ready).map(|member| &*member.node);
-        let newest =
-            healthy.k_smallest_by_key(SAMPLED_MEMBERS, |node| (Reverse(node.meta.created), node.name())).collect_vec();
-        let is_fresh = newest.first().is_some_and(|node| timers.running(node.meta.created, options.provision_time));
         let (declared, learned) = (group.template.as_deref(), record.correction.as_ref());
-        let template = Template::new(declared, &newest, is_fresh, learned, cluster.lent_resources());
+        let evidence = Evidence { declared, learned, members: &[], is_fresh: false };
+        for index in incomplete(&members, evidence, options.provision_time, around, sources) {
+            let member = &mut members[index];
+            member.health = if is_lost(&member.instance.id) { Health::Unready } else { Health::Starting };
+        }
+        let newest = newest(ready(&members));
+        let is_fresh = newest.first().is_some_and(|node| timers.running(node.meta.created, options.provision_time));
+        let template = Template::new(Evidence { members: &newest, is_fresh, ..evidence }, around);
         let unready = members.iter().filter(|member| member.health == Health::Unready).count();
         let working = members.iter().filter(|member| member.health != Health::Leaving).count() as u32;
         let closed = match &record.backoff {
@@ -254,8 +275,64 @@ impl Group {
 /// Bounds the work that a mistyped size can cause.
 const MOST_UPCOMING: u32 = 100_000;
 
-impl Settings {
-    pub(super) fn too_many_unready(&self, unready: usize, all: usize) -> bool {
-        unready > self.ok_unready_count && unready as f64 * 100.0 > self.max_unready_percent * all as f64
+/// How long a node that is ready may keep pods waiting for a storage driver, or for a status taint to go.
+const SETTLING_TIME: Duration = Duration::from_mins(5);
+
+/// The few that a template is drawn from, the newest first.
+fn newest<'a>(nodes: impl Iterator<Item = &'a Node>) -> Vec<&'a Node> {
+    nodes.k_smallest_by_key(SAMPLED_MEMBERS, |node| (Reverse(node.meta.created), node.name())).collect()
+}
+
+fn ready(members: &[Member]) -> impl Iterator<Item = &Node> + Clone {
+    members.iter().filter(|member| member.health == Health::Ready).map(|member| &*member.node)
+}
+
+fn is_gpu(resource: &str) -> bool {
+    resource.contains("gpu") || resource.contains("/mig-")
+}
+
+fn has_gpus(node: &Node) -> bool {
+    node.allocatable.iter().any(|(name, _)| is_gpu(name))
+}
+
+/// Whether the node can run pods. A GPU node cannot until its driver is up.
+fn is_usable(node: &Node, limits: &ResourceManager, taints: &TaintKeys) -> bool {
+    node.ready
+        && !node.taints.iter().any(|taint| taints.is_startup(taint))
+        && (limits.gpu_type(node).is_none() || has_gpus(node))
+}
+
+/// The positions of the members that are ready, but so new that what they lack may still come.
+fn incomplete(
+    members: &[Member],
+    evidence: Evidence,
+    provision_time: Duration,
+    around: &Surroundings,
+    Sources { cluster, settings, timers, .. }: &Sources,
+) -> Vec<usize> {
+    let is_new = |node: &Node| node.meta.created.is_some_and(|it| !has_passed(timers.now, it, provision_time));
+    if !ready(members).any(is_new) {
+        return Vec::new();
     }
+    let mut elders = newest(ready(members).filter(|node| !is_new(node)));
+    if elders.is_empty() && evidence.declared.is_none() {
+        elders.extend(ready(members).min_by_key(|node| (node.meta.created, node.name())));
+    }
+    let Some(expected) = Template::new(Evidence { members: &elders, ..evidence }, around) else { return Vec::new() };
+
+    // A provider may promise what no node ever shows, or shows under another name. Only a pod makes that worth waiting for.
+    let is_awaited = |node: &Node, resource: &str| {
+        let is_doubtful =
+            elders.iter().any(|elder| elder.allocatable.get(resource) == 0) || (is_gpu(resource) && has_gpus(node));
+        !is_doubtful || cluster.pods().any(|(pod, _)| pod.node.is_none() && pod.requests().get(resource) > 0)
+    };
+    let is_incomplete = |Member { node, health, .. }: &Member| {
+        let has_status_taint = || node.taints.iter().any(|taint| settings.up.passing_taints.is_status(taint));
+        let is_within = |period| timers.running(node.meta.created, period);
+        *health == Health::Ready
+            && is_new(node)
+            && ((expected.unadvertised(node).any(|resource| is_awaited(node, resource)) && is_within(provision_time))
+                || ((has_status_taint() || expected.awaits_storage(node, around)) && is_within(SETTLING_TIME)))
+    };
+    members.iter().positions(is_incomplete).collect()
 }

@@ -21,7 +21,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use super::DEFAULT_GPU_LABEL;
+use super::group::DEFAULT_GPU_LABEL;
 use crate::object::{Name, Node};
 
 /// The resource under which a node advertises the GPUs that count towards a limit.

@@ -12,32 +12,19 @@ use std::sync::Arc;
 
 pub(super) use basket::acquire_within;
 use market::Source;
-pub(super) use market::{Market, is_imagined};
+pub(super) use market::{Market, is_hypothetical};
 use purchase::acquire;
 
+pub use super::fleet::NewNode;
 use super::scale_down::is_daemon;
 use super::survey::Brief;
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod, Tenure};
 use crate::model::Model;
-use crate::object::{Name, ObjectKey};
+use crate::object::ObjectKey;
 use crate::scheduling::lacking_min_resource;
 use crate::units::parse_duration;
 
 const SCALE_UP_DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
-
-/// A node that does not exist yet.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct NewNode {
-    /// The id of its group.
-    pub group: Name,
-    /// Whether it has been ordered already.
-    pub on_order: bool,
-    /// The pods that it is for.
-    pub pods: Vec<ObjectKey>,
-    /// The dearer node that those pods are to leave.
-    pub(super) replaces: Option<Name>,
-}
 
 /// Pending pods for which no node can be bought.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -215,12 +202,12 @@ fn batches(pods: &[Arc<SizedPod>]) -> Vec<Batch> {
         batches[position].push(pod.clone());
     }
     batches.reverse();
-    batches.sort_by_key(|batch| Reverse(bulk(&batch[0])));
+    batches.sort_by_key(|batch| Reverse(size_rank(&batch[0])));
     batches
 }
 
 /// Orders pods by size, counting a core as four GiB.
-pub(super) fn bulk(pod: &SizedPod) -> i64 {
+pub(super) fn size_rank(pod: &SizedPod) -> i64 {
     pod.requests().cpu.0.saturating_add(pod.requests().memory.0 >> 22)
 }
 

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use super::expander::Expander;
+use super::group::GroupOptions;
 use super::limits::ResourceManager;
-use super::{Expander, GroupOptions};
+use super::taints::TaintKeys;
 use crate::object::Name;
 
 /// How nodes are bought and returned.
@@ -50,6 +52,8 @@ pub struct ScaleUpSettings {
     pub backoff_reset: Duration,
     /// Whether a machine that never registers is deleted even when its group is at its minimum.
     pub force_delete_unregistered: bool,
+    /// The taints that a node has only for a time.
+    pub passing_taints: TaintKeys,
 }
 
 /// How nodes are returned.
@@ -93,6 +97,12 @@ pub struct ScaleDownSettings {
     pub ignore_mirror_pods: bool,
 }
 
+impl Settings {
+    pub(super) fn too_many_unready(&self, unready: usize, all: usize) -> bool {
+        unready > self.ok_unready_count && unready as f64 * 100.0 > self.max_unready_percent * all as f64
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -121,6 +131,7 @@ impl Default for ScaleUpSettings {
             max_backoff: Duration::from_mins(30),
             backoff_reset: Duration::from_hours(3),
             force_delete_unregistered: false,
+            passing_taints: TaintKeys::default(),
         }
     }
 }

@@ -127,7 +127,7 @@ impl Survey {
         let Self { mut model, brief } = self;
         for (group, member) in brief.fleet.members().filter(|(_, member)| member.health == Health::Starting) {
             if let Some(template) = &group.template {
-                model.cluster_mut().apply_node(template.started(&member.node));
+                template.assume_started(&mut model, &member.node);
             }
         }
         scale_down::assume(&mut model, &brief.moves);
@@ -139,7 +139,7 @@ impl Survey {
         let unhelped = scale_up::plan(&mut model, &mut market);
         let place_of = |pod: ObjectKey| {
             let node = model.cluster().node(model.cluster().seat(&pod)?.node)?;
-            (!scale_up::is_imagined(node)).then(|| (pod, node.name().clone()))
+            (!scale_up::is_hypothetical(node)).then(|| (pod, node.name().clone()))
         };
         let placements = pending.into_iter().filter_map(place_of).collect();
         let mut plan = Plan { additions: market.nodes(model.cluster(), 0), placements, unhelped, ..Plan::default() };

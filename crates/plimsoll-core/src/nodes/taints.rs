@@ -14,15 +14,46 @@ const STARTING: [&str; 4] = [
     "startup-taint.cluster-autoscaler.kubernetes.io/",
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
 ];
-const PASSING: [&str; 7] = [
+const STATUS: &str = "status-taint.cluster-autoscaler.kubernetes.io/";
+const PASSING: [&str; 9] = [
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
     "node.cluster.x-k8s.io/",
-    "status-taint.cluster-autoscaler.kubernetes.io/",
+    STATUS,
+    "cloud.google.com/impending-node-termination",
+    "NodeWithImpairedVolumes",
     "DeletionCandidateOfClusterAutoscaler",
     TO_BE_DELETED,
     DRAINING,
 ];
+
+/// The keys of a site's own passing taints, beside the well-known ones. No new node is expected to keep any of them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TaintKeys {
+    /// A node with one of these is not ready yet.
+    pub startup: Vec<Name>,
+    /// The same, for every key that begins with one of these.
+    pub startup_prefixes: Vec<Name>,
+    /// A node with one of these is ready, but takes no pods for the time being.
+    pub status: Vec<Name>,
+}
+
+impl TaintKeys {
+    pub(super) fn is_startup(&self, taint: &Taint) -> bool {
+        is_starting(taint)
+            || self.startup.contains(&taint.key)
+            || self.startup_prefixes.iter().any(|prefix| taint.key.starts_with(prefix.as_str()))
+    }
+
+    pub(super) fn is_status(&self, taint: &Taint) -> bool {
+        taint.key.starts_with(STATUS) || self.status.contains(&taint.key)
+    }
+
+    pub(super) fn is_passing(&self, taint: &Taint) -> bool {
+        is_passing(taint) || self.is_startup(taint) || self.is_status(taint)
+    }
+}
 
 /// Adds the taints of a drain that begins at `since`.
 pub fn add(taints: &mut Vec<Taint>, since: Timestamp) {
@@ -59,7 +90,7 @@ pub(crate) fn is_leaving(node: &Node) -> bool {
 }
 
 /// Whether the taint goes once the node has finished starting.
-pub(super) fn is_starting(taint: &Taint) -> bool {
+fn is_starting(taint: &Taint) -> bool {
     STARTING.iter().any(|prefix| taint.key.starts_with(prefix))
         || ["/uninitialized", "/agent-not-ready"].iter().any(|suffix| taint.key.ends_with(suffix))
 }

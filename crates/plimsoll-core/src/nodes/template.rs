@@ -1,17 +1,22 @@
 //! What a group's next node will be like, and how to add such a node to a model.
 
+mod storage;
+
 use itertools::Itertools;
 use std::sync::Arc;
 
-use super::limits::GPU_RESOURCE;
+use storage::{StorageTopology, expected_report};
+
+use super::group::GROUP_LABEL;
 use super::record::Correction;
 use super::scale_down::is_daemon;
-use super::taints;
+use super::taints::TaintKeys;
 use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
 use crate::headroom::LentResources;
 use crate::model::Model;
 use crate::object::{
-    CsiNode, HOSTNAME_LABEL, Meta, Name, Node, ObjectKey, PODS, Pod, Resources, WorkloadKind, ZONE_LABEL,
+    CsiNode, EPHEMERAL_STORAGE, HOSTNAME_LABEL, Labels, Meta, Name, Node, ObjectKey, PODS, Pod, Resources,
+    StorageCapacity, WorkloadKind, ZONE_LABEL, is_extended,
 };
 use crate::units::{Bytes, Millicores};
 
@@ -28,49 +33,88 @@ const DISTINGUISHING_LABELS: [&str; 12] = [
     "kubernetes.azure.com/agentpool",
     "agentpool",
     "kops.k8s.io/instancegroup",
-    super::GROUP_LABEL,
+    GROUP_LABEL,
 ];
+
+/// The scratch disk that a node is taken to have while nothing says. Any cloud's default image leaves this much free.
+const ASSUMED_SCRATCH: Bytes = Bytes::gib(10);
+
+/// What the whole cluster shows of any new node.
+pub(super) struct Surroundings<'a> {
+    cluster: &'a Cluster,
+    taints: &'a TaintKeys,
+    storage: StorageTopology<'a>,
+    /// [`ASSUMED_SCRATCH`], unless a node has less.
+    scratch: i64,
+}
+
+impl<'a> Surroundings<'a> {
+    pub(super) fn new(cluster: &'a Cluster, taints: &'a TaintKeys) -> Self {
+        let disks = cluster.nodes().map(|(_, node)| node.allocatable.get(EPHEMERAL_STORAGE)).filter(|size| *size > 0);
+        let scratch = disks.fold(ASSUMED_SCRATCH.0, i64::min);
+        Self { cluster, taints, storage: StorageTopology::new(cluster), scratch }
+    }
+}
+
+/// What is known of one group's machines.
+#[derive(Clone, Copy)]
+pub(super) struct Evidence<'a> {
+    /// What the provider says.
+    pub declared: Option<&'a Node>,
+    /// A few healthy members, the newest first.
+    pub members: &'a [&'a Node],
+    /// Whether the newest has only just joined, and so is certainly what the group makes now.
+    pub is_fresh: bool,
+    pub learned: Option<&'a Correction>,
+}
+
+impl Evidence<'_> {
+    /// Whether a trait is the group's, and not particular to a member: most have it, or one that has only just joined.
+    fn is_usual(&self, has: impl Fn(&Node) -> bool) -> bool {
+        let holders = self.members.iter().filter(|member| has(member)).count();
+        2 * holders > self.members.len() || (self.is_fresh && self.members.first().is_some_and(|newest| has(newest)))
+    }
+}
 
 /// A group's next node.
 #[derive(Clone, Debug)]
 pub(super) struct Template {
-    /// It has no name.
+    /// It has no name, and none of the labels that would stand for one.
     pub node: Node,
-    /// A real member, whose static pods, NUMA zones and volume limits a new node will have too.
+    /// The labels of which each node has a value of its own.
+    pub per_node_labels: Vec<Name>,
+    /// A real member, whose NUMA zones and volume limits a new node will have too.
     sample: Option<Name>,
     real_capacity: (Millicores, Bytes),
+    /// The static pods, and the per-node pods that no known DaemonSet accounts for.
+    residents: Vec<Arc<SizedPod>>,
+    /// The largest volume that the node's own disks allow, by storage class.
+    local_storage: Vec<(Name, Bytes)>,
+    is_scratch_assumed: bool,
+    taints: TaintKeys,
 }
 
 impl Template {
     /// Lays what real nodes show over what the provider declares, taking the less hopeful wherever the two differ.
     ///
-    /// `members` are a few healthy ones, the newest first; a label or taint counts only if all of them have it. An old
-    /// node may be of an earlier type, or have been tainted by hand, so it overrules the provider on those points only
-    /// if it showed the same when it was new. `is_fresh` says that the newest still is.
-    pub(super) fn new(
-        declared: Option<&Node>,
-        members: &[&Node],
-        is_fresh: bool,
-        learned: Option<&Correction>,
-        lent: &LentResources,
-    ) -> Option<Self> {
+    /// A label or taint counts only if all the members have it. An old node may be of an earlier type, or have been
+    /// tainted by hand, so it overrules the provider on those points only if it showed the same when it was new.
+    pub(super) fn new(evidence: Evidence, around: &Surroundings) -> Option<Self> {
+        let Evidence { declared, members, is_fresh, learned } = evidence;
         let learned = learned.filter(|learned| Some(learned.declared) == declared.map(Correction::key));
         let is_trusted = is_fresh || declared.is_none();
-        let is_current = |member: &&&Node| {
+        let is_current = |member: &&Node| {
             let expected = learned.map(|learned| learned.capacity.0).or(declared.map(|declared| declared.capacity.cpu));
             is_trusted || Some(member.capacity.cpu) == expected
         };
-        let (mut node, newest) = (Node { ready: true, ..Node::default() }, members.first().filter(is_current));
+        let (mut node, newest) = (Node { ready: true, ..Node::default() }, members.first().copied().filter(is_current));
         if let Some(newest) = newest {
-            let shared = |key: &str, value: &str| members.iter().all(|member| member.meta.labels.has(key, value));
-            let labels = newest.meta.labels.iter().filter(|(key, value)| *key != HOSTNAME_LABEL && shared(key, value));
-            node.meta.labels = labels.map(|(key, value)| (key.clone(), value.clone())).collect();
             node.taints = newest.taints.clone();
             node.taints.retain(|taint| {
                 let is_native = is_trusted || members.len() > 1 || learned.is_some_and(|it| it.taints.contains(taint));
                 is_native && members.iter().all(|member| member.taints.contains(taint))
             });
-            (node.capacity, node.allocatable) = (newest.capacity.clone(), without_lent(&newest.allocatable, lent));
+            (node.capacity, node.allocatable) = (newest.capacity.clone(), usual_allocatable(newest, evidence, around));
         } else if let Some(learned) = learned {
             let (cpu, memory, pods) = learned.allocatable;
             node.capacity = Resources::new(learned.capacity.0, learned.capacity.1);
@@ -81,15 +125,29 @@ impl Template {
         }
         let real_capacity = (node.capacity.cpu, node.capacity.memory);
         if let Some(declared) = declared {
-            let labels =
-                declared.meta.labels.iter().filter(|(key, _)| *key != HOSTNAME_LABEL).chain(node.meta.labels.iter());
-            node.meta.labels = labels.map(|(key, value)| (key.clone(), value.clone())).collect();
             node.taints = node.taints.iter().chain(&declared.taints).unique().cloned().collect();
             combine(&mut node.capacity, &declared.capacity, i64::max);
             combine(&mut node.allocatable, &declared.allocatable, i64::min);
         }
-        node.taints.retain(|taint| !taints::is_passing(taint));
-        Some(Self { node, real_capacity, sample: newest.map(|member| member.name().clone()) })
+        node.taints.retain(|taint| !around.taints.is_passing(taint));
+        let is_scratch_assumed = newest.is_none() && node.allocatable.get(EPHEMERAL_STORAGE) == 0;
+        if is_scratch_assumed {
+            node.allocatable.set(EPHEMERAL_STORAGE, around.scratch);
+        }
+
+        let current = Evidence { members: if newest.is_some() { members } else { &[] }, ..evidence };
+        let per_node_labels;
+        (node.meta.labels, per_node_labels) = labels(current, &around.storage);
+        Some(Self {
+            node,
+            per_node_labels,
+            sample: newest.map(|member| member.name().clone()),
+            real_capacity,
+            residents: residents(current, around.cluster),
+            local_storage: local_storage(current, &around.storage),
+            is_scratch_assumed,
+            taints: around.taints.clone(),
+        })
     }
 
     /// What to remember for when the group has no member left; `None` if it has none now.
@@ -105,30 +163,56 @@ impl Template {
 
     /// Adds a node like this to a model, with the pods that every such node runs.
     pub(super) fn add_to(&self, model: &mut Model, name: Name) -> NodeId {
-        let meta = Meta {
-            labels: self.node.meta.labels.with(HOSTNAME_LABEL, name.clone()),
-            ..Meta::named(ObjectKey::global(name))
-        };
+        let meta = Meta { labels: self.labels_for(&name).collect(), ..Meta::named(ObjectKey::global(name)) };
         let node = Node { meta, ..self.node.clone() };
-        let mut pods: Vec<_> = daemons(model.cluster(), &node).collect();
+        let copy = |pod: &Arc<SizedPod>| {
+            let key = pod.key().sibling(format!("{}-{}", pod.key().name, node.name()));
+            Pod { meta: Meta { key, ..pod.meta.clone() }, spec: pod.spec.clone(), ..Pod::default() }
+        };
+        let pods = daemons(model.cluster(), &node).chain(self.residents.iter().map(copy)).collect_vec();
         let cluster = model.cluster_mut();
         if let Some(sample) = &self.sample {
-            pods.extend(unowned_daemons(cluster, sample, node.name()));
             copy_attachments(cluster, sample, node.name());
         }
+        self.local_storage.iter().for_each(|(class, largest)| cluster.apply(expected_report(&node, class, *largest)));
         let id = cluster.apply_node(node);
         pods.into_iter().for_each(|pod| model.place(&SizedPod::new(pod), id, Tenure::Assumed));
         id
     }
 
-    /// A node of this group as it will be once it has finished starting.
-    pub(super) fn started(&self, node: &Node) -> Node {
-        let mut started = Node { ready: true, ..node.clone() };
-        let labels = self.node.meta.labels.iter().chain(node.meta.labels.iter());
-        started.meta.labels = labels.map(|(key, value)| (key.clone(), value.clone())).collect();
-        started.taints.retain(|taint| !taints::is_starting(taint));
+    fn labels_for(&self, node: &Name) -> impl Iterator<Item = (Name, Name)> {
+        let shared = self.node.meta.labels.iter().map(|(key, value)| (key.clone(), value.clone()));
+        shared.chain(self.per_node_labels.iter().map(|key| (key.clone(), node.clone())))
+    }
+
+    /// Makes a node of this group what it will be once it has finished starting.
+    pub(super) fn assume_started(&self, model: &mut Model, node: &Node) {
+        let (mut started, cluster) = (Node { ready: true, ..node.clone() }, model.cluster_mut());
+        let own = node.meta.labels.iter().map(|(key, value)| (key.clone(), value.clone()));
+        started.meta.labels = self.labels_for(node.name()).chain(own).collect();
+        started.taints.retain(|taint| !self.taints.is_startup(taint) && !self.taints.is_status(taint));
         combine(&mut started.allocatable, &self.node.allocatable, |real, _| real);
-        started
+        for (class, largest) in &self.local_storage {
+            let is_reported = |it: &StorageCapacity| it.class == *class && it.nodes.matches(&node.meta.labels);
+            if !cluster.storage().capacities.iter().any(is_reported) {
+                cluster.apply(expected_report(&started, class, *largest));
+            }
+        }
+        cluster.apply_node(started);
+    }
+
+    /// The extended resources that a node of this group should advertise, and does not.
+    pub(super) fn unadvertised<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a str> {
+        let names = self.node.allocatable.iter().map(|(name, _)| name);
+        names.filter(|name| is_extended(name) && node.allocatable.get(name) == 0)
+    }
+
+    /// Whether a storage driver has yet to label a node of this group, or to report its capacity.
+    pub(super) fn awaits_storage(&self, node: &Node, around: &Surroundings) -> bool {
+        let mut keys = self.node.meta.labels.iter().map(|(key, _)| key).chain(&self.per_node_labels);
+        let reported = around.storage.capacities_when_new(node);
+        keys.any(|key| around.storage.selects_on(key) && node.meta.labels.get(key).is_none())
+            || self.local_storage.iter().any(|(class, _)| !reported.iter().any(|(known, _)| known == class))
     }
 
     /// How unlike this template a node that has just registered is; `None` if it cannot be from this group.
@@ -155,7 +239,8 @@ impl Template {
         let close = |a: &Resources, b: &Resources, tolerance: f64| {
             let near =
                 |name| a.get(name).abs_diff(b.get(name)) as f64 <= tolerance * a.get(name).max(b.get(name)) as f64;
-            a.iter().chain(b.iter()).all(|(name, _)| near(name))
+            let is_unknown = |name| name == EPHEMERAL_STORAGE && (self.is_scratch_assumed || other.is_scratch_assumed);
+            a.iter().chain(b.iter()).all(|(name, _)| is_unknown(name) || near(name))
         };
         let (a, b) = (&self.node, &other.node);
         a.meta.labels.iter().filter(counts).eq(b.meta.labels.iter().filter(counts))
@@ -178,30 +263,72 @@ impl Correction {
     }
 }
 
-/// Whether the node can run pods. A GPU node cannot until its driver is up.
-pub(super) fn is_usable(node: &Node, gpu_type: Option<&Name>) -> bool {
-    let has_gpus = || {
-        node.allocatable.iter().any(|(name, _)| name == GPU_RESOURCE || name.contains("gpu") || name.contains("/mig-"))
+/// The labels that all the group's nodes have, and the keys of those that differ on each.
+fn labels(Evidence { declared, members, .. }: Evidence, storage: &StorageTopology) -> (Labels, Vec<Name>) {
+    let declared = declared.iter().flat_map(|node| node.meta.labels.iter()).filter(|(key, _)| *key != HOSTNAME_LABEL);
+    let (mut shared, mut per_node) = (declared.collect_vec(), vec![Name::new_static(HOSTNAME_LABEL)]);
+    let real = members.first().into_iter().flat_map(|newest| newest.meta.labels.iter().map(move |it| (newest, it)));
+    for (newest, (key, value)) in real.filter(|(_, (key, _))| *key != HOSTNAME_LABEL) {
+        if storage.is_per_node(newest, key, value) && !shared.contains(&(key, value)) {
+            per_node.extend(members.iter().all(|member| member.meta.labels.get(key).is_some()).then(|| key.clone()));
+        } else if members.iter().all(|member| member.meta.labels.has(key, value)) {
+            shared.push((key, value));
+        }
+    }
+    let shared = shared.into_iter().map(|(key, value)| (key.clone(), value.clone()));
+    let known: Labels = shared.clone().collect();
+    // A driver that has labelled none of a group's members does not run there.
+    let runs_here = |key: &Name| members.is_empty() || members.iter().any(|it| it.meta.labels.get(key).is_some());
+    (storage.mirrored(&known).filter(|(key, _)| runs_here(key)).chain(shared).collect(), per_node)
+}
+
+/// What the newest member has, but with the group's devices in place of its own, some of which may have failed.
+fn usual_allocatable(newest: &Node, evidence: Evidence, around: &Surroundings) -> Resources {
+    let alike = evidence.members.iter().filter(|member| member.capacity.cpu == newest.capacity.cpu);
+    let mut allocatable = newest.allocatable.clone();
+    for member in alike.rev() {
+        for (name, working) in member.allocatable.iter().filter(|(name, _)| is_extended(name)) {
+            let installed = if evidence.is_fresh { working } else { working.max(member.capacity.get(name)) };
+            allocatable.set(name, if evidence.is_usual(|it| it.allocatable.get(name) > 0) { installed } else { 0 });
+        }
+    }
+    without_lent(&allocatable, around.cluster.lent_resources())
+}
+
+/// See [`Template::local_storage`]. Volumes that are not known of have used some up, so the roomiest member counts.
+fn local_storage(evidence: Evidence, storage: &StorageTopology) -> Vec<(Name, Bytes)> {
+    let witnesses = evidence.members.iter().take(if evidence.is_fresh { 1 } else { usize::MAX });
+    let is_usual = |class: &Name| {
+        evidence.is_usual(|member| storage.capacities_when_new(member).iter().any(|(known, _)| known == class))
     };
-    node.ready && !node.taints.iter().any(taints::is_starting) && (gpu_type.is_none() || has_gpus())
+    let reported = witnesses.flat_map(|member| storage.capacities_when_new(member));
+    reported.sorted().rev().dedup_by(|a, b| a.0 == b.0).filter(|(class, _)| is_usual(class)).collect()
+}
+
+/// See [`Template::residents`].
+fn residents(evidence: Evidence, cluster: &Cluster) -> Vec<Arc<SizedPod>> {
+    let on = |member: &Node| {
+        let pods = cluster.node_id(member.name()).map_or(&[][..], |id| cluster.pods_on(id)).iter();
+        pods.filter(|pod| {
+            (pod.meta.is_mirror() || is_daemon(pod))
+                && pod.node.is_some()
+                && !pod.is_terminating()
+                && cluster.catalog().controller_of(&pod.meta).is_none()
+        })
+    };
+    // Their names and owners may differ from node to node.
+    let are_twins = |a: &Pod, b: &Pod| {
+        a.key().namespace == b.key().namespace
+            && a.spec.containers.iter().map(|it| &it.name).eq(b.spec.containers.iter().map(|it| &it.name))
+    };
+    let is_usual = |pod: &&Arc<SizedPod>| evidence.is_usual(|member| on(member).any(|other| are_twins(pod, other)));
+    evidence.members.first().into_iter().flat_map(|newest| on(newest)).filter(is_usual).cloned().collect()
 }
 
 /// The pods that DaemonSets will put on a node.
 pub(super) fn daemons<'a>(cluster: &'a Cluster, node: &'a Node) -> impl Iterator<Item = Pod> {
     let pods = cluster.catalog().workloads(WorkloadKind::DaemonSet).filter_map(|set| set.daemon_pod(node));
     pods.filter_map(|mut pod| cluster.admit(&mut pod).ok().map(|()| pod))
-}
-
-/// Copies of the sample's static pods, and of its per-node pods that no known DaemonSet accounts for.
-fn unowned_daemons(cluster: &Cluster, sample: &str, node: &Name) -> Vec<Pod> {
-    let pods = cluster.node_id(sample).map_or(&[][..], |id| cluster.pods_on(id)).iter();
-    let unowned = pods
-        .filter(|pod| (pod.meta.is_mirror() || is_daemon(pod)) && cluster.catalog().controller_of(&pod.meta).is_none());
-    let copy = |pod: &Arc<SizedPod>| {
-        let key = pod.key().sibling(format!("{}-{node}", pod.key().name));
-        Pod { meta: Meta { key, ..pod.meta.clone() }, spec: pod.spec.clone(), ..Pod::default() }
-    };
-    unowned.map(copy).collect()
 }
 
 /// Gives a new node the objects that describe the sample beside its Node.

@@ -8,4 +8,5 @@ mod plugins;
 mod properties;
 mod returning;
 mod scaled;
+mod templates;
 mod world;

@@ -1,6 +1,7 @@
 //! The flags of node scaling, which `plan` and `run` share. Names, formats and units are Cluster Autoscaler's.
 
 use plimsoll_core::nodes::limits::{Bounds, Resource, ResourceManager};
+use plimsoll_core::nodes::taints::TaintKeys;
 use plimsoll_core::nodes::{Expander, GroupOptions, Inventory, ScaleDownSettings, ScaleUpSettings, Settings};
 use plimsoll_core::object::Name;
 use plimsoll_core::units::parse_duration;
@@ -87,6 +88,15 @@ struct ScaleUpFlags {
     /// Delete a machine that never registers even when its group is at its minimum
     #[arg(long, switch = false)]
     force_delete_unregistered_nodes: bool,
+    /// The key of a taint that a node has until it is ready for pods. Repeatable
+    #[arg(long, visible_alias = "ignore-taint", value_name = "KEY", value_parser = taint_key)]
+    startup_taint: Vec<Name>,
+    /// The same for every key that begins so. Repeatable
+    #[arg(long, value_name = "PREFIX", value_parser = taint_key)]
+    startup_taint_prefix: Vec<Name>,
+    /// The key of a taint that keeps pods off a ready node for a time, and that a new node would not keep. Repeatable
+    #[arg(long, value_name = "KEY", value_parser = taint_key)]
+    status_taint: Vec<Name>,
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -176,6 +186,12 @@ fn group_bounds(text: &str) -> Result<(Name, Bounds), &'static str> {
     limit.ok_or("expected MIN:MAX:GROUP, with whole numbers and 0 <= MIN <= MAX")
 }
 
+/// Anything else would match no taint, or as a prefix all of them.
+fn taint_key(text: &str) -> Result<Name, &'static str> {
+    let is_key = !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || "-_./".contains(it));
+    is_key.then(|| text.into()).ok_or("expected one taint's key, with no value or effect; repeat the flag for more")
+}
+
 fn up_to(most: f64) -> impl Fn(&str) -> Result<f64, String> + Clone {
     move |text| {
         let number = text.parse().ok().filter(|number| (0.0..=most).contains(number));
@@ -237,7 +253,12 @@ impl LimitFlags {
 
 impl ScaleUpFlags {
     fn settings(&self) -> ScaleUpSettings {
+        let mut passing_taints = TaintKeys::default();
+        passing_taints.startup.clone_from(&self.startup_taint);
+        passing_taints.startup_prefixes.clone_from(&self.startup_taint_prefix);
+        passing_taints.status.clone_from(&self.status_taint);
         ScaleUpSettings {
+            passing_taints,
             expanders: self.expander.clone(),
             balance_similar_groups: self.balance_similar_node_groups,
             balancing_ignores: self.balancing_ignore_label.clone(),
@@ -302,6 +323,16 @@ mod tests {
     fn switches_are_written_as_in_go() {
         let settings = parse(&["--scale-down-enabled=false", "--balance-similar-node-groups"]).unwrap().settings();
         assert!(!settings.down.enabled && settings.up.balance_similar_groups);
+    }
+
+    #[test]
+    fn taints_are_named_by_their_key_alone() {
+        let flags = ["--startup-taint=a.io/x", "--ignore-taint=y", "--startup-taint-prefix=b.io/", "--status-taint=z"];
+        let keys = parse(&flags).unwrap().settings().up.passing_taints;
+        assert_eq!([keys.startup, keys.startup_prefixes, keys.status], [&["a.io/x", "y"][..], &["b.io/"], &["z"]]);
+        for wrong in ["--startup-taint=a=b:NoSchedule", "--status-taint=a,b", "--startup-taint-prefix="] {
+            assert!(parse(&[wrong]).is_none(), "{wrong}");
+        }
     }
 
     #[test]

@@ -295,7 +295,7 @@ impl Orders {
             return self.destinations.extend(booking.pods.into_iter().map(|pod| (pod, name.clone())));
         }
         let fitting = cx.model.trial(|model| {
-            model.cluster_mut().apply_node(template.started(&node));
+            template.assume_started(model, &node);
             let fits = |key: &&ObjectKey| {
                 let pod = model.cluster().pod(key).filter(|_| model.cluster().seat(key).is_none()).cloned();
                 pod.filter(|pod| model.fits(pod, id)).inspect(|pod| model.place(pod, id, Tenure::Assumed)).is_some()

@@ -12,7 +12,7 @@ use super::Context;
 use crate::cluster::{NodeId, Seat, SizedPod, Tenure};
 use crate::deadlines::Deadlines;
 use crate::nodes::scale_down::{is_daemon, stand_in_key};
-use crate::nodes::taints;
+use crate::nodes::taints::TaintKeys;
 use crate::nodes::template::daemons;
 use crate::nodes::timers::{after, has_passed};
 use crate::object::{Kind, Meta, Name, Node, ObjectKey, Pod, PodSpec, WorkloadKind};
@@ -66,14 +66,14 @@ impl StandIns {
         }
     }
 
-    pub(crate) fn hold_for_daemons(&mut self, cx: &mut Context, name: &Name) {
+    pub(crate) fn hold_for_daemons(&mut self, cx: &mut Context, name: &Name, passing: &TaintKeys) {
         let (cluster, until) = (cx.cluster(), after(cx.time(), PATIENCE));
         let Some((id, node)) = cluster.node_id(name).zip(cx.node(name)) else { return };
         if node.meta.created.is_some_and(|created| has_passed(cx.time(), created, PATIENCE)) {
             return;
         }
         let mut started = Node::clone(node);
-        started.taints.retain(|taint| !taints::is_starting(taint));
+        started.taints.retain(|taint| !passing.is_startup(taint));
         let is_missing = |pod: &Pod| !cluster.pods_on(id).iter().any(|there| owner_of(there) == owner_of(pod));
         for pod in daemons(cluster, &started).filter(is_missing).collect::<Vec<_>>() {
             self.hold(cx, &pod, id);

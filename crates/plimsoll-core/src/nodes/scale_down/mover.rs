@@ -9,7 +9,7 @@ use super::{Anchor, Fate, Stay, fate, is_expected};
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod, Tenure};
 use crate::load::{Footprint, Usage};
 use crate::model::Model;
-use crate::nodes::scale_up::{bulk, is_imagined};
+use crate::nodes::scale_up::{is_hypothetical, size_rank};
 use crate::nodes::survey::Brief;
 use crate::nodes::taints;
 use crate::object::{DisruptionBudget, Kind, Name, ObjectKey, Pod};
@@ -87,7 +87,7 @@ impl Departures {
 impl<'a> Mover<'a> {
     pub(in crate::nodes) fn new(cluster: &Cluster, brief: &'a Brief) -> Self {
         let works = |name: &Name| !brief.draining.contains(name) && !brief.fleet.not_working.contains(name);
-        let real = cluster.nodes().filter(|(_, node)| !is_imagined(node) && !taints::is_leaving(node));
+        let real = cluster.nodes().filter(|(_, node)| !is_hypothetical(node) && !taints::is_leaving(node));
         let destinations = real.filter(|(_, node)| node.ready && works(node.name())).map(|(id, _)| id).collect();
         let budgets = brief.moves.iter().flat_map(|it| budgets_of(cluster, &it.pod));
         let charged = budgets.fold(FxHashMap::default(), |mut charged, budget| {
@@ -125,7 +125,7 @@ impl<'a> Mover<'a> {
             return Err(Stay::Expected);
         }
         let mut departures = Departures { moved: Vec::new(), dropped: Vec::new(), budgets: Vec::new() };
-        for pod in cluster.pods_on(node).iter().sorted_by_key(|pod| (Reverse(bulk(pod)), pod.key())) {
+        for pod in cluster.pods_on(node).iter().sorted_by_key(|pod| (Reverse(size_rank(pod)), pod.key())) {
             let anchored = |anchor| Stay::Pod(pod.key().clone(), anchor);
             match fate(pod, cluster, &self.brief.settings).map_err(anchored)? {
                 Fate::Moved => {

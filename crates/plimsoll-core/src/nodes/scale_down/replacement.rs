@@ -7,7 +7,7 @@ use super::{Anchor, Candidate, Minimums, Move, Mover, Removal, Stay, price, remo
 use crate::cluster::NodeSet;
 use crate::model::Model;
 use crate::nodes::fleet::Health;
-use crate::nodes::scale_up::{Market, acquire_within, bulk};
+use crate::nodes::scale_up::{Market, acquire_within, size_rank};
 use crate::nodes::survey::Brief;
 
 /// How many nodes one round tries to replace. Each try is a small purchase, so the rest wait for later rounds.
@@ -98,7 +98,7 @@ fn try_replacing(
         });
         let moves = moves.collect_vec();
         let homeless = moves.iter().flatten().filter(|it| it.to.is_none()).map(|it| it.pod.clone());
-        let homeless = homeless.sorted_by_key(|pod| Reverse(bulk(pod))).collect_vec();
+        let homeless = homeless.sorted_by_key(|pod| Reverse(size_rank(pod))).collect_vec();
         if !acquire_within(model, market, &homeless, budget) {
             return Err(());
         }

@@ -13,10 +13,10 @@ use crate::nodes::survey::Brief;
 use crate::object::{Name, Node};
 
 /// Starts the names of the nodes that only a plan has. No real node can have a space in its name.
-const IMAGINED: &str = "new node ";
+const HYPOTHETICAL: &str = "new node ";
 
-pub(in crate::nodes) fn is_imagined(node: &Node) -> bool {
-    node.name().starts_with(IMAGINED)
+pub(in crate::nodes) fn is_hypothetical(node: &Node) -> bool {
+    node.name().starts_with(HYPOTHETICAL)
 }
 
 /// Where a node that does not exist yet comes from.
@@ -101,7 +101,7 @@ impl<'a> Market<'a> {
 
     /// Adds a node of a group to the model, without taking it from the stock. `tag` tells it from others so added.
     pub(super) fn sample(&self, model: &mut Model, group: usize, tag: usize) -> Option<NodeId> {
-        let name = format!("{IMAGINED}{}.{tag}", self.taken.len());
+        let name = format!("{HYPOTHETICAL}{}.{tag}", self.taken.len());
         Some(self.groups()[group].template.as_ref()?.add_to(model, name.into()))
     }
 
