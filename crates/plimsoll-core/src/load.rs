@@ -1,14 +1,18 @@
 //! Measured load: what sources report about nodes and pods, and what the scheduler remembers of it.
 
+mod access;
 mod footprint;
 mod history;
+mod hosts;
 
 use jiff::{SignedDuration, Timestamp};
 use std::fmt;
 
+pub use access::{Access, Secret};
 pub(crate) use footprint::Footprint;
 pub(crate) use history::{History, Loads};
 
+use crate::cluster::Cluster;
 use crate::object::{Name, ObjectKey};
 use crate::units::{Bytes, Millicores};
 
@@ -52,6 +56,8 @@ pub struct Provider {
     pub token: Option<String>,
     /// Whether any certificate is accepted.
     pub insecure_skip_verify: bool,
+    /// For Prometheus only.
+    pub access: Access,
 }
 
 impl fmt::Debug for Provider {
@@ -71,10 +77,18 @@ pub struct LoadReport {
     pub pods: Vec<(ObjectKey, Usage)>,
 }
 
+impl LoadReport {
+    /// Whether any of the readings is of one of this cluster's nodes.
+    pub fn names_a_node_of(&self, cluster: &Cluster) -> bool {
+        let hosts = hosts::Hosts::of(cluster);
+        self.nodes.iter().any(|reading| hosts.find(&reading.node).is_some())
+    }
+}
+
 /// The load of one node.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeReading {
-    /// The node's name.
+    /// The node's name or one of its addresses, with or without a port.
     pub node: Name,
     /// The end of the period measured. `None` is the time at which the report arrives.
     pub at: Option<Timestamp>,

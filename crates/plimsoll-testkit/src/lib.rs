@@ -41,6 +41,6 @@ pub use loopback::{free_port, http_get};
 pub use metrics_api::MetricsApi;
 pub use objects::{IMAGE, NodeBuilder, PodBuilder, deployment, merged, namespace, node, pod, priority_class};
 pub use process::{Process, program};
-pub use prometheus::Prometheus;
+pub use prometheus::{Past, Prometheus, PrometheusOptions, generated_name};
 pub use real_node::{RealNode, RealNodeOptions};
 pub use wait::{Outcome, holds_for, wait_for, wait_within};

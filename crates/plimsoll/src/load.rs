@@ -9,6 +9,7 @@ mod signalfx;
 use jiff::Timestamp;
 use miette::Result;
 use plimsoll_api::load_watcher;
+use plimsoll_core::cluster::Cluster;
 use plimsoll_core::load::{LoadReport, LoadSource, MAX_AGE};
 use plimsoll_core::scheduling::Profiles;
 
@@ -75,4 +76,11 @@ pub(crate) fn defect(report: &LoadReport, now: Timestamp) -> Option<String> {
         }
         Some(_) => None,
     }
+}
+
+/// The same, if that is because the report is about other machines than this cluster's nodes.
+pub(crate) fn mismatch(report: &LoadReport, cluster: &Cluster) -> Option<String> {
+    let example = &report.nodes.first().filter(|_| cluster.nodes().next().is_some())?.node;
+    (!report.names_a_node_of(cluster))
+        .then(|| format!("it matches no node: no node has the name or address {example:?}, or any other that it lists"))
 }

@@ -31,6 +31,13 @@ struct NodeStatus {
     allocatable: Option<ResourceList>,
     conditions: Vec<Condition>,
     images: Vec<ContainerImage>,
+    addresses: Option<Vec<NodeAddress>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeAddress {
+    address: Name,
 }
 
 #[derive(Default, Deserialize)]
@@ -56,6 +63,7 @@ impl From<Node> for object::Node {
         spec.taints.shrink_to_fit();
         Self {
             provider_id: spec.provider_id,
+            addresses: status.addresses.into_iter().flatten().map(|it| it.address).collect(),
             unschedulable: spec.unschedulable,
             taints: spec.taints,
             capacity: (&status.capacity).into(),

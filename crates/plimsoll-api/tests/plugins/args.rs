@@ -61,12 +61,18 @@ fn a_v1beta1_file_with_every_plugin_loads() {
 }
 
 #[test]
-fn a_token_is_in_no_error_and_no_debug_output() {
-    for token in [json!("73519"), json!(73519), json!(["73519"])] {
-        let args =
-            json!({"metricProvider": {"type": "Prometheus", "address": "http://127.0.0.1:9090", "token": token}});
-        let printed = format!("{:?}", stock_with("TargetLoadPacking", &args));
-        assert!(!printed.contains("73519"), "{printed}");
+fn a_secret_is_in_no_error_and_no_debug_output() {
+    for secret in [json!("73519"), json!(73519), json!(["73519"]), json!({"value": "73519"})] {
+        for mut provider in [
+            json!({"token": secret}),
+            json!({"headers": {"X-Key": secret}}),
+            json!({"basicAuth": {"username": "me", "password": secret}}),
+            json!({"basicAuth": secret}),
+        ] {
+            provider["type"] = "Prometheus".into();
+            let printed = format!("{:?}", stock_with("TargetLoadPacking", &json!({"metricProvider": provider})));
+            assert!(!printed.contains("73519"), "{printed}");
+        }
     }
 }
 

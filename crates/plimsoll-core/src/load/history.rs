@@ -6,6 +6,7 @@ use slab::Slab;
 use std::{collections::VecDeque, sync::Arc};
 
 use super::footprint::{Footprint, Habit};
+use super::hosts::Hosts;
 use super::{LoadReport, LoadSource, MAX_AGE, NodeLoad, NodeReading, Percentages, Shares, Statistic, Usage, WINDOW};
 use crate::cluster::{Cluster, NodeId, SizedPod};
 use crate::object::{Name, Node, ObjectKey, Pod};
@@ -152,10 +153,14 @@ impl History {
 
     fn record_nodes(&mut self, readings: Vec<NodeReading>, cluster: &Cluster) {
         let mut previous = std::mem::take(&mut self.nodes);
-        for NodeReading { node: name, at, load } in readings {
-            let Some((id, node)) = cluster.node_id(&name).and_then(|id| Some((id, cluster.node(id)?))) else {
+        let hosts = Hosts::of(cluster);
+        for NodeReading { node: host, at, load } in readings {
+            let Some((id, node)) = hosts.find(&host).and_then(|id| Some((id, cluster.node(id)?))) else { continue };
+            let name = node.name().clone();
+            // A reading under the node's own name beats one under an address.
+            if host != name && self.nodes.contains_key(&name) {
                 continue;
-            };
+            }
             let mut reading = previous.remove(&name).unwrap_or_default();
             // A clock that runs ahead must not keep a reading fresh for ever.
             reading.take(at.map_or(cluster.now(), |at| at.min(cluster.now())), load.shares_of(node));

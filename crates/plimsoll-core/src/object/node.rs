@@ -18,6 +18,8 @@ pub struct Node {
     pub meta: Meta,
     /// The cloud provider's name for the machine; empty if it has none.
     pub provider_id: Name,
+    /// Its IP addresses and host names, by which sources of load may know it.
+    pub addresses: Vec<Name>,
     /// Cordoned.
     pub unschedulable: bool,
     /// What keeps pods away.

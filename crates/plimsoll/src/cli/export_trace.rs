@@ -1,19 +1,22 @@
 //! `plimsoll export-trace`.
 
+mod provisions;
+
 use std::collections::BTreeMap;
 use std::fmt::Write as _;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use tracing::warn;
 
 use crate::failure::{Context, Failure};
-use crate::prometheus::{Prometheus, PrometheusFlags, Series, with_workload};
+use crate::prometheus::{Error, Owners, Prometheus, PrometheusFlags, Series, by, with_workload};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 /// Short ranges keep each query well inside Prometheus's limit on samples.
 const STEPS_PER_QUERY: i32 = 288;
+
+type ByWorkload = BTreeMap<[String; 3], Series>;
 
 /// Print each workload's CPU and memory history from Prometheus, as a trace for `simulate`
 #[derive(Debug, clap::Args)]
@@ -39,29 +42,53 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: &Args) -> Result<(), Failure> {
-    let endpoint = args.prometheus.endpoint().ok_or_else(|| Failure::bad_input("--prometheus-address is required"))?;
-    let prometheus = Prometheus::new(endpoint, TIMEOUT).or_bad_input("setting up Prometheus")?;
+    let prometheus = args.prometheus.connect(TIMEOUT).or_bad_input("setting up Prometheus")?;
+    let prometheus = prometheus.ok_or_else(|| Failure::bad_input("--prometheus-address is required"))?;
     // Only valid Kubernetes names are matched, so no name needs quoting in a query or in the CSV.
     let namespace = args.namespace.as_deref().unwrap_or("[a-z0-9][a-z0-9-]*");
     let scope = format!(r#"namespace=~"{namespace}",pod=~"[a-z0-9][a-z0-9.-]*",container!~"|POD""#);
+    let now = Timestamp::now();
+    let start = now - SignedDuration::from_hours(24 * i64::from(args.days));
+    let owners = Owners::read(&prometheus, namespace, start, now).await.map_err(failed("the pods' owners"))?;
     if let Some(path) = &args.workloads {
-        export_provisions(&prometheus, &scope, path).await?;
+        let csv = provisions::read(&prometheus, &scope, &owners).await.map_err(failed("requests and limits"))?;
+        let csv = csv.ok_or_else(|| {
+            Failure::other(
+                "Prometheus has no kube_pod_container_resource_requests, which --workloads needs from \
+                 kube-state-metrics; give `simulate` the manifests with -f instead",
+            )
+        })?;
+        std::fs::write(path, csv).or_fail(format!("writing {}", path.display()))?;
     }
-    export_usage(&prometheus, &scope, args).await
+    export_usage(&prometheus, &scope, &owners, args).await
 }
 
-async fn export_usage(prometheus: &Prometheus, scope: &str, args: &Args) -> Result<(), Failure> {
+fn failed(subject: &str) -> impl Fn(Error) -> Failure {
+    move |error| match error {
+        Error::SeveralClusters { .. } => Failure::bad_input(error),
+        _ => Failure::other(format!("reading {subject}: {error}")),
+    }
+}
+
+async fn export_usage(prometheus: &Prometheus, scope: &str, owners: &Owners, args: &Args) -> Result<(), Failure> {
     let (step, seconds) = (args.step, args.step.as_secs());
-    let cpu = by_workload("sum", &format!("rate(container_cpu_usage_seconds_total{{{scope}}}[{seconds}s])"));
-    let memory =
-        by_workload("sum", &format!("max_over_time(container_memory_working_set_bytes{{{scope}}}[{seconds}s])"));
+    // `max` counts once a container that two jobs scrape.
+    let total = |function: &str, metric: &str| {
+        let series = prometheus.select(metric, scope);
+        let containers = format!("max {} ({function}({series}[{seconds}s]))", by("namespace, pod, container"));
+        format!("sum {} ({})", by("namespace, workload"), with_workload(&containers))
+    };
+    let cpu = total("rate", "container_cpu_usage_seconds_total");
+    let memory = total("max_over_time", "container_memory_working_set_bytes");
     let end = Timestamp::from_second(Timestamp::now().as_second() / seconds * seconds).or_fail("reading the clock")?;
     let mut from = end - step * (i64::from(args.days) * 86_400 / seconds - 1) as i32;
     let mut header = Some("timestamp,workload,cpu_cores,memory_bytes\n");
     while from <= end {
         let to = end.min(from + step * (STEPS_PER_QUERY - 1));
         let range = |query| prometheus.range(query, from, to, step.unsigned_abs());
-        let (cpu, memory) = futures::try_join!(range(&cpu), range(&memory)).or_fail("reading usage")?;
+        let subject = if header.is_some() { "usage" } else { "usage, so the rows so far are not a whole trace" };
+        let (cpu, memory) = futures::try_join!(range(&cpu), range(&memory)).map_err(failed(subject))?;
+        let [cpu, memory] = [cpu, memory].map(|series| owners.gather(series, |a, b| a + b));
         let rows = usage_rows(&cpu, &memory, step);
         if !rows.is_empty() {
             super::print(|out| write!(out, "{}{rows}", header.take().unwrap_or_default()))?;
@@ -71,70 +98,23 @@ async fn export_usage(prometheus: &Prometheus, scope: &str, args: &Args) -> Resu
     header.map_or(Ok(()), |_| {
         Err(Failure::other(
             "Prometheus has no container_cpu_usage_seconds_total and container_memory_working_set_bytes for these \
-             pods; check that it scrapes the kubelets, and that --step spans two scrapes",
+             pods; check that it scrapes the kubelets, that --step spans two scrapes, and any --prometheus-selector",
         ))
     })
 }
 
 /// A row for each step that has both figures. Prometheus dates a range by its end, and a trace by its start.
-fn usage_rows(cpu: &[Series], memory: &[Series], step: SignedDuration) -> String {
-    let (memory, mut rows) = (by_name(memory), String::new());
-    for (name, cpu) in by_name(cpu) {
-        let Some(memory) = memory.get(&name) else { continue };
+fn usage_rows(cpu: &ByWorkload, memory: &ByWorkload, step: SignedDuration) -> String {
+    let mut rows = String::new();
+    for (key @ [namespace, name, _], cpu) in cpu {
+        let Some(memory) = memory.get(key) else { continue };
         for (at, cores) in &cpu.samples {
             if let Some(bytes) = memory.at(*at) {
-                let _ = writeln!(rows, "{},{name},{cores:.4},{bytes:.0}", (*at - step).as_second());
+                let _ = writeln!(rows, "{},{namespace}/{name},{cores:.4},{bytes:.0}", (*at - step).as_second());
             }
         }
     }
     rows
-}
-
-async fn export_provisions(prometheus: &Prometheus, scope: &str, path: &Path) -> Result<(), Failure> {
-    let of = |kind, resource| format!(r#"kube_pod_container_resource_{kind}{{{scope},resource="{resource}"}}"#);
-    let queries = [
-        by_workload("count", &format!("container_memory_working_set_bytes{{{scope}}}")),
-        by_workload("max", &of("requests", "cpu")),
-        by_workload("max", &of("requests", "memory")),
-        by_workload("max", &of("limits", "cpu")),
-        by_workload("max", &of("limits", "memory")),
-    ];
-    let answers = futures::future::try_join_all(queries.iter().map(|query| prometheus.instant(query))).await;
-    let answers = answers.or_fail("reading requests and limits")?;
-    if answers[1..].iter().all(Vec::is_empty) {
-        return Err(Failure::other(
-            "Prometheus has no kube_pod_container_resource_requests, which --workloads needs from kube-state-metrics; \
-             give `simulate` the manifests with -f instead",
-        ));
-    }
-    let columns: Vec<_> = answers.iter().map(|answer| by_name(answer)).collect();
-    let mut csv =
-        "workload,replicas,cpu_request_cores,memory_request_bytes,cpu_limit_cores,memory_limit_bytes\n".to_owned();
-    for (name, replicas) in &columns[0] {
-        let [cpu, memory, cpu_limit, memory_limit] = [1, 2, 3, 4].map(|n| columns[n].get(name).map(|of| of.value()));
-        let (Some(cpu), Some(memory)) = (cpu, memory) else {
-            warn!("{name} lacks a CPU or memory request, so `simulate` will size it from its usage");
-            continue;
-        };
-        // A sum of limits below the requests means that some container has none, and then the pod has none.
-        let limit = |limit: Option<f64>, request| limit.filter(|limit| *limit >= request).unwrap_or(0.0);
-        let (cpu_limit, memory_limit) = (limit(cpu_limit, cpu), limit(memory_limit, memory));
-        let _ = writeln!(csv, "{name},{},{cpu},{memory},{cpu_limit},{memory_limit}", replicas.value());
-    }
-    std::fs::write(path, csv).or_fail(format!("writing {}", path.display()))
-}
-
-/// Adds up each pod's containers, counting once those that two jobs scrape, and aggregates the pods of a workload.
-fn by_workload(aggregate: &str, containers: &str) -> String {
-    let pods = format!("sum by (namespace, pod) (max by (namespace, pod, container) ({containers}))");
-    format!("{aggregate} by (namespace, workload) ({})", with_workload(&pods))
-}
-
-fn by_name(series: &[Series]) -> BTreeMap<String, &Series> {
-    series
-        .iter()
-        .map(|series| (format!("{}/{}", series.label("namespace"), series.label("workload")), series))
-        .collect()
 }
 
 fn step(text: &str) -> Result<SignedDuration, &'static str> {

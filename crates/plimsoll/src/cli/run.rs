@@ -17,7 +17,7 @@ use crate::failure::{Context, Failure};
 use crate::flags::{BudgetFlags, LentResourceArgs, NodeFlags};
 use crate::live::{self, ApiServer, Candidate, Driver, Health, ListenArgs, NodeSetup};
 use crate::load::Feed;
-use crate::prometheus::{Prometheus, PrometheusFlags};
+use crate::prometheus::PrometheusFlags;
 use crate::providers::ProviderArgs;
 
 const STOCK_LEASE: &str = "kube-scheduler";
@@ -130,8 +130,7 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let namespace = config.leader_election.namespace.clone();
     let nodes = args.node_setup(&cluster, &namespace).await?;
     let api = ApiServer::connect(&cluster).await?;
-    let prometheus = args.prometheus.endpoint().map(|endpoint| Prometheus::new(endpoint, PROMETHEUS_TIMEOUT));
-    let prometheus = prometheus.transpose().or_bad_input("--prometheus-address")?;
+    let prometheus = args.prometheus.connect(PROMETHEUS_TIMEOUT).or_bad_input("setting up --prometheus-address")?;
 
     let mut profiles = Profiles::new(config.profiles);
     if args.runs(Controller::Scheduler) && args.dry_run {

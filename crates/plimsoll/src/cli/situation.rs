@@ -92,7 +92,7 @@ impl SituationArgs {
             None if self.files.is_empty() => Source::new("the live cluster", Some(started)),
             None => Source::new("the files", None),
         }];
-        sources.extend(load.iter().map(|report| judge_load(report, now)));
+        sources.extend(load.iter().map(|report| judge_load(report, planner.cluster(), now)));
         planner.set_time(now, load);
 
         let groups =
@@ -188,9 +188,10 @@ impl SituationArgs {
     }
 }
 
-fn judge_load(report: &LoadReport, now: Timestamp) -> Source {
-    let defect =
-        load::defect(report, now).inspect(|defect| eprintln!("note: the load data on nodes is not used: {defect}"));
+fn judge_load(report: &LoadReport, cluster: &Cluster, now: Timestamp) -> Source {
+    let defect = load::defect(report, now)
+        .or_else(|| load::mismatch(report, cluster))
+        .inspect(|defect| eprintln!("note: the load data on nodes is not used: {defect}"));
     let newest = report.nodes.iter().filter_map(|reading| reading.at).max();
     Source::new(if defect.is_some() { "the nodes' load, which is not used" } else { "the nodes' load" }, newest)
 }

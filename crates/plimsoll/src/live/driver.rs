@@ -3,6 +3,7 @@
 use futures::future::OptionFuture;
 use plimsoll_api::config::RateLimit;
 use plimsoll_api::kinds::Resource;
+use plimsoll_core::cluster::Cluster;
 use plimsoll_core::engine::{Action, Engine, Event, Input};
 use plimsoll_core::load::LoadReport;
 use plimsoll_core::scheduling::Judging;
@@ -45,6 +46,8 @@ pub(crate) enum Message {
     Budget(Stored),
     /// A watch has sent its first whole list, or a load source has had its chance to.
     Listed,
+    /// A question about the cluster. It is dropped until every kind has been listed.
+    Inspect(Box<dyn FnOnce(&Cluster) + Send>),
 }
 
 /// Owns the engine. Everything that decides or writes happens here, on one thread.
@@ -205,6 +208,8 @@ impl Driver {
                     self.early_load.retain(|earlier| earlier.source != report.source);
                     self.early_load.push(report);
                 }
+                Message::Inspect(look) if self.unlisted == 0 => look(self.engine.model().cluster()),
+                Message::Inspect(_) => {}
                 Message::Event(event) => self.carry_out(Action::Event(event)),
                 Message::Budget(stored) => stored.restore(self.engine.budget_mut()),
                 Message::Input(input) => {

@@ -1,14 +1,16 @@
 //! Keeping the engine's load figures fresh.
 
 use plimsoll_core::engine::Input;
+use plimsoll_core::load::LoadReport;
 use prometheus_client::metrics::{family::Family, gauge::Gauge};
 use std::pin::pin;
 use std::time::Duration;
-use tokio::sync::mpsc;
+use tokio::sync::oneshot::error::RecvError;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
 use super::driver::Message;
-use crate::load::{Feed, defect};
+use crate::load::{Feed, defect, mismatch};
 
 const PERIOD: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(5);
@@ -47,9 +49,12 @@ impl Poll {
     /// Returns how long to wait before the next.
     async fn once(&mut self, inbox: &mpsc::Sender<Message>) -> Duration {
         let now = jiff::Timestamp::now();
+        let mut is_matched = true;
         let problem = match self.feed.fetch(now).await {
             Ok(report) => {
-                let defect = defect(&report, now);
+                let verdict = match_nodes(&report, inbox).await;
+                is_matched = verdict.is_ok();
+                let defect = defect(&report, now).or(verdict.unwrap_or_default());
                 let _ = inbox.send(Message::Input(Input::Load(report))).await;
                 defect
             }
@@ -62,6 +67,14 @@ impl Poll {
         }
         self.up.set(problem.is_none().into());
         self.problem = problem;
-        if self.problem.is_none() { PERIOD } else { RETRY }
+        if self.problem.is_none() && is_matched { PERIOD } else { RETRY }
     }
+}
+
+/// Why the report is about none of the cluster's nodes, if so. It fails while those are not known yet.
+async fn match_nodes(report: &LoadReport, inbox: &mpsc::Sender<Message>) -> Result<Option<String>, RecvError> {
+    let (report, (answer, verdict)) =
+        (LoadReport { nodes: report.nodes.clone(), ..LoadReport::default() }, oneshot::channel());
+    let _ = inbox.send(Message::Inspect(Box::new(move |cluster| drop(answer.send(mismatch(&report, cluster)))))).await;
+    verdict.await
 }

@@ -1,46 +1,60 @@
 //! Node load from the recording rules that load-watcher reads.
 
-use futures::future::join_all;
-use miette::{IntoDiagnostic, Result, miette};
-use plimsoll_core::load::{NodeLoad, NodeReading, Percentages, Provider, Shares, Statistic};
+use futures::future::{join, join_all};
+use miette::{IntoDiagnostic, Result, bail, miette};
+use plimsoll_core::load::{NodeLoad, NodeReading, Percentages, Provider, Secret, Shares, Statistic};
 use plimsoll_core::object::Name;
 use std::{collections::BTreeMap, env, time::Duration};
 
-use crate::prometheus::{Endpoint, Error, Prometheus, Token};
+use crate::prometheus::{Endpoint, Error, Prometheus, by};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const SERVICE_CA: &str = "/var/run/secrets/kubernetes.io/serviceaccount/service-ca.crt";
 
 type Resource = fn(&mut Shares) -> &mut Percentages;
 
-const QUERIES: [(&str, Resource, Statistic); 4] = [
-    ("avg_over_time(instance:node_cpu:ratio[15m])", |node| &mut node.cpu, Statistic::Average),
-    ("stddev_over_time(instance:node_cpu:ratio[15m])", |node| &mut node.cpu, Statistic::Deviation),
-    ("avg_over_time(instance:node_memory_utilisation:ratio[15m])", |node| &mut node.memory, Statistic::Average),
-    ("stddev_over_time(instance:node_memory_utilisation:ratio[15m])", |node| &mut node.memory, Statistic::Deviation),
+const RULES: [(&str, Resource); 2] = [
+    ("instance:node_cpu:ratio", |node| &mut node.cpu),
+    ("instance:node_memory_utilisation:ratio", |node| &mut node.memory),
 ];
 
 pub(super) fn connect(provider: &Provider) -> Result<Prometheus> {
+    let mut access = provider.access.clone();
+    access.token = access.token.or_else(|| provider.token.clone().map(Secret::Literal));
     let endpoint = Endpoint {
         address: provider.address.clone(),
-        token: provider.token.clone().map(Token::Literal),
+        access,
+        selector_setting: "metricProvider.selector",
         ca_file: env::var_os("ENABLE_OPENSHIFT_AUTH").map(|_| SERVICE_CA.into()),
         insecure_skip_verify: provider.insecure_skip_verify,
     };
     Prometheus::new(endpoint, TIMEOUT).into_diagnostic()
 }
 
-/// Keeps the answers to the queries that succeed, and fails only if none gave a figure.
+/// Keeps the answers for the resources whose queries succeed, and fails only if none gave a figure, or if a reply is
+/// partial or of several clusters.
 pub(super) async fn fetch(prometheus: &Prometheus) -> Result<Vec<NodeReading>> {
-    let replies = join_all(QUERIES.map(|(query, ..)| prometheus.instant(query))).await;
+    // An exporter that was restarted, or that two jobs scrape, has several series.
+    let ask = async |function: &str, rule: &str| {
+        let series = prometheus.select(rule, "");
+        prometheus.instant(&format!("max {} ({function}_over_time({series}[15m]))", by("instance"))).await
+    };
+    let replies = join_all(RULES.map(|(rule, _)| join(ask("avg", rule), ask("stddev", rule)))).await;
     let (mut nodes, mut failure) = (BTreeMap::<Name, Shares>::new(), None);
-    for (reply, (_, resource, statistic)) in replies.into_iter().zip(QUERIES) {
-        match reply {
-            Ok(all) => all.iter().for_each(|series| {
-                resource(nodes.entry(series.label("instance").into()).or_default())
-                    .set(statistic, series.value() * 100.0);
-            }),
-            Err(error) => failure = Some(error),
+    for ((average, deviation), (_, resource)) in replies.into_iter().zip(RULES) {
+        for (reply, statistic) in [(average, Statistic::Average), (deviation, Statistic::Deviation)] {
+            match reply {
+                Ok(all) => all.iter().for_each(|series| {
+                    resource(nodes.entry(series.label("instance").into()).or_default())
+                        .set(statistic, series.value() * 100.0);
+                }),
+                Err(error @ (Error::Partial(_) | Error::SeveralClusters { .. })) => bail!("{error}"),
+                // A deviation without its average would read as an idle node.
+                Err(error) => {
+                    failure = Some(error);
+                    break;
+                }
+            }
         }
     }
     match failure {
@@ -53,7 +67,7 @@ pub(super) async fn fetch(prometheus: &Prometheus) -> Result<Vec<NodeReading>> {
         }
         Some(error) => Err(error).into_diagnostic(),
         None => {
-            Err(miette!("it has no recording rule instance:node_cpu:ratio or instance:node_memory_utilisation:ratio"))
+            Err(miette!("it has no recording rule {} or {}, or the selector matches neither", RULES[0].0, RULES[1].0))
         }
     }
 }

@@ -2,8 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use itertools::{EitherOrBoth, Itertools};
 use jiff::Timestamp;
+use reqwest::StatusCode;
 use serde::Deserialize;
+
+use super::credentials::Sent;
+use super::error::Error;
 
 /// Enough of an error page to recognise it by.
 const MAX_COMPLAINT_CHARS: usize = 300;
@@ -31,12 +36,24 @@ impl Series {
     pub(crate) fn value(&self) -> f64 {
         self.samples.last().map_or(f64::NAN, |&(_, value)| value)
     }
+
+    /// Takes in another's samples, merging those of the same time.
+    pub(super) fn absorb(&mut self, other: Self, merge: fn(f64, f64) -> f64) {
+        let pairs = std::mem::take(&mut self.samples).into_iter().merge_join_by(other.samples, |a, b| a.0.cmp(&b.0));
+        self.samples = pairs.map(|pair: EitherOrBoth<_>| pair.reduce(|a, b| (a.0, merge(a.1, b.1)))).collect();
+    }
 }
 
 #[derive(Deserialize)]
 struct Success<'a> {
     #[serde(borrow)]
     data: Data<'a>,
+    /// How Prometheus, Thanos and Mimir say that a store did not answer.
+    warnings: Option<Vec<String>>,
+    /// How VictoriaMetrics says so.
+    #[serde(default, rename = "isPartial")]
+    is_partial: bool,
+    error: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -63,8 +80,24 @@ struct Failure {
 }
 
 /// The series of a vector or matrix, without the NaN and infinite samples that PromQL's arithmetic can give.
-pub(super) fn series(body: &[u8]) -> Result<Vec<Series>, serde_json::Error> {
-    let Success { data } = serde_json::from_slice(body)?;
+pub(super) fn read(status: StatusCode, body: &[u8], sent: &Sent) -> Result<Vec<Series>, Error> {
+    let quote = |text: &str| one_line(&sent.strike_from(text));
+    if !status.is_success() {
+        // A proxy before Prometheus may have answered.
+        let text =
+            serde_json::from_slice(body).map_or_else(|_| String::from_utf8_lossy(body), |f: Failure| f.error.into());
+        return Err(Error::Refused { status, message: quote(&text) });
+    }
+    let Success { data, warnings, is_partial, error } =
+        serde_json::from_slice(body).map_err(|error| Error::Malformed(quote(&error.to_string())))?;
+    // Before version 3, Prometheus put its remarks on a query's style among the warnings.
+    let mut faults = warnings.into_iter().flatten().chain(error);
+    if let Some(fault) = faults.find(|text| !text.is_empty() && !text.starts_with("PromQL info")) {
+        return Err(Error::Partial(quote(&fault)));
+    }
+    if is_partial || status == StatusCode::PARTIAL_CONTENT {
+        return Err(Error::Partial("some of its stores did not answer".into()));
+    }
     let series = data.result.into_iter().map(|wire| Series {
         labels: wire.metric,
         samples: wire.value.into_iter().chain(wire.values).filter_map(sample).collect(),
@@ -77,8 +110,6 @@ fn sample((seconds, value): WireSample) -> Option<(Timestamp, f64)> {
     Some((at, value?.parse().ok().filter(|value: &f64| value.is_finite())?))
 }
 
-/// Why a query was refused, in one short line, whether Prometheus or a proxy before it answered.
-pub(super) fn complaint(body: &[u8]) -> String {
-    let text = serde_json::from_slice(body).map_or_else(|_| String::from_utf8_lossy(body), |f: Failure| f.error.into());
+fn one_line(text: &str) -> String {
     text.trim().chars().take(MAX_COMPLAINT_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }

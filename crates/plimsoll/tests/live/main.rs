@@ -8,6 +8,7 @@ mod looking;
 mod nodes;
 mod parity;
 mod plugins;
+mod prometheus;
 mod scheduling;
 mod support;
 mod workloads;

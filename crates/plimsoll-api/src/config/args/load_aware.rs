@@ -1,6 +1,6 @@
 //! The args of the plugins that read measured load.
 
-use plimsoll_core::load::{LoadSource, Provider};
+use plimsoll_core::load::{Access, LoadSource, Provider, Secret};
 use plimsoll_core::object::ResourceList;
 use plimsoll_core::scheduling::plugins::{LoadCeiling, LoadVariationRiskBalancing, TargetLoadPacking};
 use plimsoll_core::units::Millicores;
@@ -19,6 +19,53 @@ struct MetricProvider {
     /// Of any type, because a decoding error would print it.
     token: Value,
     insecure_skip_verify: bool,
+    selector: String,
+    /// Of any type, like the token, and so is the next.
+    headers: Value,
+    basic_auth: Value,
+}
+
+impl MetricProvider {
+    fn access(&self) -> Result<Access, InvalidField> {
+        let mut access = Access::default();
+        access.selector.clone_from(&self.selector);
+        if self.token.is_object() {
+            access.token = Some(secret("token", &self.token)?);
+        }
+        match &self.headers {
+            Value::Null => {}
+            Value::Object(headers) => {
+                for (name, value) in headers {
+                    access.headers.insert(name.clone(), secret(&format!("headers.{name}"), value)?);
+                }
+            }
+            _ => return Err(InvalidField::new("metricProvider.headers", "it must map names to values")),
+        }
+        access.basic_auth = match (&self.basic_auth, &self.basic_auth["username"]) {
+            (Value::Null, _) => None,
+            (Value::Object(fields), Value::String(user)) if fields.len() == 2 && fields.contains_key("password") => {
+                Some((user.clone(), secret("basicAuth.password", &fields["password"])?))
+            }
+            _ => {
+                let message = "it must have just a username, which is a string, and a password";
+                return Err(InvalidField::new("metricProvider.basicAuth", message));
+            }
+        };
+        Ok(access)
+    }
+}
+
+fn secret(key: &str, value: &Value) -> Result<Secret, InvalidField> {
+    let place = value.as_object().filter(|fields| fields.len() == 1).and_then(|fields| fields.iter().next());
+    match (value, place) {
+        (Value::String(text), _) => Ok(Secret::Literal(text.clone())),
+        (_, Some((kind, Value::String(path)))) if kind == "file" => Ok(Secret::File(path.into())),
+        (_, Some((kind, Value::String(name)))) if kind == "env" => Ok(Secret::Env(name.clone())),
+        _ => Err(InvalidField::new(
+            format!("metricProvider.{key}"),
+            "it must be a string, {file: PATH} or {env: VARIABLE}",
+        )),
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -35,19 +82,32 @@ fn source(watcher_address: String, provider: MetricProvider) -> Result<LoadSourc
         Some(("http" | "https", rest)) if !rest.is_empty() => Ok(address.trim().to_owned()),
         _ => Err(InvalidField::new(key, "it must be a URL that starts with http:// or https://")),
     };
+    let access = provider.access()?;
+    if access != Access::default()
+        && !(watcher_address.is_empty() && matches!(provider.r#type, ProviderType::Prometheus))
+    {
+        let message =
+            "selector, headers, basicAuth and a token from a file or variable are only for the type Prometheus";
+        return Err(InvalidField::new("metricProvider", message));
+    }
     if !watcher_address.is_empty() {
         let address = url("watcherAddress", &watcher_address)?;
         return Ok(LoadSource::Watcher(Provider { address, ..Provider::default() }));
     }
     let token = match &provider.token {
-        Value::Null => None,
+        Value::Null | Value::Object(_) => None,
         Value::String(token) => Some(token.trim().to_owned()).filter(|token| !token.is_empty()),
         _ => return Err(InvalidField::new("metricProvider.token", "it must be a string")),
     };
     let at = |default: &str| {
         let address =
             url("metricProvider.address", if provider.address.is_empty() { default } else { &provider.address })?;
-        Ok(Provider { address, token: token.clone(), insecure_skip_verify: provider.insecure_skip_verify })
+        Ok(Provider {
+            address,
+            token: token.clone(),
+            insecure_skip_verify: provider.insecure_skip_verify,
+            access: access.clone(),
+        })
     };
     match provider.r#type {
         ProviderType::KubernetesMetricsServer => Ok(LoadSource::MetricsServer),

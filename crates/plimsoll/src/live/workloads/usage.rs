@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use crate::live::ApiServer;
 use crate::live::api_server::{ApiError, Call};
-use crate::prometheus::{self, Prometheus, Series};
+use crate::prometheus::{self, Prometheus, Series, by};
 
 /// cAdvisor and the kubelet's `/metrics/resource` both have these.
 pub(super) const CPU_SERIES: &str = "container_cpu_usage_seconds_total";
@@ -61,10 +61,9 @@ async fn from_prometheus(
 ) -> Result<FxHashMap<ObjectKey, PodUsage>, prometheus::Error> {
     let namespaces = if namespaces.len() <= NAMESPACES_NAMED { any_of(namespaces) } else { ".+".into() };
     // `max` counts once a container that two jobs scrape, or whose last run still has a series.
-    let query = |function, series, range| {
-        format!(
-            r#"max by (namespace, pod, container) ({function}({series}{{namespace=~"{namespaces}",{REAL_CONTAINERS}}}[{range}]))"#
-        )
+    let query = |function, metric, range| {
+        let series = prometheus.select(metric, &format!(r#"namespace=~"{namespaces}",{REAL_CONTAINERS}"#));
+        format!("max {} ({function}({series}[{range}]))", by("namespace, pod, container"))
     };
     // `rate` reads low when samples cover only part of its range, as for a new pod or after scraping has stopped.
     let (cpu, memory) = (query("irate", CPU_SERIES, "3m"), query("max_over_time", MEMORY_SERIES, "3m"));
