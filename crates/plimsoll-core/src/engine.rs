@@ -16,9 +16,9 @@ pub use input::{Input, WriteFailure};
 pub use opinion::Opinion;
 
 use crate::disruption::Budget;
-use crate::headroom::LentResources;
 use crate::model::Model;
 use crate::nodes::NodeController;
+use crate::object::offer::LentResources;
 use crate::object::{Kind, Object, ObjectKey};
 use crate::scheduling::{Attempt, Backoff, Change, Judging, Pending, Profiles, Scheduler};
 use crate::workloads::Workloads;

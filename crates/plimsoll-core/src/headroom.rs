@@ -18,7 +18,6 @@ mod balance;
 mod division;
 mod lender;
 mod manager;
-mod offer;
 mod settings;
 mod take_back;
 mod usage;
@@ -27,11 +26,13 @@ mod window;
 #[cfg(test)]
 mod tests;
 
+pub use crate::object::offer::{
+    BORROWED_CPU_ANNOTATION, BORROWED_MEMORY_ANNOTATION, EXPIRY_ANNOTATION, LentResources, Offer,
+};
 pub use advisor::{CpuUtilisationPolicy, MemoryUtilisationPolicy};
 pub use division::Confinement;
 pub use lender::{Decision, Lender};
 pub use manager::{HeadroomManager, ManagerConfig, NoOffer, ReclaimOptions};
-pub use offer::{BORROWED_CPU_ANNOTATION, BORROWED_MEMORY_ANNOTATION, EXPIRY_ANNOTATION, LentResources, Offer};
 pub use settings::{ResourceSettings, Settings, TakeBackSettings};
 pub use take_back::{Eviction, EvictionReason};
 pub use usage::{NodeUsage, PodUsage};

@@ -1,18 +1,14 @@
-//! Measured load: what sources report about nodes and pods, and what the scheduler remembers of it.
+//! Measured load: what sources report about nodes and pods.
 
 mod access;
 mod footprint;
-mod history;
-mod hosts;
 
 use jiff::{SignedDuration, Timestamp};
 use std::fmt;
 
 pub use access::{Access, Secret};
-pub(crate) use footprint::Footprint;
-pub(crate) use history::{History, Loads};
+pub(crate) use footprint::{Footprint, HourlyPeaks};
 
-use crate::cluster::Cluster;
 use crate::object::{Name, ObjectKey};
 use crate::units::{Bytes, Millicores};
 
@@ -77,13 +73,7 @@ pub struct LoadReport {
     pub pods: Vec<(ObjectKey, Usage)>,
 }
 
-impl LoadReport {
-    /// Whether any of the readings is of one of this cluster's nodes.
-    pub fn names_a_node_of(&self, cluster: &Cluster) -> bool {
-        let hosts = hosts::Hosts::of(cluster);
-        self.nodes.iter().any(|reading| hosts.find(&reading.node).is_some())
-    }
-}
+impl LoadReport {}
 
 /// The load of one node.
 #[derive(Clone, Debug, PartialEq)]

@@ -32,7 +32,7 @@ pub use group::{DEFAULT_GPU_LABEL, GROUP_LABEL, GroupOptions, Instance, Instance
 pub use protocol::{GroupStatus, NodeAction, NodeInput, Status};
 pub use record::Record;
 pub use scale_down::{Anchor, Removal, Stay};
-pub(crate) use scale_down::{is_daemon, is_movable, is_stand_in};
+pub(crate) use scale_down::{is_movable, is_stand_in};
 pub use scale_up::{NewNode, Unhelped};
 pub use settings::{ScaleDownSettings, ScaleUpSettings, Settings};
 pub use survey::{Plan, Survey};

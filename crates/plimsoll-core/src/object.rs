@@ -6,11 +6,13 @@
 mod admission;
 mod affinity;
 mod budget;
+pub(crate) mod draining;
 mod elastic_quota;
 mod labels;
 mod lineage;
 mod meta;
 mod node;
+pub(crate) mod offer;
 mod placement_policy;
 mod pod;
 mod pod_group;

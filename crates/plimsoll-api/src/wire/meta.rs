@@ -12,6 +12,7 @@ const READ_ANNOTATIONS: &[&str] = &[
     "cluster-autoscaler.kubernetes.io/",
     "cluster.x-k8s.io/",
     "controller.kubernetes.io/pod-deletion-cost",
+    "karpenter.sh/do-not-",
     "katalyst.kubewharf.io/",
     "kubernetes.io/config.mirror",
     "placement-policy.x-k8s.io/",

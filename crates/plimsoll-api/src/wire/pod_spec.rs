@@ -36,6 +36,7 @@ pub(super) struct PodSpec {
     scheduling_gates: Vec<Gate>,
     resource_claims: Vec<IgnoredAny>,
     termination_grace_period_seconds: Option<i64>,
+    restart_policy: Name,
 }
 
 #[derive(Default, Deserialize, PartialEq)]
@@ -143,6 +144,7 @@ impl PodSpec {
             volumes: self.volumes.iter().filter_map(Volume::to_volume).collect(),
             gates: self.scheduling_gates.into_iter().map(|gate| gate.name).collect(),
             grace_seconds: self.termination_grace_period_seconds,
+            runs_to_completion: matches!(self.restart_policy.as_str(), "Never" | "OnFailure"),
             unsupported: (!self.resource_claims.is_empty()).then_some(Name::new_static("DRA resource claims")),
         };
         spec.containers.shrink_to_fit();

@@ -24,6 +24,7 @@ struct BudgetSpec {
     selector: Option<LabelSelector>,
     min_available: Option<Share>,
     max_unavailable: Option<Share>,
+    unhealthy_pod_eviction_policy: Name,
 }
 
 /// A number of pods, or a percentage of them.
@@ -45,6 +46,8 @@ impl TryFrom<serde_json::Value> for Share {
 #[serde(default, rename_all = "camelCase")]
 struct BudgetStatus {
     disruptions_allowed: i32,
+    current_healthy: i32,
+    desired_healthy: i32,
     disrupted_pods: BTreeMap<Name, IgnoredAny>,
 }
 
@@ -61,6 +64,9 @@ impl From<PodDisruptionBudget> for Object {
             disruptions_allowed: status.disruptions_allowed,
             disrupted_pods: status.disrupted_pods.into_keys().collect(),
             unevaluated,
+            rule: Some(rule),
+            releases_unready: spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+                || (1..=status.current_healthy).contains(&status.desired_healthy),
         })
     }
 }

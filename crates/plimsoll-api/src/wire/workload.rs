@@ -30,6 +30,8 @@ struct Spec<S> {
     parallelism: u32,
     completions: Option<u32>,
     suspend: bool,
+    strategy: Strategy,
+    min_ready_seconds: u32,
 }
 
 impl<S> Default for Spec<S> {
@@ -44,6 +46,8 @@ impl<S> Default for Spec<S> {
             parallelism: 1,
             completions: None,
             suspend: false,
+            strategy: Strategy::default(),
+            min_ready_seconds: 0,
         }
     }
 }
@@ -53,6 +57,25 @@ impl<S> Default for Spec<S> {
 struct Template {
     metadata: Metadata,
     spec: PodSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Strategy {
+    r#type: Name,
+    rolling_update: Option<RollingUpdate>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RollingUpdate {
+    max_surge: serde_json::Value,
+}
+
+impl Strategy {
+    fn forbids_surge(&self) -> bool {
+        self.r#type == "Recreate" || self.rolling_update.iter().any(|it| it.max_surge == 0 || it.max_surge == "0%")
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -99,6 +122,8 @@ impl<S: Into<Selector>> Workload<S> {
             },
             first_ordinal: spec.ordinals.start,
             claim_templates: spec.volume_claim_templates.into_iter().map(Into::into).collect(),
+            forbids_surge: spec.strategy.forbids_surge(),
+            min_ready_seconds: spec.min_ready_seconds,
             status: WorkloadStatus {
                 observed_generation: status.observed_generation,
                 replicas: status.replicas,

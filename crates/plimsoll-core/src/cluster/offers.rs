@@ -2,7 +2,7 @@
 
 use super::{Cluster, NodeId, Turn};
 use crate::deadlines::Deadlines;
-use crate::headroom::{LentResources, Offer};
+use crate::object::offer::{LentResources, Offer};
 use crate::object::{Node, Pod};
 
 #[derive(Clone, Debug, Default)]

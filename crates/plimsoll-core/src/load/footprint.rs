@@ -41,7 +41,7 @@ impl Add for Footprint {
 
 /// What one pod of a workload uses on average.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Habit {
+pub(crate) struct HourlyPeaks {
     latest: Usage,
     /// Of the latest sample, since the Unix epoch.
     hour: i64,
@@ -49,19 +49,19 @@ pub(super) struct Habit {
     peaks: [f32; HOURS],
 }
 
-impl Habit {
-    pub(super) fn record(&mut self, now: Timestamp, usage: Usage) {
+impl HourlyPeaks {
+    pub(crate) fn record(&mut self, now: Timestamp, usage: Usage) {
         let peak = &mut self.peaks[hour(now).rem_euclid(HOURS as i64) as usize];
         *peak = (usage.memory.0 as f32).max(if hour(now) == self.hour { *peak } else { 0.0 });
         (self.latest, self.hour) = (usage, hour(now));
     }
 
-    pub(super) fn is_stale(&self, now: Timestamp) -> bool {
+    pub(crate) fn is_stale(&self, now: Timestamp) -> bool {
         hour(now) - self.hour > 2 * HOURS as i64
     }
 
     /// A pod is taken to use no less at any hour than it does now, or than its siblings do if it is unmeasured.
-    pub(super) fn footprint(&self, measured: Option<Usage>) -> Footprint {
+    pub(crate) fn footprint(&self, measured: Option<Usage>) -> Footprint {
         let Usage { cpu, memory } = measured.unwrap_or(self.latest);
         Footprint { cpu, memory: self.peaks.map(|peak| greater(peak, memory.0 as f32)) }
     }

@@ -10,7 +10,7 @@ use super::group::{GroupOptions, Instance, InstanceState, Inventory, NodeGroup};
 use super::limits::{Delta, GroupSize, LimitError, Membership, ResourceManager, ResourcesLeft};
 use super::record::{GroupRecord, Record};
 use super::settings::Settings;
-use super::taints::{self, TaintKeys};
+use super::taints::TaintKeys;
 use super::template::{Evidence, Surroundings, Template};
 use super::timers::{Timers, has_passed};
 use crate::cluster::Cluster;
@@ -144,7 +144,7 @@ impl Fleet {
             groups.iter().filter(|group| group.machines > 0).map(Group::counted).chain(unreadable),
             nodes,
         );
-        let staying = cluster.nodes().map(|(_, node)| &**node).filter(|node| !taints::is_leaving(node));
+        let staying = cluster.nodes().map(|(_, node)| &**node).filter(|node| !node.is_leaving());
         let idle = groups.iter().flat_map(|group| &group.members).filter(|member| member.health != Health::Ready);
         let not_working = idle.map(|member| member.node.name().clone()).collect();
         Self {
@@ -206,7 +206,7 @@ impl Group {
                 continue;
             };
             let health = match is_usable(node, limits, &settings.up.passing_taints) {
-                _ if is_going || taints::is_leaving(node) => Health::Leaving,
+                _ if is_going || node.is_leaving() => Health::Leaving,
                 true => Health::Ready,
                 false if !is_lost(&instance.id) && timers.running(node.meta.created, options.provision_time) => {
                     Health::Starting

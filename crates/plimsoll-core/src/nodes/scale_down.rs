@@ -10,9 +10,9 @@ use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 pub use eviction::Anchor;
+pub(crate) use eviction::is_movable;
 use eviction::would_move;
 pub(super) use eviction::{Fate, fate};
-pub(crate) use eviction::{is_daemon, is_movable};
 pub(crate) use mover::is_stand_in;
 pub(super) use mover::{Move, Mover, assume, stand_in_key};
 
@@ -293,7 +293,7 @@ pub(super) fn may_delete(member: &Member) -> Result<(), Stay> {
 fn utilisation(cluster: &Cluster, id: NodeId, group: &Group, member: &Member, brief: &Brief) -> (f64, f64) {
     let (node, settings) = (&member.node, &brief.settings);
     let is_overhead = |pod: &SizedPod| {
-        (group.options.ignore_daemon_sets && is_daemon(pod))
+        (group.options.ignore_daemon_sets && pod.is_daemon())
             || (settings.down.ignore_mirror_pods && pod.meta.is_mirror())
     };
     let share = |resource: &str| {
@@ -313,5 +313,9 @@ fn utilisation(cluster: &Cluster, id: NodeId, group: &Group, member: &Member, br
 
 /// Whether a pod that is not there yet counts on the node. Pods that every node runs do not.
 pub(super) fn is_expected(cluster: &Cluster, node: NodeId) -> bool {
-    cluster.pods_on(node).iter().any(|pod| pod.node.is_none() && !is_daemon(pod))
+    cluster.pods_on(node).iter().any(|pod| pod.node.is_none() && !pod.is_daemon())
+}
+
+pub(super) fn is_daemon(pod: &crate::object::Pod) -> bool {
+    pod.is_daemon()
 }

@@ -1,12 +1,8 @@
 //! The taints that mark a node as starting or leaving.
 
-use jiff::Timestamp;
-
-use crate::object::{Name, Node, Taint, TaintEffect};
-
-const DRAINING: &str = "plimsoll.dev/draining";
-/// Load balancers and kube-proxy stop sending traffic to a node with this taint, whoever set it.
-const TO_BE_DELETED: &str = "ToBeDeletedByClusterAutoscaler";
+use crate::object::draining::{DRAINING, TO_BE_DELETED};
+pub use crate::object::draining::{add, draining_since, remove};
+use crate::object::{Name, Taint};
 
 const STARTING: [&str; 4] = [
     "node.kubernetes.io/not-ready",
@@ -53,40 +49,6 @@ impl TaintKeys {
     pub(super) fn is_passing(&self, taint: &Taint) -> bool {
         is_passing(taint) || self.is_startup(taint) || self.is_status(taint)
     }
-}
-
-/// Adds the taints of a drain that begins at `since`.
-pub fn add(taints: &mut Vec<Taint>, since: Timestamp) {
-    remove(taints);
-    for key in [DRAINING, TO_BE_DELETED] {
-        if !taints.iter().any(|taint| taint.key == key) {
-            let value = since.as_second().to_string().into();
-            taints.push(Taint { key: key.into(), value, effect: TaintEffect::NoSchedule });
-        }
-    }
-}
-
-/// Removes what [`add`] added. Cluster Autoscaler's taint is Plimsoll's only if both carry the same time.
-pub fn remove(taints: &mut Vec<Taint>) {
-    if let Some(since) = value(taints, DRAINING).cloned() {
-        taints.retain(|taint| taint.key != DRAINING && (taint.key != TO_BE_DELETED || taint.value != since));
-    }
-}
-
-fn value<'a>(taints: &'a [Taint], key: &str) -> Option<&'a Name> {
-    taints.iter().find(|taint| taint.key == key).map(|taint| &taint.value)
-}
-
-/// When Plimsoll began to drain the node, if it has.
-pub fn draining_since(node: &Node) -> Option<Timestamp> {
-    let seconds = value(&node.taints, DRAINING)?.parse().unwrap_or(0);
-    Some(Timestamp::from_second(seconds).unwrap_or_default())
-}
-
-/// Whether Plimsoll or another autoscaler is removing the node.
-pub(crate) fn is_leaving(node: &Node) -> bool {
-    let leaving = [DRAINING, TO_BE_DELETED, "karpenter.sh/disrupted"];
-    node.meta.deleted.is_some() || node.taints.iter().any(|taint| leaving.contains(&&*taint.key))
 }
 
 /// Whether the taint goes once the node has finished starting.

@@ -9,11 +9,10 @@ use storage::{StorageTopology, expected_report};
 
 use super::group::GROUP_LABEL;
 use super::record::Correction;
-use super::scale_down::is_daemon;
 use super::taints::TaintKeys;
 use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
-use crate::headroom::LentResources;
 use crate::model::Model;
+use crate::object::offer::LentResources;
 use crate::object::{
     CsiNode, EPHEMERAL_STORAGE, HOSTNAME_LABEL, Labels, Meta, Name, Node, ObjectKey, PODS, Pod, Resources,
     StorageCapacity, WorkloadKind, ZONE_LABEL, is_extended,
@@ -310,7 +309,7 @@ fn residents(evidence: Evidence, cluster: &Cluster) -> Vec<Arc<SizedPod>> {
     let on = |member: &Node| {
         let pods = cluster.node_id(member.name()).map_or(&[][..], |id| cluster.pods_on(id)).iter();
         pods.filter(|pod| {
-            (pod.meta.is_mirror() || is_daemon(pod))
+            (pod.meta.is_mirror() || pod.is_daemon())
                 && pod.node.is_some()
                 && !pod.is_terminating()
                 && cluster.catalog().controller_of(&pod.meta).is_none()

@@ -15,6 +15,10 @@ pub struct DisruptionBudget {
     pub disrupted_pods: Vec<Name>,
     /// The budget's spec, kept only while it has no status, as in a manifest.
     pub unevaluated: Option<BudgetRule>,
+    /// The budget's spec, whether or not it has a status.
+    pub rule: Option<BudgetRule>,
+    /// Whether a running pod that is not ready may be evicted even when no disruption is allowed.
+    pub releases_unready: bool,
 }
 
 /// What a PodDisruptionBudget demands.

@@ -77,6 +77,8 @@ pub struct PodSpec {
     pub gates: Vec<Name>,
     /// `terminationGracePeriodSeconds`, where given.
     pub grace_seconds: Option<i64>,
+    /// Whether its `restartPolicy` lets it end, so that an eviction loses its work.
+    pub runs_to_completion: bool,
     /// What the pod needs that Plimsoll cannot model. Such a pod is never placed or moved.
     pub unsupported: Option<Name>,
 }

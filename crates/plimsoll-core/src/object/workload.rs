@@ -21,6 +21,10 @@ pub struct Workload {
     pub first_ordinal: u32,
     /// A StatefulSet's `volumeClaimTemplates`.
     pub claim_templates: Vec<Claim>,
+    /// Whether a Deployment's strategy, `Recreate` or `maxSurge: 0`, allows no pod beyond its replicas.
+    pub forbids_surge: bool,
+    /// `spec.minReadySeconds`.
+    pub min_ready_seconds: u32,
     /// What its controller last reported.
     pub status: WorkloadStatus,
 }
@@ -106,6 +110,14 @@ impl Meta {
     pub fn is_mirror(&self) -> bool {
         self.annotations.get("kubernetes.io/config.mirror").is_some()
             || self.controller.as_ref().is_some_and(|owner| owner.kind == "Node")
+    }
+}
+
+impl Pod {
+    /// Whether the pod is part of its node, as a DaemonSet's are.
+    pub(crate) fn is_daemon(&self) -> bool {
+        self.meta.controller.as_ref().is_some_and(|owner| owner.kind == WorkloadKind::DaemonSet.name())
+            || self.meta.annotations.has("cluster-autoscaler.kubernetes.io/daemonset-pod", "true")
     }
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::resource::{PerResource, Resource};
 use crate::cluster::Cluster;
-use crate::nodes::is_daemon;
 use crate::object::{Name, NodeConstraints, Pod, WorkloadKind};
 
 /// A workload of any kind, by namespace, kind and name. Autoscalers that differ only in API version mean the same one.
@@ -47,7 +46,7 @@ impl NodeSizes {
     pub(super) fn of(cluster: &Cluster, for_sale: PerResource<i64>) -> Self {
         let mut by_node = vec![PerResource::default(); cluster.width()];
         for (id, node) in cluster.nodes() {
-            let daemons = || cluster.pods_on(id).iter().filter(|pod| is_daemon(pod));
+            let daemons = || cluster.pods_on(id).iter().filter(|pod| pod.is_daemon());
             by_node[id.index()] = PerResource::from_fn(|resource| {
                 let taken = daemons().map(|pod| pod.requests().get(resource.name())).fold(0, i64::saturating_add);
                 node.allocatable.get(resource.name()).saturating_sub(taken)

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::cluster::{Cluster, SizedPod};
-use crate::headroom::Offer;
 use crate::nodes::timers::after;
+use crate::object::offer::Offer;
 use crate::object::{Kind, Node, Object, ObjectKey};
 
 /// Even with no change seen, a round is held this often, for the few answers that only time changes.

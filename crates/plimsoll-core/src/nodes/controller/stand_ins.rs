@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::Context;
 use crate::cluster::{NodeId, Seat, SizedPod, Tenure};
 use crate::deadlines::Deadlines;
-use crate::nodes::scale_down::{is_daemon, stand_in_key};
+use crate::nodes::scale_down::stand_in_key;
 use crate::nodes::taints::TaintKeys;
 use crate::nodes::template::daemons;
 use crate::nodes::timers::{after, has_passed};
@@ -47,7 +47,7 @@ impl StandIns {
         let spec =
             Arc::new(PodSpec { containers, resources, overhead, priority: Some(i32::MAX), ..PodSpec::default() });
         let meta =
-            Meta { controller: pod.meta.controller.clone().filter(|_| is_daemon(pod)), ..Meta::named(key.clone()) };
+            Meta { controller: pod.meta.controller.clone().filter(|_| pod.is_daemon()), ..Meta::named(key.clone()) };
         cx.model
             .cluster_mut()
             .place(&SizedPod::new(Pod { meta, spec, ..Pod::default() }), Seat::new(node, Tenure::Held));

@@ -9,7 +9,6 @@ use crate::object::{Name, ObjectKey, Pod, VolumeSource, WorkloadKind};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const SAFE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
-const DAEMON_SET_POD: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
 
 /// How long after its grace period a pod that is still there is given up on.
 const OVERDUE: Duration = Duration::from_secs(30);
@@ -76,12 +75,6 @@ pub enum Anchor {
     Unmeasured,
 }
 
-pub(crate) fn is_daemon(pod: &Pod) -> bool {
-    let owner = pod.meta.controller.as_ref();
-    owner.is_some_and(|owner| owner.kind == WorkloadKind::DaemonSet.name())
-        || pod.meta.annotations.has(DAEMON_SET_POD, "true")
-}
-
 /// Whether a drain with the default settings would evict the pod, for others that want to move one.
 pub(crate) fn is_movable(pod: &Pod, cluster: &Cluster) -> bool {
     let is_replaced = pod.meta.controller.is_some();
@@ -99,7 +92,7 @@ fn bystander(pod: &Pod, cluster: &Cluster) -> Option<Fate> {
         _ if pod.meta.is_mirror() => Some(Fate::Ignored),
         Some(due) if has_passed(cluster.now(), due, OVERDUE) => Some(Fate::Ignored),
         Some(_) => Some(Fate::Leaving),
-        None if is_daemon(pod) => Some(Fate::Daemon),
+        None if pod.is_daemon() => Some(Fate::Daemon),
         None => cluster.is_borrower(pod).then_some(Fate::Borrower),
     }
 }

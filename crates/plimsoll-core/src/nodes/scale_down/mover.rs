@@ -11,7 +11,6 @@ use crate::load::{Footprint, Usage};
 use crate::model::Model;
 use crate::nodes::scale_up::{is_hypothetical, size_rank};
 use crate::nodes::survey::Brief;
-use crate::nodes::taints;
 use crate::object::{DisruptionBudget, Kind, Name, ObjectKey, Pod};
 use crate::scheduling::Rejection;
 use crate::units::{Bytes, Millicores};
@@ -87,7 +86,7 @@ impl Departures {
 impl<'a> Mover<'a> {
     pub(in crate::nodes) fn new(cluster: &Cluster, brief: &'a Brief) -> Self {
         let works = |name: &Name| !brief.draining.contains(name) && !brief.fleet.not_working.contains(name);
-        let real = cluster.nodes().filter(|(_, node)| !is_hypothetical(node) && !taints::is_leaving(node));
+        let real = cluster.nodes().filter(|(_, node)| !is_hypothetical(node) && !node.is_leaving());
         let destinations = real.filter(|(_, node)| node.ready && works(node.name())).map(|(id, _)| id).collect();
         let budgets = brief.moves.iter().flat_map(|it| budgets_of(cluster, &it.pod));
         let charged = budgets.fold(FxHashMap::default(), |mut charged, budget| {

@@ -2,8 +2,8 @@
 
 use super::device_packing::DEVICES;
 use super::measured::Measured;
-use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod};
-use crate::load::{Footprint, History, LoadSource, Usage};
+use crate::cluster::{Cluster, History, NodeId, NodeSet, SizedPod};
+use crate::load::{Footprint, LoadSource, Usage};
 use crate::nodes::is_stand_in;
 use crate::object::{Node, WorkloadKind};
 use crate::scheduling::{Change, Feasible, Plugin, Point, Reason, Wake};

@@ -3,8 +3,8 @@
 use super::formula::{self, Formula};
 use super::measured::Measured;
 use super::precision::{Precision, Series, lesser};
-use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod};
-use crate::load::{History, LoadSource, Percentages};
+use crate::cluster::{Cluster, History, NodeId, NodeSet, SizedPod};
+use crate::load::{LoadSource, Percentages};
 use crate::object::Node;
 use crate::scheduling::{Plugin, Point, Scores};
 

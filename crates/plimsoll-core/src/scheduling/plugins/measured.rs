@@ -4,8 +4,8 @@ use num_traits::AsPrimitive;
 use std::hash::Hash;
 
 use super::precision::Series;
-use crate::cluster::{Changed, Cluster, Memo, NodeId};
-use crate::load::{History, LoadSource};
+use crate::cluster::{Changed, Cluster, History, Memo, NodeId};
+use crate::load::LoadSource;
 use crate::object::Node;
 
 #[derive(Clone, Debug)]

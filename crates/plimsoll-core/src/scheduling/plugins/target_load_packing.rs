@@ -3,8 +3,8 @@
 use super::formula::{self, Formula};
 use super::measured::Measured;
 use super::precision::{DOUBT, Precision, Series};
-use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod};
-use crate::load::{History, LoadSource};
+use crate::cluster::{Cluster, History, NodeId, NodeSet, SizedPod};
+use crate::load::LoadSource;
 use crate::object::{Container, Node, PodSpec};
 use crate::scheduling::{Plugin, Point, Scores};
 use crate::units::Millicores;

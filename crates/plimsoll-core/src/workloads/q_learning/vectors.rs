@@ -6,8 +6,8 @@ use super::actions::{Action, Allocation, Observation, keeping_share};
 use super::table::{self, Row, State, Table};
 use crate::object::{Container, PodSpec, Requirements, ResourceList};
 use crate::workloads::conform::{Bounds, Want};
-use crate::workloads::learner::{limits, requests};
 use crate::workloads::resource::{PerResource, Resource};
+use crate::workloads::resource::{limits, requests};
 use crate::workloads::spec::{QParams, ResourcePolicy};
 
 const ACTIONS: [&str; 4] = ["NONE", "HORIZONTAL", "VERTICAL", "HYBRID"];

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::urgency::{NEAR_ENOUGH, Prospects, Urgency, misfit};
 use super::{Round, Scaler};
 use crate::cluster::SizedPod;
-use crate::nodes::taints;
 use crate::object::Pod;
 use crate::workloads::clock::{MINUTE, Seconds, since};
 use crate::workloads::conform::is_resizable;
@@ -162,5 +161,5 @@ fn is_staying(cx: &Context, pod: &Pod) -> bool {
 /// Whether a pod's node is being emptied.
 pub(super) fn is_drained(cx: &Context, pod: &Pod) -> bool {
     let cluster = cx.model.cluster();
-    pod.node.as_ref().and_then(|name| cluster.node(cluster.node_id(name)?)).is_some_and(|node| taints::is_leaving(node))
+    pod.node.as_ref().and_then(|name| cluster.node(cluster.node_id(name)?)).is_some_and(|node| node.is_leaving())
 }

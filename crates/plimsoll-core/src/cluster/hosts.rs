@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 use std::cell::OnceCell;
 use std::net::{IpAddr, SocketAddr};
 
-use crate::cluster::{Cluster, NodeId};
+use super::{Cluster, NodeId};
+use crate::load::LoadReport;
 use crate::object::Name;
 
 /// The nodes of a cluster, by every name that they go by.
@@ -39,6 +40,14 @@ impl<'a> Hosts<'a> {
         // A dead node's object lingers after its address has gone to a new machine.
         others.extend(ready);
         others
+    }
+}
+
+impl LoadReport {
+    /// Whether any of the readings is of one of this cluster's nodes.
+    pub fn names_a_node_of(&self, cluster: &Cluster) -> bool {
+        let hosts = Hosts::of(cluster);
+        self.nodes.iter().any(|reading| hosts.find(&reading.node).is_some())
     }
 }
 

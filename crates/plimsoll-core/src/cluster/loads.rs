@@ -5,10 +5,12 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 use std::{collections::VecDeque, sync::Arc};
 
-use super::footprint::{Footprint, Habit};
 use super::hosts::Hosts;
-use super::{LoadReport, LoadSource, MAX_AGE, NodeLoad, NodeReading, Percentages, Shares, Statistic, Usage, WINDOW};
-use crate::cluster::{Cluster, NodeId, SizedPod};
+use super::{Cluster, NodeId, SizedPod};
+use crate::load::{
+    Footprint, HourlyPeaks, LoadReport, LoadSource, MAX_AGE, NodeLoad, NodeReading, Percentages, Shares, Statistic,
+    Usage, WINDOW,
+};
 use crate::object::{Name, Node, ObjectKey, Pod};
 use crate::units::{Bytes, Millicores};
 
@@ -29,10 +31,10 @@ pub(crate) struct Loads {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct History {
     nodes: FxHashMap<Name, Reading>,
-    /// Each with the position of its workload's habit.
+    /// Each with the position of its workload's peaks.
     pods: FxHashMap<ObjectKey, (Usage, usize)>,
-    habits: Slab<Habit>,
-    habit_positions: FxHashMap<ObjectKey, usize>,
+    peaks: Slab<HourlyPeaks>,
+    workloads: FxHashMap<ObjectKey, usize>,
     reported: Timestamp,
     /// When something here next grows too old; `None` once all of it has.
     expires: Option<Timestamp>,
@@ -124,30 +126,30 @@ impl History {
 
     /// The same, if the pod itself was measured.
     pub(crate) fn own_footprint(&self, pod: &Pod) -> Option<Footprint> {
-        self.pods.get(pod.key()).map(|&(usage, habit)| self.habits[habit].footprint(Some(usage)))
+        self.pods.get(pod.key()).map(|&(usage, peak)| self.peaks[peak].footprint(Some(usage)))
     }
 
     /// The same for a pod that was not.
     pub(crate) fn sibling_footprint(&self, pod: &Pod) -> Option<Footprint> {
-        self.habit_positions.get(&habit_key(pod)).map(|&habit| self.habits[habit].footprint(None))
+        self.workloads.get(&workload_key(pod)).map(|&peak| self.peaks[peak].footprint(None))
     }
 
     fn record_pods(&mut self, pods: Vec<(ObjectKey, Usage)>, cluster: &Cluster) {
         self.pods.clear();
-        self.habits.retain(|_, habit| !habit.is_stale(cluster.now()));
-        self.habit_positions.retain(|_, habit| self.habits.contains(*habit));
+        self.peaks.retain(|_, peak| !peak.is_stale(cluster.now()));
+        self.workloads.retain(|_, peak| self.peaks.contains(*peak));
         let mut totals = FxHashMap::<usize, (Usage, i64)>::default();
         for (key, usage) in pods {
             let Some(pod) = cluster.pod(&key) else { continue };
-            let position = self.habit_positions.entry(habit_key(pod));
-            let habit = *position.or_insert_with(|| self.habits.insert(Habit::default()));
-            let (total, count) = totals.entry(habit).or_default();
+            let position = self.workloads.entry(workload_key(pod));
+            let peak = *position.or_insert_with(|| self.peaks.insert(HourlyPeaks::default()));
+            let (total, count) = totals.entry(peak).or_default();
             (*total, *count) = (*total + usage.bounded(), *count + 1);
-            self.pods.insert(key, (usage.bounded(), habit));
+            self.pods.insert(key, (usage.bounded(), peak));
         }
-        for (habit, (total, count)) in totals {
+        for (peak, (total, count)) in totals {
             let mean = Usage { cpu: Millicores(total.cpu.0 / count), memory: Bytes(total.memory.0 / count) };
-            self.habits[habit].record(cluster.now(), mean);
+            self.peaks[peak].record(cluster.now(), mean);
         }
     }
 
@@ -238,6 +240,6 @@ impl Usage {
 }
 
 /// A pod's workload, or the pod itself if it has none.
-fn habit_key(pod: &Pod) -> ObjectKey {
+fn workload_key(pod: &Pod) -> ObjectKey {
     pod.lineage().map_or_else(|| pod.key().clone(), |lineage| pod.key().sibling(lineage.workload))
 }

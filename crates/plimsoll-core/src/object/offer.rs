@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::object::{Name, Node, PodSpec};
+use super::{Name, Node, PodSpec};
 use crate::quantity::Quantity;
 use crate::units::{Bytes, Millicores};
 
