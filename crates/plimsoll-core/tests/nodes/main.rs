@@ -2,6 +2,7 @@
 
 mod borrowers;
 mod buying;
+mod catalogue;
 mod cloud;
 mod limits;
 mod plugins;
@@ -9,4 +10,5 @@ mod properties;
 mod returning;
 mod scaled;
 mod templates;
+mod together;
 mod world;

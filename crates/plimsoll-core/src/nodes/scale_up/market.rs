@@ -3,20 +3,49 @@
 use itertools::Itertools;
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
+use rustc_hash::FxHashSet;
+use std::convert::Infallible;
+use std::sync::Arc;
 
-use super::{Batch, NewNode, Unhelped, passengers};
-use crate::cluster::{Cluster, NodeId, NodeSet, Tenure};
+use super::batch::Batch;
+use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod, Tenure};
 use crate::model::Model;
-use crate::nodes::fleet::{Closed, Group};
+use crate::nodes::fleet::{Closed, Group, NewNode};
 use crate::nodes::limits::{Delta, LimitError, ResourcesLeft};
+use crate::nodes::scale_down::is_daemon;
 use crate::nodes::survey::Brief;
-use crate::object::{Name, Node};
+use crate::object::{HOSTNAME_LABEL, Name, Node, ObjectKey};
 
+/// How many groups an explanation names.
+const MOST_NAMED: usize = 10;
 /// Starts the names of the nodes that only a plan has. No real node can have a space in its name.
 const HYPOTHETICAL: &str = "new node ";
 
 pub(in crate::nodes) fn is_hypothetical(node: &Node) -> bool {
     node.name().starts_with(HYPOTHETICAL)
+}
+
+/// Pending pods for which no node can be bought.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Unhelped {
+    /// The pods.
+    pub pods: Vec<ObjectKey>,
+    /// What stands in the way, for people.
+    pub why: String,
+}
+
+/// The nodes that have one value for a topology key, such as a zone.
+#[derive(Clone, Debug)]
+pub(super) struct Domain {
+    key: Name,
+    value: Name,
+}
+
+impl Domain {
+    fn contains(&self, node: &Node) -> bool {
+        node.meta.labels.has(&self.key, &self.value)
+    }
 }
 
 /// Where a node that does not exist yet comes from.
@@ -36,6 +65,9 @@ pub(in crate::nodes) struct Market<'a> {
     pub steady_only: bool,
     pub may_buy: bool,
     pub(super) chance: Pcg64Mcg,
+    /// The only nodes to use for the time being.
+    domain: Option<Domain>,
+    per_node_labels: FxHashSet<&'a Name>,
     deltas: Vec<Result<Delta, LimitError>>,
     stock: Stock,
     /// The nodes taken so far, each with its group's index.
@@ -48,6 +80,7 @@ struct Stock {
     /// By group.
     unclaimed: Vec<u32>,
     bought: Vec<u32>,
+    bought_in_all: u32,
 }
 
 impl<'a> Market<'a> {
@@ -59,14 +92,56 @@ impl<'a> Market<'a> {
             steady_only: false,
             may_buy: true,
             chance: Pcg64Mcg::seed_from_u64(brief.round),
+            domain: None,
+            per_node_labels: groups.clone().flat_map(|it| &it.template).flat_map(|it| &it.per_node_labels).collect(),
             deltas: groups.map(|group| fleet.delta(group)).collect(),
-            stock: Stock { left: fleet.left.clone(), unclaimed, bought: vec![0; fleet.groups.len()] },
+            stock: Stock { left: fleet.left.clone(), unclaimed, bought: vec![0; fleet.groups.len()], bought_in_all: 0 },
             taken: Vec::new(),
         }
     }
 
     pub(super) fn groups(&self) -> &'a [Group] {
         &self.brief.fleet.groups
+    }
+
+    pub(super) fn template_node(&self, group: usize) -> Option<&'a Node> {
+        self.groups()[group].template.as_ref().map(|template| &template.node)
+    }
+
+    /// A group's price, or else its nominal one.
+    pub(super) fn price(&self, group: usize) -> f64 {
+        self.groups()[group].hourly_price.unwrap_or_else(|| self.nominal_price(group))
+    }
+
+    /// A price by size alone: in most clouds a core costs about as much as eight GiB.
+    pub(super) fn nominal_price(&self, group: usize) -> f64 {
+        self.template_node(group).map_or(0.0, |node| node.capacity.cpu.cores() + node.capacity.memory.as_gib() / 8.0)
+    }
+
+    /// The price of the nodes bought after the first `skipped` were taken.
+    pub(super) fn cost_since(&self, skipped: usize) -> f64 {
+        let bought = self.taken[skipped..].iter().filter(|(_, _, source, _)| *source != Source::OnOrder);
+        bought.map(|(_, group, ..)| self.price(*group)).sum()
+    }
+
+    /// Whether each node is a domain of its own under this topology key.
+    pub(super) fn is_per_node(&self, key: &Name) -> bool {
+        key == HOSTNAME_LABEL || self.per_node_labels.contains(key)
+    }
+
+    /// The domains of a topology key in which a node can be had.
+    pub(super) fn domains(&self, key: &Name) -> Vec<Domain> {
+        let is_open = |group: &usize| [Source::OnOrder, Source::New].iter().any(|it| self.available(*group, *it) > 0);
+        let open = (0..self.groups().len()).filter(is_open);
+        let values = open.filter_map(|group| self.template_node(group)?.meta.labels.get(key)).unique();
+        values.map(|value| Domain { key: key.clone(), value: value.clone() }).collect()
+    }
+
+    /// Runs `work` as if there were no nodes and no groups outside a domain.
+    pub(super) fn within(&mut self, domain: Option<Domain>, work: impl FnOnce(&mut Self)) {
+        let outer = std::mem::replace(&mut self.domain, domain);
+        work(self);
+        self.domain = outer;
     }
 
     /// A group's size with this round's purchases.
@@ -76,8 +151,10 @@ impl<'a> Market<'a> {
 
     /// How many more nodes of a group can be had.
     pub(super) fn available(&self, group: usize, source: Source) -> u32 {
+        let is_outside = |domain: &Domain| !self.template_node(group).is_some_and(|node| domain.contains(node));
         match source {
             _ if self.steady_only && self.groups()[group].is_risky => 0,
+            _ if self.domain.as_ref().is_some_and(is_outside) => 0,
             Source::OnOrder => self.groups()[group].template.as_ref().map_or(0, |_| self.stock.unclaimed[group]),
             Source::Replacement if self.groups()[group].hourly_price.is_none() => 0,
             Source::New | Source::Replacement => self.for_sale(group).unwrap_or(0),
@@ -87,7 +164,7 @@ impl<'a> Market<'a> {
     fn for_sale(&self, index: usize) -> Result<u32, Closed> {
         let group = &self.groups()[index];
         let below_maximum = group.max_size.saturating_sub(self.size(index));
-        let this_round = self.brief.settings.up.max_nodes_per_round.saturating_sub(self.stock.bought.iter().sum());
+        let this_round = self.brief.settings.up.max_nodes_per_round.saturating_sub(self.stock.bought_in_all);
         match (&group.closed, &self.stock.left, &self.deltas[index]) {
             (Some(closed), ..) => Err(closed.clone()),
             _ if below_maximum == 0 => Err(Closed::AtMaximum(group.max_size)),
@@ -111,6 +188,7 @@ impl<'a> Market<'a> {
             self.stock.unclaimed[group] -= 1;
         } else {
             self.stock.bought[group] += 1;
+            self.stock.bought_in_all += 1;
             if let (Ok(left), Ok(delta)) = (&mut self.stock.left, &self.deltas[group]) {
                 left.take(delta);
             }
@@ -131,10 +209,16 @@ impl<'a> Market<'a> {
         })
     }
 
+    /// Like [`Model::trial`], and also puts back what was taken.
+    pub(super) fn trial<T>(&mut self, model: &mut Model, what_if: impl FnOnce(&mut Model, &mut Self) -> T) -> T {
+        let Err(outcome) = self.all_or_nothing(model, |model, market| Err::<Infallible, T>(what_if(model, market)));
+        outcome
+    }
+
     /// Adds the nodes on order that were bought for particular pods, and seats those pods as they were packed.
     pub(super) fn restore_bookings(&mut self, model: &mut Model) {
         for booking in &self.brief.bookings {
-            let Some(group) = self.groups().iter().position(|group| group.id == booking.group) else { continue };
+            let Ok(group) = self.groups().binary_search_by(|group| group.id.cmp(&booking.group)) else { continue };
             if self.groups()[group].is_risky == self.steady_only || self.available(group, Source::OnOrder) == 0 {
                 continue;
             }
@@ -161,7 +245,10 @@ impl<'a> Market<'a> {
 
     /// The nodes, real or not, on which a pending pod may count.
     pub(super) fn open_nodes(&self, cluster: &Cluster) -> NodeSet {
-        let mut nodes = cluster.node_set().clone();
+        let mut nodes = match &self.domain {
+            Some(domain) => cluster.nodes().filter(|(_, node)| domain.contains(node)).map(|(id, _)| id).collect(),
+            None => cluster.node_set().clone(),
+        };
         let going = self.brief.draining.iter().filter_map(|name| cluster.node_id(name));
         let promised = self.taken.iter().filter(|(.., replaces)| replaces.is_some()).map(|(node, ..)| *node);
         going.chain(promised).for_each(|node| nodes.set(node, false));
@@ -177,14 +264,15 @@ impl<'a> Market<'a> {
         let describe = |(node, group, source, replaces): &(NodeId, usize, Source, Option<Name>)| NewNode {
             group: self.groups()[*group].id.clone(),
             on_order: *source == Source::OnOrder,
-            pods: passengers(cluster, *node),
+            pods: planned_pods(cluster, *node),
             replaces: replaces.clone(),
         };
         self.taken[skipped..].iter().map(describe).collect()
     }
 
-    /// Says for each batch which groups could take it and what closes them, or else why it fits none.
-    pub(super) fn explain(&self, model: &mut Model, batches: &[Batch]) -> Vec<Unhelped> {
+    /// Says for those of `pods` that have no seat which groups could take them and what closes those, or why none could.
+    pub(super) fn explain(&self, model: &mut Model, pods: &[Arc<SizedPod>]) -> Vec<Unhelped> {
+        let batches = Batch::group(pods.chunks(1).filter(|set| model.cluster().seat(set[0].key()).is_none()));
         if batches.is_empty() {
             return Vec::new();
         }
@@ -194,11 +282,13 @@ impl<'a> Market<'a> {
             let closures = (0..self.groups().len()).map(|group| self.for_sale(group).err()).collect_vec();
             let mut unhelped: Vec<Unhelped> = Vec::new();
             for batch in batches {
-                let diagnosis = model.diagnose(&batch[0], &among);
+                let diagnosis = model.diagnose(&batch.example()[0], &among);
                 let suitable = |group: &usize| samples[*group].is_none_or(|node| diagnosis.feasible.contains(node));
-                let closed =
+                let mut closed =
                     (0..samples.len()).filter(suitable).filter_map(|group| Some((group, closures[group].as_ref()?)));
-                let reasons = closed.map(|(group, closed)| format!("group {}: {closed}", self.groups()[group].id));
+                let describe = |(group, closed): (usize, _)| format!("group {}: {closed}", self.groups()[group].id);
+                let mut reasons = closed.by_ref().take(MOST_NAMED).map(describe).collect_vec();
+                reasons.extend(Some(closed.count()).filter(|more| *more > 0).map(|more| format!("and {more} more")));
                 let misfit = diagnosis.feasible.is_empty().then(|| match diagnosis.rejections.as_slice() {
                     _ if samples.is_empty() => "there is no node group".into(),
                     [] => "no new node would take it".into(),
@@ -209,7 +299,7 @@ impl<'a> Market<'a> {
                 });
                 let why = misfit.into_iter().chain(reasons).join("; ");
                 let why = if why.is_empty() { "no new node would take it beside the other pods".into() } else { why };
-                let pods = batch.iter().rev().map(|pod| pod.key().clone());
+                let pods = batch.sets().flatten().map(|pod| pod.key().clone());
                 match unhelped.last_mut().filter(|last| last.why == why) {
                     Some(last) => last.pods.extend(pods),
                     None => unhelped.push(Unhelped { pods: pods.collect(), why }),
@@ -218,4 +308,10 @@ impl<'a> Market<'a> {
             unhelped
         })
     }
+}
+
+/// The pods that a plan has put on a new node, other than the ones that come with it.
+fn planned_pods(cluster: &Cluster, node: NodeId) -> Vec<ObjectKey> {
+    let pods = cluster.pods_on(node).iter().filter(|pod| !is_daemon(pod) && !pod.meta.is_mirror());
+    pods.map(|pod| pod.key().clone()).collect()
 }

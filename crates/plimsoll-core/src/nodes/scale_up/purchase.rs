@@ -1,41 +1,47 @@
-//! Adding nodes one at a time: the expanders choose the groups, the packing proposes, and the scheduler disposes.
+//! Adding nodes one at a time: the expanders choose the groups, the packing proposes pods, and the scheduler checks them.
 
 use itertools::Itertools;
 use rand::seq::IndexedRandom;
 
-use super::packing::{Estimate, Kind, Packing, Shape, fits};
-use super::{Batch, Market, Source, seat_among};
-use crate::cluster::{NodeId, NodeSet, Tenure};
+use super::batch::{Batch, seat_on};
+use super::catalogue::Needs;
+use super::market::{Market, Source};
+use super::packing::{BinType, Estimate, ItemType, Packing, fits};
+use crate::cluster::NodeId;
 use crate::model::Model;
-use crate::nodes::Expander;
-use crate::object::{CPU, MEMORY, Node, PODS};
+use crate::nodes::expander::Expander;
+use crate::object::Node;
 
 /// How often the expanders are asked again because the scheduler has shown their estimates to be wrong.
 const RECONSIDERATIONS: usize = 4;
+/// How often the undominated groups are picked out afresh, as some sell out, before all are looked at.
+const MOST_PRUNINGS: usize = 8;
 
 /// Takes nodes for these pods from one source, and returns the pods that are left.
 pub(super) fn acquire(model: &mut Model, market: &mut Market, mut batches: Vec<Batch>, source: Source) -> Vec<Batch> {
-    let mut left = Vec::new();
+    let (mut left, mut prunings) = (Vec::new(), 0..MOST_PRUNINGS);
     loop {
         batches.retain(|batch| !batch.is_empty());
-        let taken = market.taken();
-        let Some(mut purchase) = Purchase::new(model, market, &mut batches, source) else { break };
+        let (taken, may_prune) = (market.taken(), prunings.next().is_some());
+        let Some(mut purchase) = Purchase::new(model, market, &mut batches, source, may_prune) else { break };
         purchase.run();
-        // Where a pod may go can depend on where others went, so the choosy ones get another look after any progress.
-        let choosy = purchase.choosy;
-        if market.taken() == taken {
-            break;
-        }
-        let nodes = market.open_nodes(model.cluster());
-        for (batch, choosy) in batches.iter_mut().zip(choosy) {
-            if choosy {
-                seat_among(model, batch, &nodes, |_| ());
-            } else if !batch.is_empty() {
-                left.push(std::mem::take(batch));
+        let Purchase { constrained, is_pruned, .. } = purchase;
+        match (market.taken() > taken, is_pruned) {
+            (false, false) => break,
+            (false, true) => prunings = 0..0,
+            (true, _) => {
+                // Where a pod may go can depend on where others went, so such pods get another look after any progress.
+                let nodes = market.open_nodes(model.cluster());
+                for (batch, _) in batches.iter_mut().zip(&constrained).filter(|(_, constrained)| **constrained) {
+                    batch.seat_among(model, &nodes);
+                }
+                let mut constrained = constrained.into_iter();
+                left.extend(batches.extract_if(.., |_| constrained.next() == Some(false) && !is_pruned));
             }
         }
     }
-    left.extend(batches.into_iter().filter(|batch| !batch.is_empty()));
+    left.extend(batches);
+    left.retain(|batch| !batch.is_empty());
     left
 }
 
@@ -45,15 +51,18 @@ struct Purchase<'a, 'brief> {
     source: Source,
     /// In the order of the packing's kinds.
     batches: &'a mut [Batch],
-    choosy: Vec<bool>,
-    /// The group of each of the packing's shapes.
+    /// Whether where each may go depends on where other pods are.
+    constrained: Vec<bool>,
+    /// The group of each of the packing's bins.
     groups: Vec<usize>,
     rooms: Vec<Vec<i64>>,
     packing: Packing,
+    /// Whether dominated groups were left out, which matter again once a better one has sold out.
+    is_pruned: bool,
 }
 
 /// The scheduler has refused part of a proposal, and the packing now knows better.
-struct Lesson;
+struct Refused;
 
 impl<'a, 'brief> Purchase<'a, 'brief> {
     fn new(
@@ -61,44 +70,38 @@ impl<'a, 'brief> Purchase<'a, 'brief> {
         market: &'a mut Market<'brief>,
         batches: &'a mut [Batch],
         source: Source,
+        may_prune: bool,
     ) -> Option<Self> {
-        let groups = (0..market.groups().len()).filter(|&group| market.available(group, source) > 0).collect_vec();
-        if groups.is_empty() || batches.is_empty() {
+        if batches.is_empty() {
             return None;
         }
-        let asked_for = batches.iter().flat_map(|batch| batch[0].requests().iter().map(|(name, _)| name));
-        let resources = [CPU, MEMORY, PODS].into_iter().chain(asked_for).unique().collect_vec();
-        let (rooms, kinds): (Vec<Vec<i64>>, _) = model.trial(|model| {
-            let samples = groups.iter().filter_map(|&group| market.sample(model, group, group)).collect_vec();
-            let among: NodeSet = samples.iter().copied().collect();
-            let kind = |batch: &Batch| {
-                // Together the samples make up zones that may never be bought, which would sway a spread constraint.
-                let spreads = batch[0].spec.spread.iter().any(|constraint| constraint.hard);
-                let feasible = if spreads { among.clone() } else { model.feasible(&batch[0], &among) };
-                let size = resources.iter().map(|&name| if name == PODS { 1 } else { batch[0].requests().get(name) });
-                let eligible = samples.iter().map(|&node| feasible.contains(node)).collect();
-                Kind { size: size.collect(), eligible, per_node: usize::MAX, loner: false }
-            };
-            let kinds = batches.iter().map(kind).collect_vec();
-            let room = |&node| resources.iter().map(|name| model.cluster().column(name).free(node)).collect();
-            (samples.iter().map(room).collect(), kinds)
-        });
-        let all_priced = groups.iter().all(|&group| market.groups()[group].hourly_price.is_some());
-        let dearest = groups.iter().filter_map(|&group| market.groups()[group].hourly_price).reduce(f64::max);
-        let shape = |(&group, room): (&usize, &Vec<i64>)| {
-            let group = &market.groups()[group];
-            let size = group.template.as_ref().map_or(0.0, |template| nominal_price(&template.node));
-            let price =
-                if all_priced || wants_prices(market) { group.hourly_price.or(dearest).unwrap_or(size) } else { size };
-            Shape { room: room.clone(), price: price.max(LOWEST_PRICE) }
+        let needs = Needs::new(batches.iter().map(Batch::example).collect());
+        let all = needs.supplies(market, |group| market.available(group, source).min(1));
+        if all.is_empty() {
+            return None;
+        }
+        let prices = all.iter().map(|supply| market.groups()[supply.group].hourly_price);
+        let (all_priced, dearest) = (prices.clone().all(|it| it.is_some()), prices.flatten().reduce(f64::max));
+        let supplies = if may_prune && all_priced && source == Source::New && only_prices_decide(market) {
+            needs.measure_best(model, market, &needs.undominated(market, &all), &all)
+        } else {
+            needs.measure(model, market, &all)
         };
-        let shapes = groups.iter().zip(&rooms).map(shape).collect();
-        let packing = Packing::new(shapes, kinds, batches.iter().map(Vec::len).collect());
-        let choosy = batches
-            .iter()
-            .map(|batch| !batch[0].spec.affinity.is_empty() || !batch[0].spec.spread.is_empty())
-            .collect();
-        Some(Self { model, market, source, batches, choosy, groups, rooms, packing })
+        let is_pruned = supplies.len() < all.len() && supplies.iter().any(|supply| supply.takes.contains(&true));
+
+        let bins = supplies.iter().map(|supply| {
+            let (price, size) = (market.groups()[supply.group].hourly_price, market.nominal_price(supply.group));
+            let price = if all_priced || wants_prices(market) { price.or(dearest).unwrap_or(size) } else { size };
+            BinType { room: supply.room.clone(), price: price.max(LOWEST_PRICE) }
+        });
+        let kinds = needs.sizes.into_iter().enumerate().map(|(kind, size)| {
+            let eligible = supplies.iter().map(|supply| supply.takes[kind]).collect();
+            ItemType { size, eligible, per_node: usize::MAX, is_exclusive: false }
+        });
+        let packing = Packing::new(bins.collect(), kinds.collect(), batches.iter().map(Batch::len).collect());
+        let (groups, rooms) = supplies.into_iter().map(|supply| (supply.group, supply.room)).unzip();
+        let constrained = batches.iter().map(Batch::is_constrained).collect();
+        Some(Self { model, market, source, batches, constrained, groups, rooms, packing, is_pruned })
     }
 
     fn run(&mut self) {
@@ -109,13 +112,16 @@ impl<'a, 'brief> Purchase<'a, 'brief> {
                 return;
             }
             let (by_estimate, first) = (shortlist.len() == 1, self.market.taken());
-            self.packing.rehearse(&shortlist);
+            self.packing.tune_premiums(&shortlist);
             shortlist = self.with_similar(shortlist);
             loop {
-                shortlist.retain(|&shape| self.is_available(shape));
+                shortlist.retain(|&bin| self.is_available(bin));
                 let Some(best) = self.packing.best_buy(&shortlist) else { break };
-                let shape = self.smallest_similar(best, &shortlist);
-                let is_misjudged = self.add_node(shape).is_err() && by_estimate && self.market.taken() == first;
+                let bin = self.smallest_similar(best, &shortlist);
+                let is_misjudged = self.add_node(bin).is_err() && by_estimate && self.market.taken() == first;
+                if self.is_pruned && !self.is_available(bin) {
+                    return;
+                }
                 if is_misjudged && reconsiderations.next().is_some() {
                     break;
                 }
@@ -123,110 +129,106 @@ impl<'a, 'brief> Purchase<'a, 'brief> {
         }
     }
 
-    fn is_available(&self, shape: usize) -> bool {
-        self.market.available(self.groups[shape], self.source) > 0
+    fn is_available(&self, bin: usize) -> bool {
+        self.market.available(self.groups[bin], self.source) > 0
     }
 
-    fn is_open(&self, shape: usize) -> bool {
-        self.is_available(shape) && self.packing.waiting_for(shape).next().is_some()
+    fn is_open(&self, bin: usize) -> bool {
+        self.is_available(bin) && self.packing.waiting_for(bin).next().is_some()
     }
 
-    /// The shapes to buy from next: several if prices are to decide among them, and otherwise one.
+    /// The bins to buy from next: several if prices are to decide among them, and otherwise one.
     fn shortlist(&mut self) -> Vec<usize> {
-        let mut shapes = (0..self.groups.len()).filter(|&shape| self.is_open(shape)).collect_vec();
+        let mut bins = (0..self.groups.len()).filter(|&bin| self.is_open(bin)).collect_vec();
         let (groups, brief) = (self.market.groups(), self.market.brief);
-        let is_priced = |shape: &usize| groups[self.groups[*shape]].hourly_price.is_some();
+        let is_priced = |bin: &usize| groups[self.groups[*bin]].hourly_price.is_some();
         let expanders = match (self.source, brief.settings.up.expanders.as_slice()) {
-            (Source::OnOrder, _) => return shapes,
-            (_, []) if shapes.iter().all(is_priced) => &[Expander::Price][..],
+            (Source::OnOrder, _) => return bins,
+            (_, []) if bins.iter().all(is_priced) => &[Expander::Price][..],
             (_, []) => &[Expander::LeastWaste],
             (_, chain) => chain,
         };
         for expander in expanders {
-            shapes = match expander {
-                _ if shapes.len() < 2 => break,
+            bins = match expander {
+                _ if bins.len() < 2 => break,
                 Expander::Random => break,
-                Expander::Price if shapes.iter().any(is_priced) => {
-                    return shapes.into_iter().filter(is_priced).collect();
+                Expander::Price if bins.iter().any(is_priced) => {
+                    return bins.into_iter().filter(is_priced).collect();
                 }
-                Expander::Price => shapes,
+                Expander::Price => bins,
                 Expander::Priority => {
-                    shapes.into_iter().max_set_by_key(|&shape| brief.priorities.of(&groups[self.groups[shape]].id))
+                    bins.into_iter().max_set_by_key(|&bin| brief.priorities.of(&groups[self.groups[bin]].id))
                 }
-                Expander::MostPods => self.least(shapes, |_, estimate| -(estimate.pods as f64)),
-                Expander::LeastNodes => self.least(shapes, |_, estimate| estimate.nodes.into()),
-                Expander::LeastWaste => self.least(shapes, waste),
+                Expander::MostPods => self.least(bins, |_, estimate| -(estimate.pods as f64)),
+                Expander::LeastNodes => self.least(bins, |_, estimate| estimate.nodes.into()),
+                Expander::LeastWaste => self.least(bins, waste),
             };
         }
-        shapes.choose(&mut self.market.chance).copied().into_iter().collect()
+        bins.choose(&mut self.market.chance).copied().into_iter().collect()
     }
 
-    /// The shapes that would cost least by some measure, each capped by the limits first.
-    fn least(&self, shapes: Vec<usize>, measure: fn(&Node, &Estimate) -> f64) -> Vec<usize> {
-        let measured = shapes.into_iter().filter_map(|shape| {
-            let estimate = self.packing.estimate(shape, self.market.available(self.groups[shape], self.source));
-            Some((shape, measure(&self.market.groups()[self.groups[shape]].template.as_ref()?.node, &estimate)))
+    /// The bins that would cost least by some measure, each capped by the limits first.
+    fn least(&self, bins: Vec<usize>, measure: fn(&Node, &Estimate) -> f64) -> Vec<usize> {
+        let measured = bins.into_iter().filter_map(|bin| {
+            let estimate = self.packing.estimate(bin, self.market.available(self.groups[bin], self.source));
+            Some((bin, measure(&self.market.groups()[self.groups[bin]].template.as_ref()?.node, &estimate)))
         });
-        measured.min_set_by(|a, b| a.1.total_cmp(&b.1)).into_iter().map(|(shape, _)| shape).collect()
+        measured.min_set_by(|a, b| a.1.total_cmp(&b.1)).into_iter().map(|(bin, _)| bin).collect()
     }
 
     fn are_similar(&self, a: usize, b: usize) -> bool {
         let settings = &self.market.brief.settings.up;
-        let [a, b] = [a, b].map(|shape| self.market.groups()[self.groups[shape]].template.as_ref());
+        let [a, b] = [a, b].map(|bin| self.market.groups()[self.groups[bin]].template.as_ref());
         settings.balance_similar_groups && a.zip(b).is_some_and(|(a, b)| a.is_similar(b, &settings.balancing_ignores))
     }
 
     fn with_similar(&self, shortlist: Vec<usize>) -> Vec<usize> {
-        let belongs =
-            |shape: &usize| shortlist.iter().any(|listed| listed == shape || self.are_similar(*listed, *shape));
+        if !self.market.brief.settings.up.balance_similar_groups {
+            return shortlist;
+        }
+        let belongs = |bin: &usize| {
+            shortlist.binary_search(bin).is_ok() || shortlist.iter().any(|listed| self.are_similar(*listed, *bin))
+        };
         (0..self.groups.len()).filter(belongs).collect()
     }
 
     /// Of the groups like `best` that would take the same pods, the one with the fewest nodes.
     fn smallest_similar(&mut self, best: usize, shortlist: &[usize]) -> usize {
-        let cargo = self.packing.proposal(best).pods.clone();
-        let takes_cargo = |shape: usize| cargo.iter().all(|&(kind, _)| self.packing.kind(kind).eligible[shape]);
-        let similar = shortlist.iter().copied().filter(|&shape| self.are_similar(best, shape) && takes_cargo(shape));
-        similar.min_by_key(|&shape| self.market.size(self.groups[shape])).unwrap_or(best)
+        let pattern = self.packing.proposal(best).items.clone();
+        let takes_pattern = |bin: usize| pattern.iter().all(|&(kind, _)| self.packing.kind(kind).eligible[bin]);
+        let similar = shortlist.iter().copied().filter(|&bin| self.are_similar(best, bin) && takes_pattern(bin));
+        similar.min_by_key(|&bin| self.market.size(self.groups[bin])).unwrap_or(best)
     }
 
     /// Adds one node with the pods proposed for it, unless the scheduler's refusals call for a new proposal.
-    fn add_node(&mut self, shape: usize) -> Result<(), Lesson> {
-        let Self { model, market, batches, packing, choosy, .. } = self;
-        let (group, cargo) = (self.groups[shape], packing.proposal(shape).pods.clone());
-        let mut room = self.rooms[shape].clone();
+    fn add_node(&mut self, bin: usize) -> Result<(), Refused> {
+        let Self { model, market, batches, packing, constrained, .. } = self;
+        let (group, pattern) = (self.groups[bin], packing.proposal(bin).items.clone());
+        let mut room = self.rooms[bin].clone();
         let (node, seated) = model.all_or_nothing(|model| {
-            let node = market.sample(model, group, 0).ok_or(Lesson)?;
+            let node = market.sample(model, group, 0).ok_or(Refused)?;
             let (mut seated, mut has_learned) = (Vec::new(), false);
-            for &(kind, wanted) in &cargo {
-                let pods = batches[kind].iter().rev().take(wanted);
-                let count = pods
-                    .take_while(|pod| {
-                        model.fits(pod, node) && {
-                            model.place(pod, node, Tenure::Assumed);
-                            true
-                        }
-                    })
-                    .count();
+            for &(kind, wanted) in &pattern {
+                let count = batches[kind].sets().take(wanted).take_while(|set| seat_on(model, set, node)).count();
                 if count < wanted {
-                    choosy[kind] = true;
-                    has_learned |= learn(packing, kind, shape, count, seated.is_empty());
+                    constrained[kind] = true;
+                    has_learned |= learn(packing, kind, bin, count, seated.is_empty());
                 }
                 seated.extend(std::iter::repeat_n(kind, count));
             }
-            if has_learned { Err(Lesson) } else { Ok((node, seated)) }
+            if has_learned { Err(Refused) } else { Ok((node, seated)) }
         })?;
         market.take(node, group, self.source);
         for &kind in &seated {
             self.batches[kind].pop();
             self.count_in(kind, &mut room);
         }
-        self.top_up(shape, node, room);
+        self.top_up(bin, node, room);
 
         // A new node in one zone can make room for a spread pod on an earlier node in another.
         let nodes = self.market.open_nodes(self.model.cluster());
-        for kind in seated.into_iter().dedup().filter(|&kind| self.choosy[kind]) {
-            seat_among(self.model, &mut self.batches[kind], &nodes, |_| self.packing.placed(kind));
+        for kind in seated.into_iter().dedup().filter(|&kind| self.constrained[kind]) {
+            (0..self.batches[kind].seat_among(self.model, &nodes)).for_each(|_| self.packing.placed(kind));
         }
         Ok(())
     }
@@ -237,16 +239,17 @@ impl<'a, 'brief> Purchase<'a, 'brief> {
     }
 
     /// Fills what the proposal left free, from all waiting pods and not just its sample.
-    fn top_up(&mut self, shape: usize, node: NodeId, mut room: Vec<i64>) {
-        let fitting = self.packing.waiting_for(shape).filter(|&kind| fits(&self.packing.kind(kind).size, &room));
+    fn top_up(&mut self, bin: usize, node: NodeId, mut room: Vec<i64>) {
+        let fitting = self.packing.waiting_for(bin).filter(|&kind| fits(&self.packing.kind(kind).size, &room));
         let mut refusals = 0;
         for kind in fitting.collect_vec() {
-            while let Some(pod) = self.batches[kind].last().filter(|_| fits(&self.packing.kind(kind).size, &room)) {
-                if !self.model.fits(pod, node) {
+            while let Some(set) =
+                self.batches[kind].sets().next().filter(|_| fits(&self.packing.kind(kind).size, &room))
+            {
+                if !seat_on(self.model, set, node) {
                     refusals += 1;
                     break;
                 }
-                self.model.place(pod, node, Tenure::Assumed);
                 self.batches[kind].pop();
                 self.count_in(kind, &mut room);
             }
@@ -266,9 +269,11 @@ fn wants_prices(market: &Market) -> bool {
     market.brief.settings.up.expanders.contains(&Expander::Price)
 }
 
-/// Stands in for a price: in most clouds a core costs about as much as eight GiB.
-fn nominal_price(node: &Node) -> f64 {
-    node.capacity.cpu.cores() + node.capacity.memory.as_gib() / 8.0
+/// Whether a group that is no cheaper and no larger than another of its rank would never be chosen.
+fn only_prices_decide(market: &Market) -> bool {
+    let settings = &market.brief.settings.up;
+    let first = settings.expanders.iter().find(|expander| **expander != Expander::Priority);
+    !settings.balance_similar_groups && (settings.expanders.is_empty() || first == Some(&Expander::Price))
 }
 
 /// The unused fraction of the new nodes' CPU plus that of their memory.
@@ -278,11 +283,11 @@ fn waste(node: &Node, estimate: &Estimate) -> f64 {
 }
 
 /// Draws a conclusion from a node's taking only `seated` pods of a kind. Returns whether it is news.
-fn learn(packing: &mut Packing, kind: usize, shape: usize, seated: usize, node_was_empty: bool) -> bool {
+fn learn(packing: &mut Packing, kind: usize, bin: usize, seated: usize, node_was_empty: bool) -> bool {
     match (seated, node_was_empty) {
-        (0, true) => packing.learn(kind, |kind| kind.eligible[shape] = false),
-        (0, false) if packing.kind(kind).loner => return false,
-        (0, false) => packing.learn(kind, |kind| kind.loner = true),
+        (0, true) => packing.learn(kind, |kind| kind.eligible[bin] = false),
+        (0, false) if packing.kind(kind).is_exclusive => return false,
+        (0, false) => packing.learn(kind, |kind| kind.is_exclusive = true),
         _ => packing.learn(kind, |kind| kind.per_node = seated),
     }
     true

@@ -1,0 +1,42 @@
+//! The terms of the bin-packing problem: a bin is a new node, and an item is a pod or a set of pods.
+
+/// Ratios closer than this are a tie.
+pub(super) const TOLERANCE: f64 = 1e-9;
+
+/// The nodes of one group.
+#[derive(Clone, Debug)]
+pub(in crate::nodes::scale_up) struct BinType {
+    /// What is free on a new node, for each resource that any pod asks for.
+    pub room: Vec<i64>,
+    pub price: f64,
+}
+
+/// Items that are interchangeable.
+#[derive(Clone, Debug)]
+pub(in crate::nodes::scale_up) struct ItemType {
+    pub size: Vec<i64>,
+    /// Whether an empty bin of each type would take one.
+    pub eligible: Vec<bool>,
+    /// How many of them one node has been seen to take.
+    pub per_node: usize,
+    /// Whether it has been seen to clash with an item of another type.
+    pub is_exclusive: bool,
+}
+
+/// The items proposed for one bin.
+#[derive(Clone, Debug, Default)]
+pub(in crate::nodes::scale_up) struct Pattern {
+    /// Each type, with how many of it, the largest first.
+    pub items: Vec<(usize, usize)>,
+    pub(super) worth: f64,
+}
+
+impl Pattern {
+    pub(super) fn count(&self) -> usize {
+        self.items.iter().map(|(_, count)| count).sum()
+    }
+}
+
+pub(in crate::nodes::scale_up) fn fits(size: &[i64], room: &[i64]) -> bool {
+    size.iter().zip(room).all(|(size, room)| *size == 0 || size <= room)
+}
