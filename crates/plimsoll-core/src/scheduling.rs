@@ -1,6 +1,7 @@
 //! Placing pods: the plugins that judge nodes, and the loop that decides whose turn it is.
 
 mod attempt;
+mod berths;
 mod binds;
 mod classes;
 mod default_profile;
@@ -9,6 +10,7 @@ mod feasible;
 mod gangs;
 mod holds;
 mod observe;
+mod owners;
 mod plugin;
 pub mod plugins;
 mod preemption;

@@ -2,6 +2,7 @@
 
 pub(crate) mod nodes;
 pub(crate) mod table;
+mod victims;
 
 use jiff::{SignedDuration, Timestamp};
 use plimsoll_core::cluster::Cluster;
@@ -9,13 +10,14 @@ use plimsoll_core::engine::{Action, Engine, Input};
 use plimsoll_core::headroom::LentResources;
 use plimsoll_core::load::LoadReport;
 use plimsoll_core::model::Model;
-use plimsoll_core::object::{Kind, Meta, Name, Namespace, Object, ObjectKey, Pod};
+use plimsoll_core::object::{Meta, Name, Namespace, Object, ObjectKey, Pod};
 use plimsoll_core::scheduling::{Backoff, NodeScores, Profiles};
 use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
 use std::collections::BTreeMap;
 
 use crate::failure::Failure;
+use victims::{Victims, planned_seat};
 
 /// Pods that a decision wakes are tried in the next round, this much later: too little to make any data stale.
 const ROUND: SignedDuration = SignedDuration::from_micros(1);
@@ -72,6 +74,7 @@ pub(crate) struct Planner {
     load: Vec<LoadReport>,
     pods: Vec<PlannedPod>,
     positions: FxHashMap<ObjectKey, usize>,
+    victims: Victims,
 }
 
 impl Planner {
@@ -87,6 +90,7 @@ impl Planner {
             load: Vec::new(),
             pods: Vec::new(),
             positions: FxHashMap::default(),
+            victims: Victims::default(),
         }
     }
 
@@ -122,13 +126,18 @@ impl Planner {
         self.create_what_is_missing()?;
         self.load.drain(..).for_each(|report| self.engine.handle(self.now, Input::Load(report)));
         for _ in 0..MOST_ROUNDS {
-            if !self.round() {
+            if !self.round() && !self.review_victims() {
                 break;
             }
         }
-        let cluster = self.engine.model().cluster();
+        // Only if the rounds ran out is anything left to review.
+        self.review_victims();
+        let mut victims = self.victims.by_preemptor();
+        let (model, cluster) = (self.engine.model(), self.engine.model().cluster());
         for pod in &mut self.pods {
-            let seat = cluster.seat(&ObjectKey::new(pod.namespace.clone(), pod.name.clone()));
+            let key = ObjectKey::new(pod.namespace.clone(), pod.name.clone());
+            let seat = planned_seat(model, &key);
+            pod.victims = victims.remove(&key).unwrap_or_default();
             pod.node = seat.map(|seat| cluster.node_name(seat.node).clone());
             pod.message = pod.message.take().filter(|_| seat.is_none());
             pod.scores = explain.then(|| pod.scores.take().unwrap_or_default());
@@ -181,6 +190,8 @@ impl Planner {
             while let Some(action) = self.engine.poll_action() {
                 self.carry_out(action);
             }
+            let changes = self.victims.undo_broken_gangs(self.engine.model());
+            changes.into_iter().for_each(|change| self.engine.handle(self.now, change));
         }
         self.now = self.now.saturating_add(ROUND).unwrap_or(self.now);
         any
@@ -190,17 +201,18 @@ impl Planner {
         match action {
             Action::MarkUnscheduled { pod, why, .. } => self.entry(&pod).message = Some(why.message),
             Action::Preempt { preemptor, victims } => {
-                for victim in victims {
-                    self.engine.handle(self.now, Input::Remove(Kind::Pod, victim.key().clone()));
-                    match victim.node {
-                        Some(_) => self.entry(&preemptor.pod).victims.push(victim.key().to_string()),
-                        // It only had its seat in this plan, so it loses nothing and goes back to waiting.
-                        None => self.apply(Pod::clone(&victim)),
-                    }
-                }
+                let changes = self.victims.record(self.engine.model(), preemptor, victims);
+                changes.into_iter().for_each(|change| self.engine.handle(self.now, change));
             }
             _ => {}
         }
+    }
+
+    /// Brings back the victims that no pod needs gone any more, and returns whether there was any.
+    fn review_victims(&mut self) -> bool {
+        let spared = self.victims.review(self.engine.model());
+        spared.iter().for_each(|pod| self.apply(Pod::clone(pod)));
+        !spared.is_empty()
     }
 
     fn entry(&mut self, pod: &Pod) -> &mut PlannedPod {

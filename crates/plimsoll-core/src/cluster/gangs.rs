@@ -1,11 +1,12 @@
 //! Which pods belong to which gang, and how far each has got.
 
 use rustc_hash::FxHashMap;
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Seat, Store, Tenure, Turn};
+use super::{Seat, SizedPod, Store, Tenure, Turn};
 use crate::object::{
     API_VERSION, FinishedMember, Kind, LEGACY_API_VERSION, Legacy, Name, Object, ObjectKey, Phase, Pod, PodGroup,
+    PodSize,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -51,6 +52,15 @@ impl Tally {
     /// A member that has done its work is not missing. But once none runs, what is left is an earlier run's.
     fn done(self) -> u32 {
         if self.seated > 0 { self.succeeded } else { 0 }
+    }
+}
+
+impl SizedPod {
+    /// One pod that stands for several: the least important of them, with the requests of all.
+    pub(crate) fn together(members: &[Arc<Self>]) -> Option<Self> {
+        let mut size = PodSize::default();
+        members.iter().for_each(|member| size.requests += member.requests());
+        Some(Self { pod: members.iter().min_by_key(|member| member.priority())?.pod.clone(), size: Arc::new(size) })
     }
 }
 

@@ -32,6 +32,8 @@ struct Used {
     priorities: BTreeMap<i32, u32>,
     seated: Resources,
     running: Resources,
+    /// The part of `seated` that is terminating.
+    leaving: Resources,
 }
 
 /// The quota in force in a namespace.
@@ -103,10 +105,16 @@ impl Quotas {
         })
     }
 
-    /// Whether the namespace has a quota, and uses more than that guarantees.
-    pub(crate) fn is_borrowing(&self, namespace: &str) -> bool {
-        self.terms.get(namespace).is_some_and(|terms| {
-            self.used(namespace).iter().any(|(name, used)| self.is_enforced(name) && used > terms.min.get(name))
+    /// Whether a pod that has a seat is beyond its quota's guarantee. This mirrors [`Self::guarantees`], or else the
+    /// replacement of a pod that was evicted as a borrower could come back as an owner.
+    ///
+    /// Pods that are leaving have given their share back already, so no other pod is evicted for it.
+    pub(crate) fn borrows(&self, pod: &SizedPod) -> bool {
+        let namespace = &pod.key().namespace;
+        self.terms.get(namespace).zip(self.used.get(namespace)).is_some_and(|(terms, used)| {
+            let leaving = if pod.is_terminating() { NOTHING } else { &used.leaving };
+            let staying = |name| used.seated.get(name).saturating_sub(leaving.get(name));
+            self.compared(pod.requests()).any(|name| staying(name) > terms.min.get(name))
         })
     }
 
@@ -116,7 +124,9 @@ impl Quotas {
     }
 
     pub(crate) fn is_any_borrowing(&self) -> bool {
-        self.terms.keys().any(|namespace| self.is_borrowing(namespace))
+        self.terms.iter().any(|(namespace, terms)| {
+            self.used(namespace).iter().any(|(name, used)| self.is_enforced(name) && used > terms.min.get(name))
+        })
     }
 
     fn used(&self, namespace: &str) -> &Resources {
@@ -140,6 +150,9 @@ impl Quotas {
         add(&mut used.seated, requests(), turn);
         if pod.status.phase == Phase::Running {
             add(&mut used.running, requests(), turn);
+        }
+        if pod.is_terminating() {
+            add(&mut used.leaving, requests(), turn);
         }
         if !turn.tally(used.priorities.entry(pod.priority()).or_default()) {
             used.priorities.remove(&pod.priority());

@@ -3,11 +3,13 @@
 use itertools::Itertools;
 use std::sync::Arc;
 
+use super::berths::Berth;
 use super::holds::Hold;
+use super::owners::Owner;
 use super::queue::Obstacle;
 use super::scheduler::{report_unscheduled, time_to_vacate};
-use super::{Change, Diagnosis, NoPreemption, NodeScores, Preemption, Scheduler, steering};
-use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
+use super::{Change, Diagnosis, NoPreemption, NodeScores, Scheduler, steering};
+use crate::cluster::{NodeId, SizedPod, Tenure};
 use crate::deadlines::after;
 use crate::engine::{Action, Binding, Event, Outbox, Reference};
 use crate::model::Model;
@@ -50,7 +52,8 @@ pub enum Judging {
 
 enum Verdict {
     Fits(NodeId),
-    Preempts(Diagnosis, Preemption),
+    Preempts(Diagnosis, Berth),
+    GivesWay(Owner),
     Waits(Diagnosis, NoPreemption),
 }
 
@@ -76,16 +79,21 @@ impl Scheduler {
         let held = model.cluster_mut().unplace(&key).map(|seat| seat.node);
         let scores = self.keeps_scores.then(|| model.explain(&pod));
 
-        let verdict = match choose(model, &pod, held) {
+        let verdict = match model.choose_near(&pod, held) {
             Some(node) => Verdict::Fits(node),
             None => self.make_room(model, &pod, held),
         };
         on_judging(Judging::Ends);
         let (outcome, node) = match verdict {
             Verdict::Fits(node) => (self.seat(model, outbox, &pod, node), Some(node)),
-            Verdict::Preempts(diagnosis, preemption) => {
-                let node = preemption.node;
-                (self.preempt(model, outbox, &pod, &diagnosis, preemption), Some(node))
+            Verdict::Preempts(diagnosis, berth) => {
+                let node = berth.node;
+                (self.preempt(model, outbox, &diagnosis, berth), Some(node))
+            }
+            Verdict::GivesWay(owner) => {
+                self.holds.remove(&key);
+                self.give_way(model, outbox, &pod, &owner);
+                (Outcome::Unschedulable(owner.to_string()), None)
             }
             Verdict::Waits(diagnosis, why) => {
                 let still_held = held.filter(|_| why == NoPreemption::UNDER_WAY);
@@ -99,14 +107,14 @@ impl Scheduler {
     }
 
     /// For a pod that fits nowhere as things stand: takes room held for lesser pods, or else looks for victims.
-    fn make_room(&mut self, model: &mut Model, pod: &SizedPod, held: Option<NodeId>) -> Verdict {
+    fn make_room(&mut self, model: &mut Model, pod: &Arc<SizedPod>, held: Option<NodeId>) -> Verdict {
         let lesser = self.lesser_holds(model.cluster(), pod);
         let under_way =
             held.zip(self.holds.get(pod.key())).is_some_and(|(node, hold)| hold.is_under_way(model.cluster(), node));
         let is_promise = matches!(self.holds.get(pod.key()), Some(Hold::Promise));
         let verdict = model.trial(|model| {
-            lesser.iter().for_each(|key| drop(model.cluster_mut().unplace(key)));
-            if let Some(node) = (!lesser.is_empty()).then(|| choose(model, pod, held)).flatten() {
+            model.unplace_all(&lesser);
+            if let Some(node) = (!lesser.is_empty()).then(|| model.choose_near(pod, held)).flatten() {
                 return Verdict::Fits(node);
             }
             let diagnosis = model.diagnose(pod, &model.cluster().node_set().clone());
@@ -115,28 +123,21 @@ impl Scheduler {
                 return Verdict::Waits(diagnosis, NoPreemption::UNDER_WAY);
             }
             match model.preemption(pod, &diagnosis) {
-                Ok(preemption) => Verdict::Preempts(diagnosis, preemption),
+                Ok(preemption) => Verdict::Preempts(diagnosis, Berth::preempted(pod, preemption)),
                 Err(why) => Verdict::Waits(diagnosis, why),
             }
         });
-        if let Verdict::Fits(node) | Verdict::Preempts(_, Preemption { node, .. }) = verdict {
-            for key in lesser {
-                if model.cluster().seat(&key).is_some_and(|seat| seat.node == node) {
-                    self.release(model, &key);
-                    self.queue.hurry(&key);
-                }
-            }
+        let berths = [match &verdict {
+            Verdict::Fits(node) => Berth::free(pod, *node),
+            Verdict::Preempts(_, berth) => berth.clone(),
+            Verdict::GivesWay(_) | Verdict::Waits(..) => return verdict,
+        }];
+        let displaced = model.in_the_way(&berths, &lesser);
+        if let Some(owner) = self.owner_of(model, &berths, &displaced) {
+            return Verdict::GivesWay(owner);
         }
+        self.displace(model, &displaced);
         verdict
-    }
-
-    /// The pods whose held room this one may take. Priority counts for nothing against another quota's guarantee.
-    pub(super) fn lesser_holds(&self, cluster: &Cluster, pod: &SizedPod) -> Vec<ObjectKey> {
-        let (quotas, own) = (cluster.quotas(), &pod.key().namespace);
-        let is_guaranteed = |theirs: &Name| {
-            theirs != own && quotas.in_force(own).and(quotas.in_force(theirs)).is_some() && !quotas.is_borrowing(theirs)
-        };
-        self.holds.below(pod.priority()).filter(|key| !is_guaranteed(&key.namespace)).cloned().collect()
     }
 
     pub(super) fn seat(
@@ -158,9 +159,8 @@ impl Scheduler {
         &mut self,
         model: &mut Model,
         outbox: &mut Outbox,
-        pod: &Arc<SizedPod>,
         diagnosis: &Diagnosis,
-        Preemption { node, victims, .. }: Preemption,
+        Berth { ref pod, node, victims }: Berth,
     ) -> Outcome {
         let until = after(model.cluster().now(), time_to_vacate(victims.iter()));
         self.hold(model, pod, node, Hold::Nomination(victims.clone()), until);
@@ -226,11 +226,6 @@ impl Scheduler {
         let nominated = nominated.map(|seat| cluster.node_name(seat.node).clone());
         report_unscheduled(outbox, pod, Unscheduled { reason: "Unschedulable".into(), message }, nominated);
     }
-}
-
-/// The node held for the pod if it fits there, and otherwise the best of all.
-pub(super) fn choose(model: &mut Model, pod: &SizedPod, held: Option<NodeId>) -> Option<NodeId> {
-    held.filter(|&node| model.fits(pod, node)).or_else(|| model.choose(pod))
 }
 
 fn preempted(victim: &SizedPod, Binding { pod, node, .. }: &Binding) -> Action {

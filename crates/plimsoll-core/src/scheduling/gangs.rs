@@ -4,12 +4,14 @@ mod admission;
 mod repair;
 
 use itertools::Itertools;
+use rustc_hash::FxHashSet;
 use std::{cmp::Reverse, fmt, sync::Arc};
 
 pub(super) use admission::Waiting;
 
+use super::berths::Berth;
 use super::plugins::Coscheduling;
-use super::{Diagnosis, Preemption, VictimRule};
+use super::{Diagnosis, VictimRule};
 use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
 use crate::model::Model;
 use crate::object::{Name, ObjectKey, PODS, Pod};
@@ -29,18 +31,16 @@ pub struct Gang {
     pub waiting: Vec<Arc<SizedPod>>,
 }
 
-/// Where one member of a gang would go.
-#[derive(Clone, Debug)]
-struct Berth {
-    pod: Arc<SizedPod>,
-    node: NodeId,
-    /// The pods that must leave that node first.
-    victims: Vec<Arc<SizedPod>>,
+impl Gang {
+    /// The members that make up the quorum, if each finds room.
+    fn first_members(&self) -> &[Arc<SizedPod>] {
+        &self.waiting[..self.needed.min(self.waiting.len())]
+    }
 }
 
 /// Why a gang cannot start. Prints as a message for its pods.
 #[derive(Clone, Debug)]
-struct Shortfall {
+pub(super) struct Shortfall {
     gang: ObjectKey,
     cause: Cause,
 }
@@ -48,6 +48,8 @@ struct Shortfall {
 #[derive(Clone, Debug)]
 enum Cause {
     MinResources(Name),
+    /// Some members need to be near the very pods that others would preempt.
+    NeedsItsVictims,
     /// With a diagnosis for each sort of member that found no node.
     NoRoom {
         placed: usize,
@@ -58,7 +60,7 @@ enum Cause {
 
 /// Whose room a gang may count on.
 #[derive(Clone, Copy)]
-enum Claim<'a> {
+pub(super) enum Claim<'a> {
     FreeRoom,
     /// That of the pods which the profile lets it preempt.
     Preemption,
@@ -95,8 +97,41 @@ impl Model {
         Some(Gang { key, needed, waiting })
     }
 
+    /// Whether the pod is in a gang of which too few are bound or being bound.
+    pub fn lacks_quorum(&self, pod: &Pod) -> bool {
+        let (gangs, gang) = (self.cluster().gangs(), pod.gang().map(|name| pod.key().sibling(name.clone())));
+        let gang = gang.filter(|_| self.profiles().judge(pod).coscheduling().is_some());
+        gang.is_some_and(|gang| gangs.quorum(&gang, pod).is_some_and(|quorum| gangs.tally(&gang).assigned() < quorum))
+    }
+
+    /// The unfinished pods of this pod's gang, itself among them if the cluster has it.
+    pub fn gang_members(&self, pod: &Pod) -> Vec<Arc<SizedPod>> {
+        let Some(gang) = pod.gang().map(|name| pod.key().sibling(name.clone())) else { return Vec::new() };
+        self.cluster().gangs().pods(&gang).filter_map(|key| self.cluster().pod(&key)).cloned().collect()
+    }
+
     /// A node for each of the members that the gang needs, or why there is none. The cluster is left as it was.
-    fn berths(&mut self, gang: &Gang, claim: Claim<'_>) -> Result<Vec<Berth>, Shortfall> {
+    pub(super) fn berths(&mut self, gang: &Gang, claim: Claim<'_>) -> Result<Vec<Berth>, Shortfall> {
+        let berths = self.search_berths(gang, claim)?;
+        if !matches!(claim, Claim::Preemption) || berths.iter().all(|berth| berth.victims.is_empty()) {
+            return Ok(berths);
+        }
+        let chosen = Gang { waiting: berths.iter().map(|berth| berth.pod.clone()).collect(), ..gang.clone() };
+        let claimants: FxHashSet<_> = gang.first_members().iter().map(|pod| pod.key()).collect();
+        // Other members than expected have found room, and they may have a lesser claim.
+        if chosen.waiting.iter().any(|pod| !claimants.contains(pod.key())) {
+            return self.berths(&chosen, claim);
+        }
+        let would_start = self.trial(|model| {
+            model.vacate(&berths);
+            berths.iter().for_each(|berth| model.place(&berth.pod, berth.node, Tenure::Held));
+            let gang = model.gang(&berths[0].pod);
+            gang.is_none_or(|gang| model.search_berths(&gang, Claim::FreeRoom).is_ok())
+        });
+        would_start.then_some(berths).ok_or_else(|| Shortfall { gang: gang.key.clone(), cause: Cause::NeedsItsVictims })
+    }
+
+    fn search_berths(&mut self, gang: &Gang, claim: Claim<'_>) -> Result<Vec<Berth>, Shortfall> {
         let shortfall = |cause| Shortfall { gang: gang.key.clone(), cause };
         if let Some(resource) = lacking_min_resource(self.cluster(), &gang.key) {
             return Err(shortfall(Cause::MinResources(resource)));
@@ -104,6 +139,10 @@ impl Model {
         self.trial(|model| {
             let held = gang.waiting.iter().map(|pod| model.cluster_mut().unplace(pod.key()).map(|seat| seat.node));
             let mut left = gang.waiting.iter().zip(held).collect_vec();
+            // A gang has the rights of its whole: its first members must not reclaim for a gang that borrows.
+            let whole = SizedPod::together(gang.first_members()).filter(|_| matches!(claim, Claim::Preemption));
+            let rules = whole.map(|whole| model.profiles().judge(&whole).victim_rules(model.cluster(), &whole));
+            let rules = rules.unwrap_or_default();
             let mut berths = Vec::with_capacity(gang.needed);
             // A member may need another to be placed first, so those that fail get another turn while any succeeds.
             loop {
@@ -114,7 +153,7 @@ impl Model {
                     {
                         return true;
                     }
-                    let berth = model.berth(pod, held, claim, gang.needed);
+                    let berth = model.berth(pod, held, claim, &rules, gang.needed);
                     hopeless = berth.is_none().then_some(pod);
                     berths.extend(berth);
                     hopeless.is_some()
@@ -133,23 +172,30 @@ impl Model {
     }
 
     /// Seats one member, taking its victims off their node.
-    fn berth(&mut self, pod: &Arc<SizedPod>, held: Option<NodeId>, claim: Claim<'_>, members: usize) -> Option<Berth> {
-        let (node, victims) = match (super::attempt::choose(self, pod, held), claim) {
-            (Some(node), _) => (node, Vec::new()),
+    fn berth(
+        &mut self,
+        pod: &Arc<SizedPod>,
+        held: Option<NodeId>,
+        claim: Claim<'_>,
+        rules: &[Box<dyn VictimRule>],
+        members: usize,
+    ) -> Option<Berth> {
+        let berth = match (self.choose_near(pod, held), claim) {
+            (Some(node), _) => Berth::free(pod, node),
             (None, Claim::FreeRoom) => return None,
             (None, _) => {
                 let diagnosis = self.diagnose(pod, &self.cluster().node_set().clone());
                 let most = (CANDIDATES / members).max(4);
-                let Preemption { node, victims, .. } = match claim {
+                let preemption = match claim {
                     Claim::Rule(rule) => self.best_candidate(pod, &diagnosis, rule, most).ok()?,
-                    _ => self.preemption_among(pod, &diagnosis, most).ok()?,
+                    _ => self.preemption_by(rules, pod, &diagnosis, most).ok()?,
                 };
-                (node, victims)
+                Berth::preempted(pod, preemption)
             }
         };
-        victims.iter().for_each(|victim| drop(self.cluster_mut().unplace(victim.key())));
-        self.place(pod, node, Tenure::Assumed);
-        Some(Berth { pod: pod.clone(), node, victims })
+        self.unplace_all(berth.victims.iter().map(|victim| victim.key()));
+        self.place(pod, berth.node, Tenure::Assumed);
+        Some(berth)
     }
 }
 
@@ -176,7 +222,7 @@ impl Shortfall {
     /// The plugins that stand in the gang's way.
     fn plugins(&self) -> Vec<&'static str> {
         let others = match &self.cause {
-            Cause::MinResources(_) => vec!["NodeResourcesFit"],
+            Cause::MinResources(_) | Cause::NeedsItsVictims => vec!["NodeResourcesFit"],
             Cause::NoRoom { diagnoses, .. } => {
                 diagnoses.iter().flat_map(|diagnosis| &diagnosis.rejections).map(|rejection| rejection.plugin).collect()
             }
@@ -190,6 +236,9 @@ impl fmt::Display for Shortfall {
         match &self.cause {
             Cause::MinResources(resource) => {
                 write!(f, "pod group {} waits: the cluster has less {resource} free than its minResources.", self.gang)
+            }
+            Cause::NeedsItsVictims => {
+                write!(f, "pod group {} waits: it would not fit without the pods that it could preempt.", self.gang)
             }
             Cause::NoRoom { placed, needed, diagnoses } => {
                 write!(

@@ -30,9 +30,10 @@ impl Hold {
             Self::Nomination(victims) if victims.is_empty() => {
                 cluster.pods_on(node).iter().any(|pod| pod.status.preempted && pod.is_terminating())
             }
-            Self::Nomination(victims) => victims
-                .iter()
-                .any(|victim| cluster.pod(victim.key()).is_some_and(|pod| pod.meta.uid == victim.meta.uid)),
+            Self::Nomination(victims) => victims.iter().any(|victim| {
+                cluster.pod(victim.key()).is_some_and(|pod| pod.meta.uid == victim.meta.uid)
+                    && cluster.seat(victim.key()).is_some_and(|seat| seat.node == node)
+            }),
         }
     }
 }

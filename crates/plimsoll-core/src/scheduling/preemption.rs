@@ -54,18 +54,20 @@ const NO_VICTIMS: &str = "No preemption victims found for incoming pod";
 impl Model {
     /// The best way to make room for a pod that fits nowhere. The cluster is left as it was.
     pub fn preemption(&mut self, pod: &SizedPod, diagnosis: &Diagnosis) -> Result<Preemption, NoPreemption> {
-        self.preemption_among(pod, diagnosis, usize::MAX)
+        let rules = self.profiles().judge(pod).victim_rules(self.cluster(), pod);
+        self.preemption_by(&rules, pod, diagnosis, usize::MAX)
     }
 
-    /// As [`Self::preemption`], comparing at most `most` workable nodes.
-    pub(super) fn preemption_among(
+    /// As [`Self::preemption`], by these rules and comparing at most `most` workable nodes.
+    pub(super) fn preemption_by(
         &mut self,
+        rules: &[Box<dyn VictimRule>],
         pod: &SizedPod,
         diagnosis: &Diagnosis,
         most: usize,
     ) -> Result<Preemption, NoPreemption> {
         let mut cause = Cause::Disabled;
-        for rule in self.profiles().judge(pod).victim_rules(self.cluster(), pod) {
+        for rule in rules {
             if pod.spec.never_preempts {
                 return Err(NoPreemption(Cause::Never));
             }

@@ -205,8 +205,7 @@ impl Queue {
 
     /// Makes every pod active that is not gated.
     pub(super) fn restart(&mut self) {
-        let ungated = self.tickets.iter().filter(|(_, ticket)| ticket.state != State::Gated);
-        for key in ungated.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+        for key in self.waiting().cloned().collect::<Vec<_>>() {
             self.enter(&key, State::Active);
         }
     }
@@ -223,6 +222,15 @@ impl Queue {
 
     pub(super) fn parked(&self) -> impl Iterator<Item = (&Obstacle, &BTreeSet<ObjectKey>)> {
         self.parked.iter()
+    }
+
+    /// The pods that will have another turn.
+    pub(super) fn waiting(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.tickets.iter().filter(|(_, ticket)| ticket.state != State::Gated).map(|(key, _)| key)
+    }
+
+    pub(super) fn is_parked(&self, key: &ObjectKey) -> bool {
+        self.tickets.get(key).is_some_and(|ticket| matches!(ticket.state, State::Parked(_)))
     }
 
     pub(super) fn lengths(&self) -> Lengths {

@@ -5,13 +5,15 @@ use jiff::{SignedDuration, Timestamp};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
-use super::{Berth, Claim, Gang, Shortfall};
+use super::{Claim, Gang, Shortfall};
 use crate::cluster::{Cluster, SizedPod};
 use crate::deadlines::{Deadlines, after};
 use crate::engine::{Action, Binding, Outbox};
 use crate::model::Model;
 use crate::object::{ObjectKey, Pod, WorkloadKind};
+use crate::scheduling::berths::Berth;
 use crate::scheduling::holds::Hold;
+use crate::scheduling::owners::Owner;
 use crate::scheduling::plugins::Coscheduling;
 use crate::scheduling::{Attempt, Outcome, Scheduler, VictimRule};
 
@@ -55,6 +57,12 @@ impl Wait {
         let is_leaving = |victim: &Arc<SizedPod>| cluster.pod(victim.key()).is_some_and(|pod| pod.is_terminating());
         self.preempting && (self.is_holding(cluster) || self.blockers.iter().any(is_leaving))
     }
+}
+
+/// Why a gang gets no berths.
+enum Refusal {
+    NoRoom(Shortfall),
+    Owed(Owner),
 }
 
 /// The profile's settings, with the PodGroup's own wait.
@@ -112,7 +120,17 @@ impl Scheduler {
                 wait.preempting = true;
                 self.preempt_for(model, outbox, gang, berths);
             }
-            Err(shortfall) => {
+            Err(Refusal::Owed(owner)) => {
+                self.release_gang(model, gang);
+                wait.held = None;
+                self.requeue_if_overdue(model, outbox, gang, &mut wait.repair_by, terms.wait);
+                for pod in &gang.waiting {
+                    self.give_way(model, outbox, pod, &owner);
+                    let outcome = Outcome::Unschedulable(owner.to_string());
+                    self.decided.push_back(Attempt { pod: pod.clone(), outcome, scores: None });
+                }
+            }
+            Err(Refusal::NoRoom(shortfall)) => {
                 if !is_under_way && !wait.is_holding(model.cluster()) {
                     self.release_gang(model, gang);
                     wait.held = None;
@@ -164,27 +182,30 @@ impl Scheduler {
     }
 
     /// Looks in the free room first, then in what is held for lesser pods and what `claim` allows.
-    fn find_berths(&mut self, model: &mut Model, gang: &Gang, claim: Claim<'_>) -> Result<Vec<Berth>, Shortfall> {
+    fn find_berths(&mut self, model: &mut Model, gang: &Gang, claim: Claim<'_>) -> Result<Vec<Berth>, Refusal> {
         let least = gang.waiting.iter().min_by_key(|pod| pod.priority());
         let lesser = least.map(|pod| self.lesser_holds(model.cluster(), pod)).unwrap_or_default();
         let vacancies = self.vacancies(&gang.key);
-        let berths = model.trial(|model| {
-            vacancies.iter().for_each(|key| drop(model.cluster_mut().unplace(key)));
-            model.berths(gang, Claim::FreeRoom).or_else(|shortfall| {
-                if lesser.is_empty() && matches!(claim, Claim::FreeRoom) {
-                    return Err(shortfall);
+        let (berths, displaced) = model.trial(|model| {
+            model.unplace_all(&vacancies);
+            let (berths, displaced) = match model.berths(gang, Claim::FreeRoom) {
+                Ok(berths) => (berths, Vec::new()),
+                Err(shortfall) if lesser.is_empty() && matches!(claim, Claim::FreeRoom) => {
+                    return Err(Refusal::NoRoom(shortfall));
                 }
-                lesser.iter().for_each(|key| drop(model.cluster_mut().unplace(key)));
-                model.berths(gang, claim).map_err(|_| shortfall)
-            })
+                Err(shortfall) => {
+                    let berths = model.trial(|model| {
+                        model.unplace_all(&lesser);
+                        model.berths(gang, claim).map_err(|_| Refusal::NoRoom(shortfall))
+                    })?;
+                    model.unplace_all(gang.waiting.iter().map(|pod| pod.key()));
+                    let displaced = model.in_the_way(&berths, &lesser);
+                    (berths, displaced)
+                }
+            };
+            self.owner_of(model, &berths, &displaced).map_or(Ok((berths, displaced)), |owner| Err(Refusal::Owed(owner)))
         })?;
-        let nodes: FxHashSet<_> = berths.iter().map(|berth| berth.node).collect();
-        let in_the_way =
-            lesser.into_iter().filter(|key| model.cluster().seat(key).is_some_and(|seat| nodes.contains(&seat.node)));
-        for key in in_the_way.chain(vacancies).collect_vec() {
-            self.release(model, &key);
-            self.queue.hurry(&key);
-        }
+        self.displace(model, &[displaced, vacancies].concat());
         Ok(berths)
     }
 

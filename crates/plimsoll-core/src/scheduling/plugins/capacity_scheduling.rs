@@ -61,7 +61,7 @@ impl Plugin for CapacityScheduling {
 }
 
 enum Victims {
-    /// For a pod within its guarantee: pods of any priority whose quotas are past theirs.
+    /// For a pod within its guarantee: pods of any priority that are beyond theirs.
     Borrowers { except: Name },
     /// For a pod beyond its guarantee: lesser pods of its own namespace.
     Own { namespace: Name, below: i32 },
@@ -73,7 +73,7 @@ impl VictimRule for Victims {
     fn allows(&self, cluster: &Cluster, victim: &SizedPod) -> bool {
         let theirs = &victim.key().namespace;
         match self {
-            Self::Borrowers { except } => theirs != except && cluster.quotas().is_borrowing(theirs),
+            Self::Borrowers { except } => theirs != except && cluster.quotas().borrows(victim),
             Self::Own { namespace, below } => theirs == namespace && victim.priority() < *below,
             Self::WithoutQuota { below } => victim.priority() < *below && cluster.quotas().in_force(theirs).is_none(),
         }

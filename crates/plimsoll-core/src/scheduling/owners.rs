@@ -1,0 +1,85 @@
+//! A pod does not displace others, and a gang does not start, to borrow room that its owner would take back at once.
+//!
+//! Otherwise two quotas could evict each other's pods for ever: each owner reclaims, and is then displaced by a more
+//! important pod of its own namespace, which borrows.
+
+use itertools::Itertools;
+use rustc_hash::FxHashSet;
+use std::{fmt, sync::Arc};
+
+use super::Scheduler;
+use super::berths::Berth;
+use super::gangs::Claim;
+use super::plugins::CapacityScheduling;
+use crate::cluster::{SizedPod, Tenure};
+use crate::engine::Outbox;
+use crate::model::Model;
+use crate::object::ObjectKey;
+
+/// How many different waiting pods are tried as the owner.
+const MOST_TRIED: usize = 32;
+
+/// A waiting pod that is within its quota's guarantee. Prints as a message for the pod that gives way to it.
+#[derive(Clone, Debug)]
+pub(super) struct Owner(ObjectKey);
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the only room is borrowed, and pod {} would reclaim it for its ElasticQuota.", self.0)
+    }
+}
+
+impl Scheduler {
+    /// A pod that would preempt one of these as soon as they had taken their berths, and the room held for `displaced`.
+    pub(super) fn owner_of(&self, model: &mut Model, berths: &[Berth], displaced: &[ObjectKey]) -> Option<Owner> {
+        let first = &berths.first()?.pod;
+        let namespace = &first.key().namespace;
+        model.cluster().quotas().in_force(namespace)?;
+        model.profiles().judge(first).plugin::<CapacityScheduling>()?;
+        // Free room is not left idle for a pod that has had its turn and could not use it.
+        let is_free = displaced.is_empty() && berths.iter().all(|berth| berth.victims.is_empty());
+        model.trial(|model| {
+            model.unplace_all(displaced);
+            model.vacate(berths);
+            berths.iter().for_each(|berth| model.place(&berth.pod, berth.node, Tenure::Assumed));
+            let (cluster, quotas) = (model.cluster(), model.cluster().quotas());
+            if !berths.iter().any(|berth| quotas.borrows(&berth.pod)) {
+                return None;
+            }
+            let waiting = self.queue.waiting().filter(|key| key.namespace != *namespace);
+            let owners = waiting
+                .filter(|key| !(is_free && self.queue.is_parked(key)) && cluster.seat(key).is_none())
+                .filter_map(|key| cluster.pod(key))
+                .filter(|pod| quotas.guarantees(&pod.key().namespace, pod.requests()))
+                .unique_by(|&pod| (&pod.key().namespace, pod.gang(), Arc::as_ptr(&pod.spec)));
+            let owners = owners.take(MOST_TRIED).cloned().collect_vec();
+            owners.iter().find(|owner| model.would_reclaim(owner, berths)).map(|owner| Owner(owner.key().clone()))
+        })
+    }
+
+    /// Sets a pod aside until the owner has had its turn or, if it has had one, until a pod leaves.
+    pub(super) fn give_way(&mut self, model: &Model, outbox: &mut Outbox, pod: &Arc<SizedPod>, owner: &Owner) {
+        self.park_behind(model, outbox, pod, vec![CapacityScheduling::NAME], owner.to_string());
+        if !self.queue.is_parked(&owner.0) {
+            self.queue.wake(pod.key());
+        }
+    }
+}
+
+impl Model {
+    fn would_reclaim(&mut self, owner: &SizedPod, berths: &[Berth]) -> bool {
+        let victims = match self.gang(owner) {
+            Some(gang) => {
+                let theirs = self.berths(&gang, Claim::Preemption).unwrap_or_default();
+                theirs.into_iter().flat_map(|berth| berth.victims).collect()
+            }
+            None if self.choose(owner).is_some() => return false,
+            None => {
+                let diagnosis = self.diagnose(owner, &berths.iter().map(|berth| berth.node).collect());
+                self.preemption(owner, &diagnosis).map(|preemption| preemption.victims).unwrap_or_default()
+            }
+        };
+        let victims: FxHashSet<_> = victims.iter().map(|victim| victim.key()).collect();
+        berths.iter().any(|berth| victims.contains(berth.pod.key()))
+    }
+}
