@@ -79,7 +79,7 @@ impl Engine {
 
     /// The same, to configure, pause or restore it.
     pub fn budget_mut(&mut self) -> &mut Budget {
-        self.nodes.iter_mut().for_each(NodeController::stir);
+        self.nodes.iter_mut().for_each(NodeController::note_change);
         &mut self.budget
     }
 
@@ -97,7 +97,7 @@ impl Engine {
             Input::Load(report) => {
                 model.cluster_mut().record_load(report);
                 self.scheduler.wake(model, Change::Load);
-                self.nodes.iter_mut().for_each(|nodes| nodes.drift(now));
+                self.nodes.iter_mut().for_each(|nodes| nodes.note_load(now));
             }
             Input::Nodes(input) => self.handle_nodes(input),
             Input::WriteFailed { pod, uid, failure } => self.scheduler.write_failed(model, outbox, &pod, &uid, failure),

@@ -1,11 +1,13 @@
 //! The one answer to "will it fit?".
 
+pub(crate) mod preemption;
+
 use std::sync::Arc;
 
 use crate::cluster::{Cluster, NodeId, NodeSet, Seat, SizedPod, Tenure};
+use crate::framework::plugins::volume_choices;
+use crate::framework::{Diagnosis, NodeScores, Profile, Profiles, Scores};
 use crate::object::Pod;
-use crate::scheduling::plugins::volume_choices;
-use crate::scheduling::{Diagnosis, NodeScores, Profile, Profiles, Scores};
 
 /// A cluster together with the profiles that judge it.
 ///

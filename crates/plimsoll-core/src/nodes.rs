@@ -10,10 +10,10 @@
 
 mod births;
 mod controller;
-mod crests;
 mod expander;
 mod fleet;
 mod group;
+mod peaks;
 
 pub mod limits;
 mod protocol;
@@ -31,8 +31,13 @@ pub use expander::{Expander, InvalidPattern, Priorities, UnknownExpander};
 pub use group::{DEFAULT_GPU_LABEL, GROUP_LABEL, GroupOptions, Instance, InstanceState, Inventory, NodeGroup};
 pub use protocol::{GroupStatus, NodeAction, NodeInput, Status};
 pub use record::Record;
-pub use scale_down::{Anchor, Removal, Stay};
+pub use scale_down::{Blocker, Removal, Unremovable};
 pub(crate) use scale_down::{is_movable, is_stand_in};
 pub use scale_up::{NewNode, Unhelped};
 pub use settings::{ScaleDownSettings, ScaleUpSettings, Settings};
 pub use survey::{Plan, Survey};
+
+#[deprecated(note = "renamed to `Blocker`")]
+pub use scale_down::Blocker as Anchor;
+#[deprecated(note = "renamed to `Unremovable`")]
+pub use scale_down::Unremovable as Stay;

@@ -4,7 +4,7 @@ mod alignment;
 mod fingerprint;
 mod scoring;
 
-pub(crate) use alignment::{Demand, Misfit};
+pub(crate) use alignment::{Misfit, ZoneRequest};
 pub use fingerprint::fingerprint;
 pub use scoring::ZoneStrategy;
 pub(crate) use scoring::weight_of;

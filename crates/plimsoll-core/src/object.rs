@@ -13,10 +13,14 @@ mod lineage;
 mod meta;
 mod node;
 pub(crate) mod offer;
+pub(crate) mod per_resource;
 mod placement_policy;
 mod pod;
 mod pod_group;
+pub(crate) mod resource_quota;
 mod resources;
+pub(crate) mod scaler;
+pub(crate) mod scaler_spec;
 mod size;
 mod storage;
 mod topology;
@@ -42,8 +46,8 @@ pub(crate) use resources::is_extended;
 pub use resources::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Requirements, ResourceList, Resources};
 pub use size::PodSize;
 pub use storage::{
-    Claim, CsiDriver, CsiNode, CsiVolume, Disk, PersistentVolume, StorageCapacity, StorageClass, Volume,
-    VolumeAttachment, VolumeSource, VolumeTraits,
+    CsiDriver, CsiNode, CsiVolume, Disk, PersistentVolume, StorageCapacity, StorageClass, Volume, VolumeAttachment,
+    VolumeClaim, VolumeSource, VolumeTraits,
 };
 pub use topology::{NodeTopology, Zone, ZoneResource};
 pub use workload::{Namespace, PodTemplate, Service, Workload, WorkloadKind, WorkloadStatus};
@@ -116,12 +120,12 @@ objects! {
     RuntimeClass(RuntimeClass),
     LimitRange(LimitRange),
 
-    HybridScaler(crate::workloads::HybridScaler),
-    HorizontalPodAutoscaler(crate::workloads::HorizontalPodAutoscaler),
-    VerticalPodAutoscaler(crate::workloads::VerticalPodAutoscaler),
-    ResourceQuota(crate::workloads::ResourceQuota),
+    HybridScaler(scaler::HybridScaler),
+    HorizontalPodAutoscaler(scaler::HorizontalPodAutoscaler),
+    VerticalPodAutoscaler(scaler::VerticalPodAutoscaler),
+    ResourceQuota(resource_quota::ResourceQuota),
 
-    Claim(Claim),
+    Claim(VolumeClaim),
     PersistentVolume(PersistentVolume),
     StorageClass(StorageClass),
     StorageCapacity(StorageCapacity),
@@ -137,3 +141,7 @@ objects! {
     NodeTopology(NodeTopology),
     PlacementPolicy(PlacementPolicy),
 }
+
+/// A PersistentVolumeClaim.
+#[deprecated(note = "renamed to `VolumeClaim`")]
+pub type Claim = VolumeClaim;

@@ -23,28 +23,24 @@ mod forecast;
 mod learner;
 mod learning_state;
 mod moves;
-mod objects;
 mod peaks;
 mod protocol;
 mod q_learning;
-mod quota;
 mod report;
 mod resizer;
-mod resource;
 mod scaler;
 mod situation;
-mod spec;
 mod stored;
 mod target;
 mod usage;
 
-pub(crate) use controller::Workloads;
-pub use objects::{
+pub use crate::object::per_resource::PerResource;
+pub use crate::object::resource_quota::ResourceQuota;
+pub use crate::object::scaler::{
     Condition, HorizontalPodAutoscaler, HybridScaler, OtherAutoscaler, Recommendation, Scale, ScalerStatus,
     VerticalPodAutoscaler,
 };
+pub use crate::object::scaler_spec::{InvalidSpec, Learning, Mode, QParams, ResourcePolicy, ScalerSpec, TargetRef};
+pub(crate) use controller::Workloads;
 pub use protocol::{StatusUpdate, WorkloadAction, WorkloadInput};
-pub use quota::ResourceQuota;
-pub use resource::PerResource;
-pub use spec::{InvalidSpec, Learning, Mode, QParams, ResourcePolicy, ScalerSpec, TargetRef};
 pub use usage::{ContainerHistory, ContainerUsage, PodUsage, Usage, UsageWanted};

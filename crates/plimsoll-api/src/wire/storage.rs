@@ -1,7 +1,8 @@
 //! Claims, volumes, classes and the CSI objects.
 
 use plimsoll_core::object::{
-    self, Claim, CsiVolume, Meta, Name, NodeTerm, Object, ObjectKey, Operator, Requirement, ResourceList, VolumeTraits,
+    self, CsiVolume, Meta, Name, NodeTerm, Object, ObjectKey, Operator, Requirement, ResourceList, VolumeClaim,
+    VolumeTraits,
 };
 use plimsoll_core::quantity::Quantity;
 use plimsoll_core::units::Bytes;
@@ -71,7 +72,7 @@ impl From<PersistentVolumeClaim> for Object {
     }
 }
 
-impl From<PersistentVolumeClaim> for Claim {
+impl From<PersistentVolumeClaim> for VolumeClaim {
     fn from(wire: PersistentVolumeClaim) -> Self {
         let annotations = &wire.metadata.annotations;
         Self {

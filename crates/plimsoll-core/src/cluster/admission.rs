@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Catalog, Cluster};
-use crate::object::{Claim, DisruptionBudget, Name, Pod, PodSpec, TaintEffect, Toleration};
+use crate::object::{DisruptionBudget, Name, Pod, PodSpec, TaintEffect, Toleration, VolumeClaim};
 
 const BUILT_IN_PRIORITIES: [(&str, i32); 2] =
     [("system-node-critical", 2_000_001_000), ("system-cluster-critical", 2_000_000_000)];
@@ -38,7 +38,7 @@ impl Cluster {
     }
 
     /// Gives a new claim that names no class the default one.
-    pub fn admit_claim(&self, claim: &mut Claim) {
+    pub fn admit_claim(&self, claim: &mut VolumeClaim) {
         let defaults = self.storage.classes.iter().filter(|class| class.default);
         let newest = defaults.max_by_key(|class| (class.meta.created, std::cmp::Reverse(&class.meta.key)));
         claim.wants.class = claim.wants.class.take().or(newest.map(|class| class.meta.key.name.clone()));

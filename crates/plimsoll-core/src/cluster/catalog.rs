@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::postings::{Anchor, Postings};
+use super::postings::{IndexKey, Postings};
 use super::{Store, Turn};
 use crate::object::{
     DisruptionBudget, Kind, Labels, LimitRange, Meta, Namespace, Object, ObjectKey, Pod, PriorityClass, RuntimeClass,
@@ -48,7 +48,7 @@ impl Catalog {
 
     /// The Services that select a pod.
     pub(crate) fn services_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Service> {
-        let candidates = self.services_by_selector.under(Anchor::selecting(&pod.meta.labels));
+        let candidates = self.services_by_selector.under(IndexKey::selecting(&pod.meta.labels));
         let local = candidates.filter(|key| key.namespace == pod.key().namespace);
         local.filter_map(|key| self.services.get(key)).filter(|service| service.selector.matches(&pod.meta.labels))
     }
@@ -74,7 +74,7 @@ impl Catalog {
 
     fn file_service(&mut self, key: &ObjectKey, turn: Turn) {
         if let Some(service) = self.services.get(key).filter(|service| !service.selector.is_empty()) {
-            self.services_by_selector.file(key, Anchor::of_selector(&service.selector), turn);
+            self.services_by_selector.file(key, IndexKey::of_selector(&service.selector), turn);
         }
     }
 }

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 use std::hash::Hash;
 
-use super::postings::{Anchor, Postings};
+use super::postings::{IndexKey, Postings};
 use super::{NodeId, Turn};
 
 /// How many there are on each node that has any.
@@ -39,7 +39,7 @@ impl NodeCounts {
 /// A trait that a [`Census`] groups pods by.
 pub(super) trait Filed: Clone + Eq + Hash {
     /// What it can be looked up by.
-    fn anchors(&self) -> impl IntoIterator<Item = Anchor>;
+    fn index_keys(&self) -> impl IntoIterator<Item = IndexKey>;
 }
 
 /// For each distinct `K`, the nodes of the pods that have it. A `K` is forgotten with its last pod.
@@ -61,7 +61,7 @@ impl<K: Filed> Census<K> {
         let id = self.ids.get(key).copied().unwrap_or_else(|| {
             let id = self.groups.insert((key.clone(), NodeCounts::default())) as u32;
             self.ids.insert(key.clone(), id);
-            self.postings.file(&id, key.anchors(), Turn::Arrives);
+            self.postings.file(&id, key.index_keys(), Turn::Arrives);
             id
         });
         let nodes = &mut self.groups[id as usize].1;
@@ -69,16 +69,19 @@ impl<K: Filed> Census<K> {
         if nodes.0.is_empty() {
             self.groups.remove(id as usize);
             self.ids.remove(key);
-            self.postings.file(&id, key.anchors(), Turn::Leaves);
+            self.postings.file(&id, key.index_keys(), Turn::Leaves);
         }
     }
 
-    pub(super) fn under(&self, anchors: impl IntoIterator<Item = Anchor>) -> impl Iterator<Item = &(K, NodeCounts)> {
-        self.postings.under(anchors).map(|&id| &self.groups[id as usize])
+    pub(super) fn under(
+        &self,
+        index_keys: impl IntoIterator<Item = IndexKey>,
+    ) -> impl Iterator<Item = &(K, NodeCounts)> {
+        self.postings.under(index_keys).map(|&id| &self.groups[id as usize])
     }
 
-    pub(super) fn count_under(&self, anchors: impl IntoIterator<Item = Anchor>) -> usize {
-        self.postings.count(anchors)
+    pub(super) fn count_under(&self, index_keys: impl IntoIterator<Item = IndexKey>) -> usize {
+        self.postings.count(index_keys)
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &(K, NodeCounts)> {

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use std::collections::BTreeMap;
 
 use super::census::{Census, Filed};
-use super::postings::Anchor;
+use super::postings::IndexKey;
 use super::{NodeCounts, Seat, Tenure, Turn};
 use crate::object::{HostPort, Labels, Name, ObjectKey, Pod, PodAffinity, Selector, VolumeSource};
 
@@ -28,14 +28,14 @@ pub(crate) struct Cohort {
 }
 
 impl Filed for Cohort {
-    fn anchors(&self) -> impl IntoIterator<Item = Anchor> {
-        Anchor::of_labels(&self.labels).chain([Anchor::of(&self.namespace)])
+    fn index_keys(&self) -> impl IntoIterator<Item = IndexKey> {
+        IndexKey::of_labels(&self.labels).chain([IndexKey::of(&self.namespace)])
     }
 }
 
 impl Filed for PodAffinity {
-    fn anchors(&self) -> impl IntoIterator<Item = Anchor> {
-        Anchor::of_selector(&self.term.selector)
+    fn index_keys(&self) -> impl IntoIterator<Item = IndexKey> {
+        IndexKey::of_selector(&self.term.selector)
     }
 }
 
@@ -76,11 +76,11 @@ impl Exclusive {
 }
 
 impl Filed for Exclusive {
-    fn anchors(&self) -> impl IntoIterator<Item = Anchor> {
+    fn index_keys(&self) -> impl IntoIterator<Item = IndexKey> {
         [match self {
-            Self::Port(port) => Anchor::of(port.port),
-            Self::Disk { identity, .. } => Anchor::of(identity),
-            Self::Claim(claim) => Anchor::of(claim),
+            Self::Port(port) => IndexKey::of(port.port),
+            Self::Disk { identity, .. } => IndexKey::of(identity),
+            Self::Claim(claim) => IndexKey::of(claim),
         }]
     }
 }
@@ -115,11 +115,12 @@ impl Occupancy {
         namespace: Option<&Name>,
         selector: &Selector,
     ) -> impl Iterator<Item = &'a (Cohort, NodeCounts)> {
-        let by_label = selector.requirements().iter().filter_map(Anchor::meeting).map(SmallVec::<[_; 2]>::from_iter);
-        let by_namespace = namespace.map(|namespace| SmallVec::from_iter([Anchor::of(namespace)]));
-        let narrowest = by_label.chain(by_namespace).min_by_key(|anchors| self.cohorts.count_under(anchors.clone()));
+        let by_label = selector.requirements().iter().filter_map(IndexKey::meeting).map(SmallVec::<[_; 2]>::from_iter);
+        let by_namespace = namespace.map(|namespace| SmallVec::from_iter([IndexKey::of(namespace)]));
+        let narrowest =
+            by_label.chain(by_namespace).min_by_key(|index_keys| self.cohorts.count_under(index_keys.clone()));
         let candidates = match narrowest {
-            Some(anchors) => Either::Left(self.cohorts.under(anchors)),
+            Some(index_keys) => Either::Left(self.cohorts.under(index_keys)),
             None => Either::Right(self.cohorts.all()),
         };
         candidates.filter(move |(cohort, _)| {
@@ -132,13 +133,13 @@ impl Occupancy {
         &'a self,
         labels: &'a Labels,
     ) -> impl Iterator<Item = &'a (PodAffinity, NodeCounts)> {
-        let anchors = (!self.affinities.is_empty()).then(|| Anchor::selecting(labels)).into_iter().flatten();
-        self.affinities.under(anchors).filter(|(affinity, _)| affinity.term.selector.matches(labels))
+        let index_keys = (!self.affinities.is_empty()).then(|| IndexKey::selecting(labels)).into_iter().flatten();
+        self.affinities.under(index_keys).filter(|(affinity, _)| affinity.term.selector.matches(labels))
     }
 
     /// The nodes of the pods that stand in the way of this use.
     pub(crate) fn clashing<'a>(&'a self, wanted: &'a Exclusive) -> impl Iterator<Item = super::NodeId> {
-        let taken = self.exclusives.under(wanted.anchors()).filter(|(other, _)| wanted.clashes_with(other));
+        let taken = self.exclusives.under(wanted.index_keys()).filter(|(other, _)| wanted.clashes_with(other));
         taken.flat_map(|(_, nodes)| nodes.nodes())
     }
 

@@ -8,9 +8,9 @@ use crate::object::{Labels, Operator, Requirement, Selector};
 
 /// What an item is filed under. It is only a hash, so whoever finds an item must still check that it matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Anchor(u64);
+pub(super) struct IndexKey(u64);
 
-impl Anchor {
+impl IndexKey {
     /// For selectors that name no label value, and so might match anything.
     const ANYWHERE: Self = Self(0);
 
@@ -25,8 +25,8 @@ impl Anchor {
 
     /// Where the labels that meet a requirement are filed, if it narrows them down at all.
     pub(super) fn meeting(requirement: &Requirement) -> Option<impl Iterator<Item = Self> + Clone> {
-        let anchors = requirement.values.iter().map(|value| Self::of((&requirement.key, value)));
-        (requirement.operator == Operator::In).then_some(anchors)
+        let index_keys = requirement.values.iter().map(|value| Self::of((&requirement.key, value)));
+        (requirement.operator == Operator::In).then_some(index_keys)
     }
 
     /// Where to look for the selectors that match these labels. Each is in just one of these places.
@@ -41,7 +41,7 @@ impl Anchor {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Postings<T>(FxHashMap<Anchor, FxHashSet<T>>);
+pub(super) struct Postings<T>(FxHashMap<IndexKey, FxHashSet<T>>);
 
 impl<T> Default for Postings<T> {
     fn default() -> Self {
@@ -50,25 +50,25 @@ impl<T> Default for Postings<T> {
 }
 
 impl<T: Clone + Eq + Hash> Postings<T> {
-    pub(super) fn file(&mut self, item: &T, anchors: impl IntoIterator<Item = Anchor>, turn: Turn) {
-        for anchor in anchors {
-            let items = self.0.entry(anchor).or_default();
+    pub(super) fn file(&mut self, item: &T, index_keys: impl IntoIterator<Item = IndexKey>, turn: Turn) {
+        for index_key in index_keys {
+            let items = self.0.entry(index_key).or_default();
             match turn {
                 Turn::Arrives => items.insert(item.clone()),
                 Turn::Leaves => items.remove(item),
             };
             if items.is_empty() {
-                self.0.remove(&anchor);
+                self.0.remove(&index_key);
             }
         }
     }
 
-    pub(super) fn under(&self, anchors: impl IntoIterator<Item = Anchor>) -> impl Iterator<Item = &T> {
-        anchors.into_iter().filter_map(|anchor| self.0.get(&anchor)).flatten()
+    pub(super) fn under(&self, index_keys: impl IntoIterator<Item = IndexKey>) -> impl Iterator<Item = &T> {
+        index_keys.into_iter().filter_map(|index_key| self.0.get(&index_key)).flatten()
     }
 
-    pub(super) fn count(&self, anchors: impl IntoIterator<Item = Anchor>) -> usize {
-        anchors.into_iter().filter_map(|anchor| self.0.get(&anchor)).map(FxHashSet::len).sum()
+    pub(super) fn count(&self, index_keys: impl IntoIterator<Item = IndexKey>) -> usize {
+        index_keys.into_iter().filter_map(|index_key| self.0.get(&index_key)).map(FxHashSet::len).sum()
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::admission::tolerate;
 use super::{Cluster, SizedPod};
 use crate::object::{
-    Claim, Meta, Name, Node, NodeSelector, NodeTerm, ObjectKey, Pod, Requirement, Selector, TaintEffect, Toleration,
-    Volume, VolumeSource, Workload, WorkloadKind,
+    Meta, Name, Node, NodeSelector, NodeTerm, ObjectKey, Pod, Requirement, Selector, TaintEffect, Toleration, Volume,
+    VolumeClaim, VolumeSource, Workload, WorkloadKind,
 };
 
 /// The most pods that workloads may lack between them: twice what Kubernetes supports in a cluster.
@@ -99,18 +99,18 @@ impl Cluster {
     }
 
     /// The claims that controllers would create for a pod, and that do not exist yet.
-    pub fn missing_claims(&self, pod: &Pod) -> Vec<Claim> {
+    pub fn missing_claims(&self, pod: &Pod) -> Vec<VolumeClaim> {
         let templates = self.catalog.controller_of(&pod.meta).map_or(&[][..], |owner| &owner.claim_templates);
         let missing = pod.claims().filter(|(key, _)| self.storage.claims.get(key).is_none());
         let claims = missing.filter_map(|(key, volume)| match &volume.source {
             VolumeSource::Ephemeral(wants) => {
                 let owner = crate::object::Owner { uid: pod.meta.uid.clone(), ..Default::default() };
                 let meta = Meta { controller: Some(Arc::new(owner)), ..Meta::named(key) };
-                Some(Claim { meta, wants: (**wants).clone(), ..Claim::default() })
+                Some(VolumeClaim { meta, wants: (**wants).clone(), ..VolumeClaim::default() })
             }
             _ => {
                 let template = templates.iter().find(|template| template.meta.key.name == volume.name)?;
-                Some(Claim { meta: Meta::named(key), ..template.clone() })
+                Some(VolumeClaim { meta: Meta::named(key), ..template.clone() })
             }
         });
         claims.update(|claim| self.admit_claim(claim)).collect()

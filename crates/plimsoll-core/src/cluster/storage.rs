@@ -3,18 +3,18 @@
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
 
-use super::postings::{Anchor, Postings};
+use super::postings::{IndexKey, Postings};
 use super::{Seat, Store, Turn};
 use crate::object::{
-    Claim, CsiDriver, CsiNode, Kind, Name, Object, ObjectKey, PersistentVolume, StorageCapacity, StorageClass,
-    VolumeAttachment,
+    CsiDriver, CsiNode, Kind, Name, Object, ObjectKey, PersistentVolume, StorageCapacity, StorageClass,
+    VolumeAttachment, VolumeClaim,
 };
 
 /// Everything that decides where a pod's volumes can be used.
 #[derive(Clone, Debug, Default)]
 pub struct Storage {
     /// PersistentVolumeClaims.
-    pub claims: Store<Claim>,
+    pub claims: Store<VolumeClaim>,
     /// PersistentVolumes.
     pub volumes: Store<PersistentVolume>,
     /// StorageClasses.
@@ -40,11 +40,11 @@ impl Storage {
         )
     }
 
-    pub(crate) fn class_of(&self, claim: &Claim) -> Option<&StorageClass> {
+    pub(crate) fn class_of(&self, claim: &VolumeClaim) -> Option<&StorageClass> {
         self.classes.named(claim.wants.class.as_ref()?)
     }
 
-    pub(crate) fn volume_of(&self, claim: &Claim) -> Option<&PersistentVolume> {
+    pub(crate) fn volume_of(&self, claim: &VolumeClaim) -> Option<&PersistentVolume> {
         self.volumes.named(claim.volume.as_ref()?)
     }
 
@@ -54,17 +54,17 @@ impl Storage {
     }
 
     /// The node that a claim is being, or is about to be, provisioned for.
-    pub(crate) fn selected_node<'a>(&'a self, claim: &'a Claim) -> Option<&'a Name> {
+    pub(crate) fn selected_node<'a>(&'a self, claim: &'a VolumeClaim) -> Option<&'a Name> {
         claim.selected_node.as_ref().or_else(|| self.promised_nodes.get(&claim.meta.key))
     }
 
     pub(crate) fn attachments_on<'a>(&'a self, node: &'a Name) -> impl Iterator<Item = &'a VolumeAttachment> {
-        let names = self.attachments_by_node.under([Anchor::of(node)]);
+        let names = self.attachments_by_node.under([IndexKey::of(node)]);
         names.filter_map(|name| self.attachments.named(name)).filter(move |attachment| attachment.node == *node)
     }
 
     pub(crate) fn most_attachments_on(&self, node: &Name) -> usize {
-        self.attachments_by_node.count([Anchor::of(node)])
+        self.attachments_by_node.count([IndexKey::of(node)])
     }
 
     pub(super) fn count(&mut self, seat: &Seat, node: &Name, turn: Turn) {
@@ -96,7 +96,7 @@ impl Storage {
 
     fn file_attachment(&mut self, key: &ObjectKey, turn: Turn) {
         if let Some(attachment) = self.attachments.get(key) {
-            self.attachments_by_node.file(&key.name, [Anchor::of(&attachment.node)], turn);
+            self.attachments_by_node.file(&key.name, [IndexKey::of(&attachment.node)], turn);
         }
     }
 }

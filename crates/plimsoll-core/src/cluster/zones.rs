@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 use super::{Cluster, NodeId, SizedPod};
-use crate::numa::{Demand, fingerprint};
+use crate::numa::{ZoneRequest, fingerprint};
 use crate::object::{Name, NodeTopology, Object, ObjectKey, Phase, Pod};
 
 #[derive(Clone, Debug, Default)]
@@ -79,7 +79,8 @@ impl Cluster {
         let unseen = bound().filter(|pod| is_unseen(pod, before.contains(pod.key())));
         let unseen: Vec<_> = unseen.map(|pod| pod.key().clone()).collect();
         // Exporters digest either all pods or those with exclusive resources, and not all of them say which.
-        let exclusive = bound().filter(|pod| Demand::of(&pod.spec).is_some_and(|demand| demand.is_exclusive(topology)));
+        let exclusive =
+            bound().filter(|pod| ZoneRequest::of(&pod.spec).is_some_and(|demand| demand.is_exclusive(topology)));
         let caught_up = |published: &Name| {
             *published == fingerprint(bound().map(|pod| pod.key()))
                 || *published == fingerprint(exclusive.map(|pod| pod.key()))

@@ -3,8 +3,8 @@
 //! Amounts are millicores or bytes, as [`Resource`] says.
 
 use super::ResourceSettings;
+use crate::object::per_resource::Resource;
 use crate::object::{Node, Pod};
-use crate::resource::Resource;
 
 /// What one pod means for one resource.
 #[derive(Clone, Copy, Debug)]

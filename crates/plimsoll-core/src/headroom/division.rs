@@ -4,8 +4,8 @@
 //! borrower a ceiling of its own.
 
 use super::balance::{Balance, Loan};
+use crate::object::per_resource::Resource;
 use crate::object::{Name, ObjectKey};
-use crate::resource::Resource;
 use crate::units::{Bytes, Millicores};
 
 /// The least quota that the kernel accepts: 1 ms in each 100.

@@ -10,8 +10,8 @@ use super::take_back::TakeBack;
 use super::{
     Confinement, Eviction, HeadroomManager, InvalidWindow, NodeUsage, Offer, PodUsage, ReclaimOptions, Settings,
 };
+use crate::object::per_resource::Resource;
 use crate::object::{Name, Node, ObjectKey, Pod, PodSize};
-use crate::resource::Resource;
 use crate::units::{Bytes, Millicores};
 
 /// What a node should do now.

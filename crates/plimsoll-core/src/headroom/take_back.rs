@@ -9,8 +9,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::balance::{Balance, Loan};
 use super::division::{LEAST_CPU, LEAST_MEMORY};
 use super::{Confinement, NodeUsage, TakeBackSettings};
+use crate::object::per_resource::Resource;
 use crate::object::{Name, ObjectKey, Pod};
-use crate::resource::Resource;
 use crate::units::{Bytes, Millicores};
 
 /// Stalls are averaged over ten seconds, so they outlast their cause. One victim must have time to show.
@@ -47,7 +47,7 @@ pub enum EvictionReason {
 }
 
 #[derive(Clone, Debug)]
-struct Verdict {
+struct Assessment {
     uid: Name,
     since: Timestamp,
     reason: EvictionReason,
@@ -59,7 +59,7 @@ struct Verdict {
 #[derive(Clone, Debug, Default)]
 pub(super) struct TakeBack {
     settings: TakeBackSettings,
-    verdicts: BTreeMap<ObjectKey, Verdict>,
+    assessments: BTreeMap<ObjectKey, Assessment>,
     cpu_pressure_since: Option<Timestamp>,
     overcommitted_since: [Option<Timestamp>; 2],
     memory_victim_at: Option<Timestamp>,
@@ -70,27 +70,29 @@ impl TakeBack {
         Self { settings, ..Self::default() }
     }
 
-    fn verdict(&self, pod: &Pod) -> Option<&Verdict> {
-        self.verdicts.get(pod.key())
+    fn assessment(&self, pod: &Pod) -> Option<&Assessment> {
+        self.assessments.get(pod.key())
     }
 
     pub(super) fn note_refusal(&mut self, eviction: &Eviction) {
-        if let Some(verdict) = self.verdicts.get_mut(&eviction.pod).filter(|verdict| verdict.uid == eviction.uid) {
-            verdict.refused = true;
+        if let Some(assessment) =
+            self.assessments.get_mut(&eviction.pod).filter(|assessment| assessment.uid == eviction.uid)
+        {
+            assessment.refused = true;
         }
     }
 
-    /// Drops the verdicts on borrowers that have gone, or have waited too long.
+    /// Drops the assessments on borrowers that have gone, or have waited too long.
     pub(super) fn forget(&mut self, now: Timestamp, borrowers: &[&Pod]) {
-        self.verdicts.retain(|key, verdict| {
-            let present = borrowers.iter().any(|pod| pod.key() == key && pod.meta.uid == verdict.uid);
-            present && now.duration_since(verdict.since) < PARDON_AFTER
+        self.assessments.retain(|key, assessment| {
+            let present = borrowers.iter().any(|pod| pod.key() == key && pod.meta.uid == assessment.uid);
+            present && now.duration_since(assessment.since) < PARDON_AFTER
         });
     }
 
     pub(super) fn evictions(&self, now: Timestamp, borrowers: &[&Pod]) -> Vec<Eviction> {
         let eviction = |pod: &&Pod| {
-            let reason = self.verdict(pod)?.reason;
+            let reason = self.assessment(pod)?.reason;
             // Evicting a pod that is already on its way out shortens its grace period.
             let lingers = |deadline| now.duration_until(deadline) > SignedDuration::from_secs(2);
             let needed = pod.meta.deleted.is_none_or(|end| reason == EvictionReason::MemoryPressure && lingers(end));
@@ -101,16 +103,16 @@ impl TakeBack {
 
     /// Changes the limits of a borrower that has to go, and that still holds `held`.
     pub(super) fn enforce(&self, now: Timestamp, pod: &Pod, held: Bytes, limits: &mut Confinement) {
-        let Some(verdict) = self.verdict(pod) else { return };
-        let (urgent, emptied) = (verdict.reason == EvictionReason::MemoryPressure, held <= LEAST_MEMORY);
-        let overdue = urgent && !emptied && now.duration_since(verdict.since) >= MEMORY_DUE_AFTER;
-        limits.kill = overdue || (verdict.refused && !pod.is_terminating());
+        let Some(assessment) = self.assessment(pod) else { return };
+        let (urgent, emptied) = (assessment.reason == EvictionReason::MemoryPressure, held <= LEAST_MEMORY);
+        let overdue = urgent && !emptied && now.duration_since(assessment.since) >= MEMORY_DUE_AFTER;
+        limits.kill = overdue || (assessment.refused && !pod.is_terminating());
         if limits.kill {
             limits.memory = limits.memory.and(Some(held.max(LEAST_MEMORY)));
         }
         if limits.kill && emptied {
             limits.cpu = limits.cpu.and(Some(LEAST_CPU));
-        } else if urgent || verdict.refused {
+        } else if urgent || assessment.refused {
             limits.cpu = limits.cpu.map(|ceiling| ceiling.max(CPU_TO_EXIT));
         }
     }
@@ -121,7 +123,7 @@ impl TakeBack {
             return;
         }
         let hurried = |loan: &&Loan<'_>| {
-            self.verdict(loan.pod).is_some_and(|verdict| verdict.reason == EvictionReason::MemoryPressure)
+            self.assessment(loan.pod).is_some_and(|assessment| assessment.reason == EvictionReason::MemoryPressure)
         };
         let staying = memory.loans.iter().filter(|loan| loan.used > 0 && !hurried(loan));
         let staying = staying.sorted_by_key(|loan| {
@@ -170,12 +172,13 @@ impl TakeBack {
     }
 
     fn is_leaving(&self, pod: &Pod) -> bool {
-        pod.is_terminating() || self.verdict(pod).is_some()
+        pod.is_terminating() || self.assessment(pod).is_some()
     }
 
     fn condemn(&mut self, now: Timestamp, pod: &Pod, reason: EvictionReason) {
-        let refused = self.verdict(pod).is_some_and(|verdict| verdict.refused);
-        self.verdicts.insert(pod.key().clone(), Verdict { uid: pod.meta.uid.clone(), since: now, reason, refused });
+        let refused = self.assessment(pod).is_some_and(|assessment| assessment.refused);
+        self.assessments
+            .insert(pod.key().clone(), Assessment { uid: pod.meta.uid.clone(), since: now, reason, refused });
     }
 }
 

@@ -11,9 +11,9 @@ use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 use super::births::Births;
-use super::crests::Crests;
 use super::fleet::{Fleet, Health, Sources};
-use super::survey::Brief;
+use super::peaks::Peaks;
+use super::survey::Round;
 use super::timers::Timers;
 use super::{Inventory, NodeAction, NodeInput, Plan, Priorities, Settings, Survey};
 use crate::cluster::{Cluster, SizedPod};
@@ -22,7 +22,7 @@ use crate::object::{Kind, Meta, Name, Node, Object, ObjectKey, Pod};
 use crate::workloads::Workloads;
 use drains::Drains;
 use orders::Orders;
-use pace::{Pace, is_drift};
+use pace::{Pace, is_load};
 pub(crate) use stand_ins::StandIns;
 
 impl Context<'_> {
@@ -52,8 +52,8 @@ pub(crate) struct NodeController {
     settings: Arc<Settings>,
     priorities: Priorities,
     births: Births,
-    crests: Crests,
-    /// See [`Brief::outgrown`].
+    peaks: Peaks,
+    /// See [`Round::outgrown`].
     outgrown: Vec<Pod>,
     has_rival: bool,
     orders: Orders,
@@ -63,7 +63,7 @@ pub(crate) struct NodeController {
     seen: Option<(Arc<Inventory>, Arc<Fleet>)>,
     is_planning: bool,
     pace: Pace,
-    round: u64,
+    rounds: u64,
     /// What each pod and node was last told, so that it is not told again.
     told: FxHashMap<ObjectKey, Arc<str>>,
 }
@@ -80,7 +80,7 @@ impl NodeController {
             settings: Arc::new(settings),
             priorities: Priorities::default(),
             births: Births::default(),
-            crests: Crests::default(),
+            peaks: Peaks::default(),
             outgrown: Vec::new(),
             has_rival: false,
             orders: Orders::default(),
@@ -89,18 +89,18 @@ impl NodeController {
             seen: None,
             is_planning: false,
             pace: Pace::default(),
-            round: 0,
+            rounds: 0,
             told: FxHashMap::default(),
         }
     }
 
     /// Notes that something which a plan depends on has changed.
-    pub(crate) fn stir(&mut self) {
-        self.pace.stir();
+    pub(crate) fn note_change(&mut self) {
+        self.pace.note_change();
     }
 
     /// Notes a change of the kind that never stops: in usage, pod sizes, offers or borrowers.
-    pub(crate) fn drift(&mut self, now: Timestamp) {
+    pub(crate) fn note_load(&mut self, now: Timestamp) {
         self.pace.look_within(now, self.settings.group.unneeded_time / 2);
     }
 
@@ -125,22 +125,22 @@ impl NodeController {
             (_, Some(Object::Pod(pod))) => {
                 self.births.see(pod, cluster.now());
                 let is_resized = |known: &&Arc<SizedPod>| known.status.ready_since.is_some() && known.spec != pod.spec;
-                cluster.pod(key).filter(is_resized).inspect(|known| self.crests.see_resize(known, cluster.now()));
+                cluster.pod(key).filter(is_resized).inspect(|known| self.peaks.see_resize(known, cluster.now()));
                 self.stand_ins.awaits(pod).then(|| Newcomer::Pod(key.clone()))
             }
             (Kind::Workload(kind), None) => {
                 self.births.forget(kind, key);
-                self.crests.forget(kind, key);
+                self.peaks.forget(kind, key);
                 None
             }
             _ => None,
         };
         match kind {
-            _ if is_drift(cluster, kind, key, object) => self.drift(cluster.now()),
+            _ if is_load(cluster, kind, key, object) => self.note_load(cluster.now()),
             // A short job would be over before a later round, and its node would seem never to have been needed.
-            _ if self.lands_on_unneeded_node(cluster, object) => self.stir(),
+            _ if self.lands_on_unneeded_node(cluster, object) => self.note_change(),
             Kind::Pod | Kind::Workload(_) => self.churn(cluster.now()),
-            _ => self.stir(),
+            _ => self.note_change(),
         }
         newcomer
     }
@@ -175,7 +175,7 @@ impl NodeController {
             NodeInput::Failed(action, failure) => self.failed(cx, *action, failure),
             NodeInput::OrderNotSent(group) => self.orders.order_not_sent(cx, &group),
         }
-        self.stir();
+        self.note_change();
     }
 
     pub(crate) fn tick(&mut self, cx: &mut Context) {
@@ -193,7 +193,7 @@ impl NodeController {
     pub(crate) fn stand_down(&mut self, cx: &mut Context) {
         self.stand_ins.release_all(cx);
         (self.orders, self.drains, self.seen, self.is_planning) = (Orders::default(), Drains::default(), None, false);
-        self.stir();
+        self.note_change();
     }
 
     fn start_round(&mut self, cx: &mut Context, workloads: &mut Workloads, inventory: Arc<Inventory>) {
@@ -215,18 +215,18 @@ impl NodeController {
         self.seen = Some((inventory, Arc::new(fleet)));
         self.pace.rest(cx.time());
 
-        let Some(brief) = self.brief(&timers) else { return };
+        let Some(round) = self.round(&timers) else { return };
         if halted.is_some() {
             self.pace.rest_at_most(timers.next());
             return self.report(cx, &Plan::default(), halted);
         }
-        (self.round, self.is_planning) = (self.round + 1, true);
-        let brief = Brief { bookings: self.orders.bookings.clone(), overdue: self.orders.overdue(&timers), ..brief };
-        let brief = Brief { timers: Some(timers), ..brief };
-        cx.ask(NodeAction::Plan(Box::new(Survey { model: cx.model.clone(), brief })));
+        (self.rounds, self.is_planning) = (self.rounds + 1, true);
+        let round = Round { bookings: self.orders.bookings.clone(), overdue: self.orders.overdue(&timers), ..round };
+        let round = Round { timers: Some(timers), ..round };
+        cx.ask(NodeAction::Plan(Box::new(Survey { model: cx.model.clone(), round })));
     }
 
-    /// While no pod waits for room, drift and churn can only change which nodes could go. That has to last the unneeded
+    /// While no pod waits for room, load and churn can only change which nodes could go. That has to last the unneeded
     /// time anyway.
     fn is_resting(&self, cx: &Context, workloads: &Workloads) -> bool {
         let cluster = cx.cluster();
@@ -243,17 +243,17 @@ impl NodeController {
         let timers = Timers::new(cx.time());
         let was_planning = std::mem::take(&mut self.is_planning);
         // Nodes may have joined, left or failed while the plan was made.
-        if let Some((inventory, _)) = self.seen.as_ref().filter(|_| self.pace.is_stirred()) {
+        if let Some((inventory, _)) = self.seen.as_ref().filter(|_| self.pace.has_changed()) {
             self.seen = Some((inventory.clone(), Arc::new(self.fleet(cx.cluster(), inventory, &timers))));
         }
-        let (Some(plan), Some(brief), true, false) = (plan, self.brief(&timers), was_planning, self.has_rival) else {
-            return self.stir();
+        let (Some(plan), Some(round), true, false) = (plan, self.round(&timers), was_planning, self.has_rival) else {
+            return self.note_change();
         };
         let before = cx.outbox.len();
-        self.orders.buy(cx, &brief, &plan.additions);
-        self.drains.start(cx, &brief, &plan.removals, &mut self.orders, &mut self.stand_ins, &timers);
+        self.orders.buy(cx, &round, &plan.additions);
+        self.drains.start(cx, &round, &plan.removals, &mut self.orders, &mut self.stand_ins, &timers);
         if cx.outbox.len() > before {
-            self.stir();
+            self.note_change();
         }
         if !cx.budget.is_paused() {
             for (pod, cost) in &plan.deletion_costs {
@@ -287,11 +287,11 @@ impl NodeController {
     }
 
     fn step_drains(&mut self, cx: &mut Context) {
-        let Some(brief) = self.brief(&Timers::new(cx.time())) else { return };
+        let Some(round) = self.round(&Timers::new(cx.time())) else { return };
         let before = cx.outbox.len();
-        self.drains.step(cx, &brief, self.has_rival, &mut self.orders, &mut self.stand_ins);
+        self.drains.step(cx, &round, self.has_rival, &mut self.orders, &mut self.stand_ins);
         if cx.outbox.len() > before {
-            self.stir();
+            self.note_change();
         }
     }
 
@@ -331,12 +331,12 @@ impl NodeController {
         }
     }
 
-    fn brief(&self, timers: &Timers) -> Option<Brief> {
+    fn round(&self, timers: &Timers) -> Option<Round> {
         let (_, fleet) = self.seen.as_ref()?;
-        Some(Brief {
+        Some(Round {
             priorities: self.priorities.clone(),
             births: self.births.clone(),
-            crests: self.crests.clone(),
+            peaks: self.peaks.clone(),
             outgrown: self.outgrown.clone(),
             inherited_order: self.orders.inherited,
             moves: self.drains.moves().cloned().collect(),
@@ -345,8 +345,8 @@ impl NodeController {
             unneeded: self.drains.unneeded.keys().cloned().collect(),
             replaced: self.orders.replaced().map(|(node, _)| node.clone()).collect(),
             destinations: self.orders.destinations.clone(),
-            round: self.round,
-            ..Brief::new(self.settings.clone(), fleet.clone())
+            number: self.rounds,
+            ..Round::new(self.settings.clone(), fleet.clone())
         })
     }
 }

@@ -105,7 +105,7 @@ pub struct Status {
     pub unneeded_nodes: usize,
     /// The nodes being drained.
     pub draining_nodes: usize,
-    /// The other nodes of the groups, by [`Stay::label`](super::Stay::label).
+    /// The other nodes of the groups, by [`Unremovable::label`](super::Unremovable::label).
     pub kept_nodes: BTreeMap<&'static str, usize>,
 }
 

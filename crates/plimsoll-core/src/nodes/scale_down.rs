@@ -9,7 +9,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-pub use eviction::Anchor;
+pub use eviction::Blocker;
 pub(crate) use eviction::is_movable;
 use eviction::would_move;
 pub(super) use eviction::{Fate, fate};
@@ -20,7 +20,7 @@ use super::InstanceState;
 use super::fleet::{Group, Health, Member};
 use super::limits::{GPU_RESOURCE, Resource, ResourcesLeft};
 use super::scale_up::{Market, NewNode};
-use super::survey::{Brief, Plan};
+use super::survey::{Plan, Round};
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod};
 use crate::model::Model;
 use crate::object::{CPU, MEMORY, Name, Node, ObjectKey};
@@ -48,7 +48,7 @@ pub struct Removal {
 /// Why a node stays.
 #[derive(Clone, Debug, PartialEq, derive_more::Display)]
 #[non_exhaustive]
-pub enum Stay {
+pub enum Unremovable {
     /// Scale-down is off, altogether or for nodes that are not ready.
     #[display("scale-down is turned off")]
     TurnedOff,
@@ -84,10 +84,10 @@ pub enum Stay {
     Expected,
     /// This pod cannot leave it.
     #[display("pod {_0} {_1}")]
-    Pod(ObjectKey, Anchor),
+    Pod(ObjectKey, Blocker),
 }
 
-impl Stay {
+impl Unremovable {
     /// One word for the kind of reason, fit for a metric's label.
     pub fn label(&self) -> &'static str {
         match self {
@@ -100,9 +100,9 @@ impl Stay {
             Self::Busy(..) => "busy",
             Self::Cheap(_) => "cheap",
             Self::Expected => "expected",
-            Self::Pod(_, Anchor::NoRoom) => "no-room",
-            Self::Pod(_, Anchor::Load | Anchor::Unmeasured) => "load",
-            Self::Pod(_, Anchor::Budget(_) | Anchor::SeveralBudgets) => "pod-disruption-budget",
+            Self::Pod(_, Blocker::NoRoom) => "no-room",
+            Self::Pod(_, Blocker::Load | Blocker::Unmeasured) => "load",
+            Self::Pod(_, Blocker::Budget(_) | Blocker::SeveralBudgets) => "pod-disruption-budget",
             Self::Pod(..) => "pod",
         }
     }
@@ -137,18 +137,18 @@ impl Candidate<'_> {
         self.utilisation < self.threshold * (1.0 + self.scaled_pods as f64 / self.pods.max(1) as f64)
     }
 
-    fn busy(&self) -> Stay {
-        Stay::Busy(self.utilisation, self.threshold)
+    fn busy(&self) -> Unremovable {
+        Unremovable::Busy(self.utilisation, self.threshold)
     }
 
     /// Whether to look for other places for its pods.
-    fn is_due(&self, brief: &Brief) -> Result<(), Stay> {
+    fn is_due(&self, round: &Round) -> Result<(), Unremovable> {
         match self {
-            _ if self.is_empty() || self.member.health == Health::Unready || brief.has_replacement(self.name()) => {
+            _ if self.is_empty() || self.member.health == Health::Unready || round.has_replacement(self.name()) => {
                 Ok(())
             }
             _ if !self.is_under_used() => Err(self.busy()),
-            _ if price(self.group) < self.least_saving => Err(Stay::Cheap(self.scaled_pods)),
+            _ if price(self.group) < self.least_saving => Err(Unremovable::Cheap(self.scaled_pods)),
             _ => Ok(()),
         }
     }
@@ -162,47 +162,47 @@ fn price(group: &Group) -> f64 {
 /// How far the groups and the cluster may still shrink.
 #[derive(Clone)]
 pub(super) struct Minimums<'a> {
-    brief: &'a Brief,
+    round: &'a Round,
     cluster: ResourcesLeft,
     taken: FxHashMap<Name, u32>,
 }
 
 impl<'a> Minimums<'a> {
-    pub(super) fn new(brief: &'a Brief) -> Self {
+    pub(super) fn new(round: &'a Round) -> Self {
         let mut taken = FxHashMap::default();
-        let mut cluster = brief.fleet.above_minimum.clone();
+        let mut cluster = round.fleet.above_minimum.clone();
         let untainted =
-            |member: &Member| member.health != Health::Leaving && brief.draining.contains(member.node.name());
-        for (group, member) in brief.fleet.members().filter(|(_, member)| untainted(member)) {
+            |member: &Member| member.health != Health::Leaving && round.draining.contains(member.node.name());
+        for (group, member) in round.fleet.members().filter(|(_, member)| untainted(member)) {
             *taken.entry(group.id.clone()).or_default() += 1;
-            cluster.take(&brief.fleet.size_of(&member.node));
+            cluster.take(&round.fleet.size_of(&member.node));
         }
-        Self { brief, cluster, taken }
+        Self { round, cluster, taken }
     }
 
-    pub(super) fn check(&self, group: &Group, node: &Node) -> Result<(), Stay> {
+    pub(super) fn check(&self, group: &Group, node: &Node) -> Result<(), Unremovable> {
         if self.taken.get(&group.id).copied().unwrap_or(0) >= group.above_minimum {
-            return Err(Stay::GroupMinimum(group.min_size));
+            return Err(Unremovable::GroupMinimum(group.min_size));
         }
-        let short = self.cluster.check_delta(&self.brief.fleet.size_of(node)).pop();
-        short.map_or(Ok(()), |resource| Err(Stay::ClusterMinimum(resource)))
+        let short = self.cluster.check_delta(&self.round.fleet.size_of(node)).pop();
+        short.map_or(Ok(()), |resource| Err(Unremovable::ClusterMinimum(resource)))
     }
 
     pub(super) fn take(&mut self, group: &Group, node: &Node) {
         *self.taken.entry(group.id.clone()).or_default() += 1;
-        self.cluster.take(&self.brief.fleet.size_of(node));
+        self.cluster.take(&self.round.fleet.size_of(node));
     }
 }
 
 /// Fills in a plan's removals. Each is tried in the model on top of the ones before, so no room is promised twice.
 pub(super) fn plan(model: &mut Model, market: &mut Market, plan: &mut Plan) {
-    let brief = market.brief;
-    let (mut minimums, mut mover) = (Minimums::new(brief), Mover::new(model.cluster(), brief));
-    let mut candidates = candidates(model.cluster(), brief, &mut plan.kept);
-    plan.deletion_costs = steering::deletion_costs(model.cluster(), brief, &minimums, &candidates);
+    let round = market.round;
+    let (mut minimums, mut mover) = (Minimums::new(round), Mover::new(model.cluster(), round));
+    let mut candidates = candidates(model.cluster(), round, &mut plan.kept);
+    plan.deletion_costs = steering::deletion_costs(model.cluster(), round, &minimums, &candidates);
 
     let turn =
-        |it: &Candidate| (!brief.replaced.contains(it.name()), !it.is_empty(), !brief.unneeded.contains(it.name()));
+        |it: &Candidate| (!round.replaced.contains(it.name()), !it.is_empty(), !round.unneeded.contains(it.name()));
     let gain = |it: &Candidate| price(it.group) / it.pods.max(1) as f64;
     candidates.sort_by(|a, b| {
         turn(a)
@@ -210,11 +210,11 @@ pub(super) fn plan(model: &mut Model, market: &mut Market, plan: &mut Plan) {
             .then(gain(b).total_cmp(&gain(a)).then(a.utilisation.total_cmp(&b.utilisation)))
             .then(a.name().cmp(b.name()))
     });
-    mover.next_to_go = candidates.iter().filter(|it| it.is_due(brief).is_ok()).map(|it| it.id).collect::<NodeSet>();
+    mover.next_to_go = candidates.iter().filter(|it| it.is_due(round).is_ok()).map(|it| it.id).collect::<NodeSet>();
 
     let mut stayers = Vec::new();
     for candidate in candidates {
-        let outcome = (candidate.is_due(brief))
+        let outcome = (candidate.is_due(round))
             .and_then(|()| minimums.check(candidate.group, &candidate.member.node))
             .and_then(|()| mover.clear(model, candidate.id));
         mover.next_to_go.set(candidate.id, false);
@@ -232,7 +232,7 @@ pub(super) fn plan(model: &mut Model, market: &mut Market, plan: &mut Plan) {
     }
     plan.kept.extend(stayers.into_iter().map(|(candidate, stay)| {
         // That a well-used node's pods fit nowhere else is no news.
-        let is_busy = matches!(stay, Stay::Pod(_, Anchor::NoRoom | Anchor::Load))
+        let is_busy = matches!(stay, Unremovable::Pod(_, Blocker::NoRoom | Blocker::Load))
             && candidate.scaled_pods > 0
             && candidate.utilisation >= candidate.threshold;
         (candidate.name().clone(), if is_busy { candidate.busy() } else { stay })
@@ -244,54 +244,56 @@ fn removal(candidate: &Candidate, moves: &[Move], replacements: Vec<NewNode>) ->
     Removal { node: candidate.name().clone(), group: candidate.group.id.clone(), evictions, replacements }
 }
 
-fn candidates<'a>(cluster: &Cluster, brief: &'a Brief, kept: &mut Vec<(Name, Stay)>) -> Vec<Candidate<'a>> {
+fn candidates<'a>(cluster: &Cluster, round: &'a Round, kept: &mut Vec<(Name, Unremovable)>) -> Vec<Candidate<'a>> {
     let staying =
-        |(_, member): &(_, &Member)| member.health != Health::Leaving && !brief.draining.contains(member.node.name());
-    let bill: f64 = brief.fleet.members().map(|(group, _)| price(group)).sum();
+        |(_, member): &(_, &Member)| member.health != Health::Leaving && !round.draining.contains(member.node.name());
+    let bill: f64 = round.fleet.members().map(|(group, _)| price(group)).sum();
     let leavers = |id| cluster.pods_on(id).iter().filter(|pod| would_move(pod, cluster));
     let running = cluster.nodes().flat_map(|(id, _)| leavers(id)).count();
     let worth_a_move = WORTH_A_MOVE * bill / running.max(1) as f64;
     let candidate = |(group, member): (&'a Group, &'a Member)| {
         let id = cluster.node_id(member.node.name())?;
-        if let Err(stay) = may_remove(&member.node, member.health, brief).and_then(|()| may_delete(member)) {
+        if let Err(stay) = may_remove(&member.node, member.health, round).and_then(|()| may_delete(member)) {
             kept.push((member.node.name().clone(), stay));
             return None;
         }
-        let (utilisation, threshold) = utilisation(cluster, id, group, member, brief);
-        let is_scaled = leavers(id).map(|pod| usize::from(brief.births.is_scaled(pod, cluster)));
+        let (utilisation, threshold) = utilisation(cluster, id, group, member, round);
+        let is_scaled = leavers(id).map(|pod| usize::from(round.births.is_scaled(pod, cluster)));
         let (pods, scaled_pods) = is_scaled.fold((0, 0), |(pods, scaled), one| (pods + 1, scaled + one));
         let least_saving = worth_a_move * scaled_pods as f64;
         Some(Candidate { id, group, member, utilisation, threshold, pods, scaled_pods, least_saving })
     };
-    brief.fleet.members().filter(staying).filter_map(candidate).collect_vec()
+    round.fleet.members().filter(staying).filter_map(candidate).collect_vec()
 }
 
 /// Whether the node itself may be removed, whatever runs on it.
-pub(super) fn may_remove(node: &Node, health: Health, brief: &Brief) -> Result<(), Stay> {
-    let settings = &brief.settings.down;
+pub(super) fn may_remove(node: &Node, health: Health, round: &Round) -> Result<(), Unremovable> {
+    let settings = &round.settings.down;
     match health {
-        _ if KARPENTER_LABELS.iter().any(|label| node.meta.labels.get(label).is_some()) => Err(Stay::Karpenter),
+        _ if KARPENTER_LABELS.iter().any(|label| node.meta.labels.get(label).is_some()) => Err(Unremovable::Karpenter),
         _ if node.meta.annotations.get(DISABLED).is_some_and(|value| value.eq_ignore_ascii_case("true")) => {
-            Err(Stay::Annotated)
+            Err(Unremovable::Annotated)
         }
-        _ if !settings.enabled || (health == Health::Unready && !settings.unready_enabled) => Err(Stay::TurnedOff),
-        _ if brief.resting.contains(node.name()) => Err(Stay::Resting),
-        Health::Starting => Err(Stay::Starting),
+        _ if !settings.enabled || (health == Health::Unready && !settings.unready_enabled) => {
+            Err(Unremovable::TurnedOff)
+        }
+        _ if round.resting.contains(node.name()) => Err(Unremovable::Resting),
+        Health::Starting => Err(Unremovable::Starting),
         _ => Ok(()),
     }
 }
 
 /// Whether the provider would delete a node's machine.
-pub(super) fn may_delete(member: &Member) -> Result<(), Stay> {
+pub(super) fn may_delete(member: &Member) -> Result<(), Unremovable> {
     match &member.instance.state {
-        InstanceState::Protected(why) => Err(Stay::Protected(why.clone())),
+        InstanceState::Protected(why) => Err(Unremovable::Protected(why.clone())),
         _ => Ok(()),
     }
 }
 
 /// How much of a node is requested, and the threshold that applies to it.
-fn utilisation(cluster: &Cluster, id: NodeId, group: &Group, member: &Member, brief: &Brief) -> (f64, f64) {
-    let (node, settings) = (&member.node, &brief.settings);
+fn utilisation(cluster: &Cluster, id: NodeId, group: &Group, member: &Member, round: &Round) -> (f64, f64) {
+    let (node, settings) = (&member.node, &round.settings);
     let is_overhead = |pod: &SizedPod| {
         (group.options.ignore_daemon_sets && pod.is_daemon())
             || (settings.down.ignore_mirror_pods && pod.meta.is_mirror())
@@ -304,7 +306,7 @@ fn utilisation(cluster: &Cluster, id: NodeId, group: &Group, member: &Member, br
             sum(&|pod| !is_overhead(pod) && !pod.is_terminating() && pod.priority() >= settings.expendable_below);
         needed / (node.allocatable.get(resource) as f64 - sum(&|pod| is_overhead(pod))).max(1.0)
     };
-    if brief.fleet.limits.gpu_type(node).is_some() && node.allocatable.get(GPU_RESOURCE) > 0 {
+    if round.fleet.limits.gpu_type(node).is_some() && node.allocatable.get(GPU_RESOURCE) > 0 {
         (share(GPU_RESOURCE), group.options.gpu_utilization_threshold)
     } else {
         (share(CPU).max(share(MEMORY)), group.options.utilization_threshold)
@@ -314,8 +316,4 @@ fn utilisation(cluster: &Cluster, id: NodeId, group: &Group, member: &Member, br
 /// Whether a pod that is not there yet counts on the node. Pods that every node runs do not.
 pub(super) fn is_expected(cluster: &Cluster, node: NodeId) -> bool {
     cluster.pods_on(node).iter().any(|pod| pod.node.is_none() && !pod.is_daemon())
-}
-
-pub(super) fn is_daemon(pod: &crate::object::Pod) -> bool {
-    pod.is_daemon()
 }

@@ -22,8 +22,7 @@ pub use market::Unhelped;
 pub(super) use market::{Market, is_hypothetical};
 
 pub use super::fleet::NewNode;
-use super::scale_down::is_daemon;
-use super::survey::Brief;
+use super::survey::Round;
 use crate::cluster::{SizedPod, Tenure};
 use crate::model::Model;
 use crate::units::parse_duration;
@@ -32,42 +31,42 @@ const SCALE_UP_DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-dela
 
 /// Seats every pending pod that can be seated, and says why the others cannot.
 pub(super) fn plan(model: &mut Model, market: &mut Market) -> Vec<Unhelped> {
-    let brief = market.brief;
-    let mut pending = waiting(model, brief);
+    let round = market.round;
+    let mut pending = waiting(model, round);
 
     // A pod's first order starts its one deadline. After that it stops waiting for groups that may be sold out.
     market.steady_only = true;
     market.restore_bookings(model);
-    let overdue = pending.iter().filter(|pod| brief.overdue.contains(pod.key())).cloned().collect_vec();
+    let overdue = pending.iter().filter(|pod| round.overdue.contains(pod.key())).cloned().collect_vec();
     serve(model, market, &overdue);
     market.steady_only = false;
     market.restore_bookings(model);
 
-    let deferred = pending.extract_if(.., |pod| is_deferred(pod, brief)).collect_vec();
+    let deferred = pending.extract_if(.., |pod| is_deferred(pod, round)).collect_vec();
     let unhelped = serve(model, market, &pending);
     market.may_buy = false;
     serve(model, market, &deferred);
     market.may_buy = true;
-    if brief.settings.up.enforce_min_size {
+    if round.settings.up.enforce_min_size {
         market.grow_to_minimums(model);
     }
     unhelped
 }
 
 /// The pods that wait for a node, the most urgent first. Those that already have a node in view are seated there.
-fn waiting(model: &mut Model, brief: &Brief) -> Vec<Arc<SizedPod>> {
+fn waiting(model: &mut Model, round: &Round) -> Vec<Arc<SizedPod>> {
     free_gang_holds(model);
     let unseated =
         model.cluster().pods().filter(|(pod, seat)| seat.is_none() && !pod.is_terminating()).map(|(pod, _)| pod);
     let eligible =
-        unseated.filter(|pod| pod.spec.gates.is_empty() && pod.priority() >= brief.settings.expendable_below);
+        unseated.filter(|pod| pod.spec.gates.is_empty() && pod.priority() >= round.settings.expendable_below);
     let mut pending = eligible.cloned().collect_vec();
     pending
         .sort_unstable_by(|a, b| (b.priority(), a.meta.created, a.key()).cmp(&(a.priority(), b.meta.created, b.key())));
     pending.retain(|pod| {
         let nominated = pod.status.nominated_node.as_ref().and_then(|node| model.cluster().node_id(node));
-        let destined = nominated.or_else(|| is_daemon(pod).then(|| model.choose(pod)).flatten());
-        destined.inspect(|&node| model.place(pod, node, Tenure::Assumed)).is_none() && !is_daemon(pod)
+        let destined = nominated.or_else(|| pod.is_daemon().then(|| model.choose(pod)).flatten());
+        destined.inspect(|&node| model.place(pod, node, Tenure::Assumed)).is_none() && !pod.is_daemon()
     });
     pending
 }
@@ -90,11 +89,11 @@ fn free_gang_holds(model: &mut Model) {
 }
 
 /// Whether a pod may have room that is there or on order, but no new node yet.
-fn is_deferred(pod: &SizedPod, brief: &Brief) -> bool {
+fn is_deferred(pod: &SizedPod, round: &Round) -> bool {
     let own_delay = pod.meta.annotations.get(SCALE_UP_DELAY).and_then(|delay| parse_duration(delay).ok());
-    let delay = brief.settings.up.new_pod_delay.max(own_delay.unwrap_or_default());
-    brief.timers.as_ref().is_some_and(|timers| !delay.is_zero() && timers.running(pod.meta.created, delay))
-        || brief.inherited_order.is_some_and(|ordered| pod.meta.created.is_none_or(|created| created <= ordered))
+    let delay = round.settings.up.new_pod_delay.max(own_delay.unwrap_or_default());
+    round.timers.as_ref().is_some_and(|timers| !delay.is_zero() && timers.running(pod.meta.created, delay))
+        || round.inherited_order.is_some_and(|ordered| pod.meta.created.is_none_or(|created| created <= ordered))
 }
 
 /// Serves pods in order of priority, so that a limit stops the least urgent.

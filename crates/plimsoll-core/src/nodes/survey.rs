@@ -5,9 +5,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
 use super::births::Births;
-use super::crests::Crests;
 use super::fleet::{Fleet, Health, Lost, Sources};
-use super::scale_down::{self, Move, Removal, Stay};
+use super::peaks::Peaks;
+use super::scale_down::{self, Move, Removal, Unremovable};
 use super::scale_up::{self, Market, NewNode, Unhelped};
 use super::timers::Timers;
 use super::{Inventory, Priorities, Record, Settings};
@@ -19,12 +19,12 @@ use crate::object::{Name, ObjectKey, Pod};
 #[derive(Clone, Debug)]
 pub struct Survey {
     pub(super) model: Model,
-    pub(super) brief: Brief,
+    pub(super) round: Round,
 }
 
 /// What the controller knows beside the model.
 #[derive(Clone, Debug)]
-pub(super) struct Brief {
+pub(super) struct Round {
     pub settings: Arc<Settings>,
     pub fleet: Arc<Fleet>,
     pub priorities: Priorities,
@@ -40,7 +40,7 @@ pub(super) struct Brief {
     pub inherited_order: Option<Timestamp>,
     /// The successors of running pods that have to move to get their size, and have nowhere to go.
     pub outgrown: Vec<Pod>,
-    pub crests: Crests,
+    pub peaks: Peaks,
     /// The moves of the drains under way.
     pub moves: Vec<Move>,
     /// The nodes being drained, whether or not their taint shows yet.
@@ -54,7 +54,7 @@ pub(super) struct Brief {
     /// The node that was bought for each of their pods.
     pub destinations: FxHashMap<ObjectKey, Name>,
     /// Counts rounds, so that chance and sampling differ between them.
-    pub round: u64,
+    pub number: u64,
 }
 
 /// What should happen to the cluster's nodes.
@@ -70,13 +70,13 @@ pub struct Plan {
     /// The nodes that can go, all together or any of them, in order of preference.
     pub removals: Vec<Removal>,
     /// The groups' other nodes, and what keeps each.
-    pub kept: Vec<(Name, Stay)>,
+    pub kept: Vec<(Name, Unremovable)>,
     pub(super) deletion_costs: Vec<(Arc<SizedPod>, Option<i32>)>,
     /// When a waiting period will have changed the answer.
     pub(super) stale_at: Option<Timestamp>,
 }
 
-impl Brief {
+impl Round {
     pub(super) fn new(settings: Arc<Settings>, fleet: Arc<Fleet>) -> Self {
         Self {
             settings,
@@ -88,14 +88,14 @@ impl Brief {
             overdue: FxHashSet::default(),
             inherited_order: None,
             outgrown: Vec::new(),
-            crests: Crests::default(),
+            peaks: Peaks::default(),
             moves: Vec::new(),
             draining: FxHashSet::default(),
             resting: FxHashSet::default(),
             unneeded: FxHashSet::default(),
             replaced: FxHashSet::default(),
             destinations: FxHashMap::default(),
-            round: 0,
+            number: 0,
         }
     }
 
@@ -114,26 +114,26 @@ impl Survey {
         let (cluster, record, lost) = (model.cluster(), &Record::default(), &Lost::default());
         let timers = &Timers::new(cluster.now());
         let fleet = Fleet::new(&Sources { cluster, inventory, settings: &settings, record, lost, timers });
-        Self { model, brief: Brief::new(Arc::new(settings), Arc::new(fleet)) }
+        Self { model, round: Round::new(Arc::new(settings), Arc::new(fleet)) }
     }
 
     /// Gives the priority expander its table.
     pub fn set_priorities(&mut self, priorities: Priorities) {
-        self.brief.priorities = priorities;
+        self.round.priorities = priorities;
     }
 
     /// Works out which nodes to buy, and then which to return.
     pub fn plan(self) -> Plan {
-        let Self { mut model, brief } = self;
-        for (group, member) in brief.fleet.members().filter(|(_, member)| member.health == Health::Starting) {
+        let Self { mut model, round } = self;
+        for (group, member) in round.fleet.members().filter(|(_, member)| member.health == Health::Starting) {
             if let Some(template) = &group.template {
                 template.assume_started(&mut model, &member.node);
             }
         }
-        scale_down::assume(&mut model, &brief.moves);
-        brief.outgrown.iter().for_each(|pod| model.cluster_mut().apply(pod.clone()));
+        scale_down::assume(&mut model, &round.moves);
+        round.outgrown.iter().for_each(|pod| model.cluster_mut().apply(pod.clone()));
 
-        let mut market = Market::new(&brief);
+        let mut market = Market::new(&round);
         let pending = model.cluster().pods().filter(|(_, seat)| seat.is_none()).map(|(pod, _)| pod.key().clone());
         let pending: Vec<_> = pending.collect();
         let unhelped = scale_up::plan(&mut model, &mut market);
@@ -143,8 +143,8 @@ impl Survey {
         };
         let placements = pending.into_iter().filter_map(place_of).collect();
         let mut plan = Plan { additions: market.nodes(model.cluster(), 0), placements, unhelped, ..Plan::default() };
-        brief.crests.raise(model.cluster_mut());
+        round.peaks.raise(model.cluster_mut());
         scale_down::plan(&mut model, &mut market, &mut plan);
-        Plan { stale_at: brief.timers.as_ref().and_then(Timers::next), ..plan }
+        Plan { stale_at: round.timers.as_ref().and_then(Timers::next), ..plan }
     }
 }

@@ -7,7 +7,7 @@ use crate::object::{
 
 /// What a pod asks of a node's zones.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Demand {
+pub(crate) struct ZoneRequest {
     pub(crate) guaranteed: bool,
     pub(super) pod: Resources,
     pub(super) containers: Vec<(ContainerKind, Resources)>,
@@ -25,7 +25,7 @@ fn is_shared_unless_guaranteed(resource: &str) -> bool {
     resource == CPU || resource == MEMORY || resource.starts_with("hugepages-")
 }
 
-impl Demand {
+impl ZoneRequest {
     /// `None` for a pod that the kubelet ties to no zone.
     pub(crate) fn of(spec: &PodSpec) -> Option<Self> {
         let guaranteed = spec.qos_class() == QosClass::Guaranteed;

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::alignment::{Demand, is_listed};
+use super::alignment::{ZoneRequest, is_listed};
 use crate::object::{CPU, ContainerKind, Name, NodeTopology, Resources, Zone};
 
 /// The distance between zones that do not state one.
@@ -31,7 +31,7 @@ impl ZoneStrategy {
     pub(crate) fn score(
         self,
         weights: &[(Name, i64)],
-        demand: &Demand,
+        demand: &ZoneRequest,
         topology: &NodeTopology,
         zones: &[Zone],
     ) -> i64 {

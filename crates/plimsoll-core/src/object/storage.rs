@@ -76,7 +76,7 @@ pub struct VolumeTraits {
 
 /// A PersistentVolumeClaim.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Claim {
+pub struct VolumeClaim {
     /// Namespace, name and owner.
     pub meta: Meta,
     /// What it asks for.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Claim, Labels, Meta, Name, ObjectKey, Owner, Pod, PodSpec, Selector};
+use super::{Labels, Meta, Name, ObjectKey, Owner, Pod, PodSpec, Selector, VolumeClaim};
 
 /// A built-in controller of pods.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,7 +20,7 @@ pub struct Workload {
     /// A StatefulSet's first ordinal.
     pub first_ordinal: u32,
     /// A StatefulSet's `volumeClaimTemplates`.
-    pub claim_templates: Vec<Claim>,
+    pub claim_templates: Vec<VolumeClaim>,
     /// Whether a Deployment's strategy, `Recreate` or `maxSurge: 0`, allows no pod beyond its replicas.
     pub forbids_surge: bool,
     /// `spec.minReadySeconds`.

@@ -3,9 +3,9 @@
 use itertools::Itertools;
 use std::sync::Arc;
 
-use super::berths::Berth;
 use super::holds::Hold;
 use super::owners::Owner;
+use super::placements::Placement;
 use super::queue::Obstacle;
 use super::scheduler::{report_unscheduled, time_to_vacate};
 use super::{Change, Diagnosis, NoPreemption, NodeScores, Scheduler, steering};
@@ -50,9 +50,9 @@ pub enum Judging {
     Ends,
 }
 
-enum Verdict {
+enum Decision {
     Fits(NodeId),
-    Preempts(Diagnosis, Berth),
+    Preempts(Diagnosis, Placement),
     GivesWay(Owner),
     Waits(Diagnosis, NoPreemption),
 }
@@ -80,22 +80,22 @@ impl Scheduler {
         let scores = self.keeps_scores.then(|| model.explain(&pod));
 
         let verdict = match model.choose_near(&pod, held) {
-            Some(node) => Verdict::Fits(node),
+            Some(node) => Decision::Fits(node),
             None => self.make_room(model, &pod, held),
         };
         on_judging(Judging::Ends);
         let (outcome, node) = match verdict {
-            Verdict::Fits(node) => (self.seat(model, outbox, &pod, node), Some(node)),
-            Verdict::Preempts(diagnosis, berth) => {
-                let node = berth.node;
-                (self.preempt(model, outbox, &diagnosis, berth), Some(node))
+            Decision::Fits(node) => (self.seat(model, outbox, &pod, node), Some(node)),
+            Decision::Preempts(diagnosis, placement) => {
+                let node = placement.node;
+                (self.preempt(model, outbox, &diagnosis, placement), Some(node))
             }
-            Verdict::GivesWay(owner) => {
+            Decision::GivesWay(owner) => {
                 self.holds.remove(&key);
                 self.give_way(model, outbox, &pod, &owner);
                 (Outcome::Unschedulable(owner.to_string()), None)
             }
-            Verdict::Waits(diagnosis, why) => {
+            Decision::Waits(diagnosis, why) => {
                 let still_held = held.filter(|_| why == NoPreemption::UNDER_WAY);
                 (self.wait(model, outbox, &pod, &diagnosis, &why, still_held), still_held)
             }
@@ -107,7 +107,7 @@ impl Scheduler {
     }
 
     /// For a pod that fits nowhere as things stand: takes room held for lesser pods, or else looks for victims.
-    fn make_room(&mut self, model: &mut Model, pod: &Arc<SizedPod>, held: Option<NodeId>) -> Verdict {
+    fn make_room(&mut self, model: &mut Model, pod: &Arc<SizedPod>, held: Option<NodeId>) -> Decision {
         let lesser = self.lesser_holds(model.cluster(), pod);
         let under_way =
             held.zip(self.holds.get(pod.key())).is_some_and(|(node, hold)| hold.is_under_way(model.cluster(), node));
@@ -115,26 +115,26 @@ impl Scheduler {
         let verdict = model.trial(|model| {
             model.unplace_all(&lesser);
             if let Some(node) = (!lesser.is_empty()).then(|| model.choose_near(pod, held)).flatten() {
-                return Verdict::Fits(node);
+                return Decision::Fits(node);
             }
             let diagnosis = model.diagnose(pod, &model.cluster().node_set().clone());
             // A promised node may still be starting up, but a nominated one that is closed to the pod stays closed.
             if under_way && (is_promise || held.is_some_and(|node| diagnosis.curable().contains(node))) {
-                return Verdict::Waits(diagnosis, NoPreemption::UNDER_WAY);
+                return Decision::Waits(diagnosis, NoPreemption::UNDER_WAY);
             }
             match model.preemption(pod, &diagnosis) {
-                Ok(preemption) => Verdict::Preempts(diagnosis, Berth::preempted(pod, preemption)),
-                Err(why) => Verdict::Waits(diagnosis, why),
+                Ok(preemption) => Decision::Preempts(diagnosis, Placement::preempted(pod, preemption)),
+                Err(why) => Decision::Waits(diagnosis, why),
             }
         });
-        let berths = [match &verdict {
-            Verdict::Fits(node) => Berth::free(pod, *node),
-            Verdict::Preempts(_, berth) => berth.clone(),
-            Verdict::GivesWay(_) | Verdict::Waits(..) => return verdict,
+        let placements = [match &verdict {
+            Decision::Fits(node) => Placement::free(pod, *node),
+            Decision::Preempts(_, placement) => placement.clone(),
+            Decision::GivesWay(_) | Decision::Waits(..) => return verdict,
         }];
-        let displaced = model.in_the_way(&berths, &lesser);
-        if let Some(owner) = self.owner_of(model, &berths, &displaced) {
-            return Verdict::GivesWay(owner);
+        let displaced = model.in_the_way(&placements, &lesser);
+        if let Some(owner) = self.owner_of(model, &placements, &displaced) {
+            return Decision::GivesWay(owner);
         }
         self.displace(model, &displaced);
         verdict
@@ -160,7 +160,7 @@ impl Scheduler {
         model: &mut Model,
         outbox: &mut Outbox,
         diagnosis: &Diagnosis,
-        Berth { ref pod, node, victims }: Berth,
+        Placement { ref pod, node, victims }: Placement,
     ) -> Outcome {
         let until = after(model.cluster().now(), time_to_vacate(victims.iter()));
         self.hold(model, pod, node, Hold::Nomination(victims.clone()), until);

@@ -9,7 +9,7 @@ use std::{cmp::Reverse, fmt, sync::Arc};
 
 pub(super) use admission::Waiting;
 
-use super::berths::Berth;
+use super::placements::Placement;
 use super::plugins::Coscheduling;
 use super::{Diagnosis, VictimRule};
 use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
@@ -60,7 +60,7 @@ enum Cause {
 
 /// Whose room a gang may count on.
 #[derive(Clone, Copy)]
-pub(super) enum Claim<'a> {
+pub(super) enum Entitlement<'a> {
     FreeRoom,
     /// That of the pods which the profile lets it preempt.
     Preemption,
@@ -111,27 +111,36 @@ impl Model {
     }
 
     /// A node for each of the members that the gang needs, or why there is none. The cluster is left as it was.
-    pub(super) fn berths(&mut self, gang: &Gang, claim: Claim<'_>) -> Result<Vec<Berth>, Shortfall> {
-        let berths = self.search_berths(gang, claim)?;
-        if !matches!(claim, Claim::Preemption) || berths.iter().all(|berth| berth.victims.is_empty()) {
-            return Ok(berths);
+    pub(super) fn placements(
+        &mut self,
+        gang: &Gang,
+        entitlement: Entitlement<'_>,
+    ) -> Result<Vec<Placement>, Shortfall> {
+        let placements = self.search_berths(gang, entitlement)?;
+        if !matches!(entitlement, Entitlement::Preemption)
+            || placements.iter().all(|placement| placement.victims.is_empty())
+        {
+            return Ok(placements);
         }
-        let chosen = Gang { waiting: berths.iter().map(|berth| berth.pod.clone()).collect(), ..gang.clone() };
+        let chosen =
+            Gang { waiting: placements.iter().map(|placement| placement.pod.clone()).collect(), ..gang.clone() };
         let claimants: FxHashSet<_> = gang.first_members().iter().map(|pod| pod.key()).collect();
-        // Other members than expected have found room, and they may have a lesser claim.
+        // Other members than expected have found room, and they may have a lesser entitlement.
         if chosen.waiting.iter().any(|pod| !claimants.contains(pod.key())) {
-            return self.berths(&chosen, claim);
+            return self.placements(&chosen, entitlement);
         }
         let would_start = self.trial(|model| {
-            model.vacate(&berths);
-            berths.iter().for_each(|berth| model.place(&berth.pod, berth.node, Tenure::Held));
-            let gang = model.gang(&berths[0].pod);
-            gang.is_none_or(|gang| model.search_berths(&gang, Claim::FreeRoom).is_ok())
+            model.vacate(&placements);
+            placements.iter().for_each(|placement| model.place(&placement.pod, placement.node, Tenure::Held));
+            let gang = model.gang(&placements[0].pod);
+            gang.is_none_or(|gang| model.search_berths(&gang, Entitlement::FreeRoom).is_ok())
         });
-        would_start.then_some(berths).ok_or_else(|| Shortfall { gang: gang.key.clone(), cause: Cause::NeedsItsVictims })
+        would_start
+            .then_some(placements)
+            .ok_or_else(|| Shortfall { gang: gang.key.clone(), cause: Cause::NeedsItsVictims })
     }
 
-    fn search_berths(&mut self, gang: &Gang, claim: Claim<'_>) -> Result<Vec<Berth>, Shortfall> {
+    fn search_berths(&mut self, gang: &Gang, entitlement: Entitlement<'_>) -> Result<Vec<Placement>, Shortfall> {
         let shortfall = |cause| Shortfall { gang: gang.key.clone(), cause };
         if let Some(resource) = lacking_min_resource(self.cluster(), &gang.key) {
             return Err(shortfall(Cause::MinResources(resource)));
@@ -140,62 +149,63 @@ impl Model {
             let held = gang.waiting.iter().map(|pod| model.cluster_mut().unplace(pod.key()).map(|seat| seat.node));
             let mut left = gang.waiting.iter().zip(held).collect_vec();
             // A gang has the rights of its whole: its first members must not reclaim for a gang that borrows.
-            let whole = SizedPod::together(gang.first_members()).filter(|_| matches!(claim, Claim::Preemption));
+            let whole =
+                SizedPod::together(gang.first_members()).filter(|_| matches!(entitlement, Entitlement::Preemption));
             let rules = whole.map(|whole| model.profiles().judge(&whole).victim_rules(model.cluster(), &whole));
             let rules = rules.unwrap_or_default();
-            let mut berths = Vec::with_capacity(gang.needed);
+            let mut placements = Vec::with_capacity(gang.needed);
             // A member may need another to be placed first, so those that fail get another turn while any succeeds.
             loop {
-                let (before, mut hopeless) = (berths.len(), None::<&SizedPod>);
+                let (before, mut hopeless) = (placements.len(), None::<&SizedPod>);
                 left.retain(|&(pod, held)| {
-                    if berths.len() == gang.needed
+                    if placements.len() == gang.needed
                         || (held.is_none() && hopeless.is_some_and(|other| are_alike(pod, other)))
                     {
                         return true;
                     }
-                    let berth = model.berth(pod, held, claim, &rules, gang.needed);
-                    hopeless = berth.is_none().then_some(pod);
-                    berths.extend(berth);
+                    let placement = model.placement(pod, held, entitlement, &rules, gang.needed);
+                    hopeless = placement.is_none().then_some(pod);
+                    placements.extend(placement);
                     hopeless.is_some()
                 });
-                if berths.len() == gang.needed {
-                    return Ok(berths);
-                } else if berths.len() == before {
+                if placements.len() == gang.needed {
+                    return Ok(placements);
+                } else if placements.len() == before {
                     break;
                 }
             }
             let (nodes, sorts) =
                 (model.cluster().node_set().clone(), left.iter().dedup_by(|a, b| a.0.spec == b.0.spec));
             let diagnoses = sorts.take(8).map(|(pod, _)| model.diagnose(pod, &nodes)).collect();
-            Err(shortfall(Cause::NoRoom { placed: berths.len(), needed: gang.needed, diagnoses }))
+            Err(shortfall(Cause::NoRoom { placed: placements.len(), needed: gang.needed, diagnoses }))
         })
     }
 
     /// Seats one member, taking its victims off their node.
-    fn berth(
+    fn placement(
         &mut self,
         pod: &Arc<SizedPod>,
         held: Option<NodeId>,
-        claim: Claim<'_>,
+        entitlement: Entitlement<'_>,
         rules: &[Box<dyn VictimRule>],
         members: usize,
-    ) -> Option<Berth> {
-        let berth = match (self.choose_near(pod, held), claim) {
-            (Some(node), _) => Berth::free(pod, node),
-            (None, Claim::FreeRoom) => return None,
+    ) -> Option<Placement> {
+        let placement = match (self.choose_near(pod, held), entitlement) {
+            (Some(node), _) => Placement::free(pod, node),
+            (None, Entitlement::FreeRoom) => return None,
             (None, _) => {
                 let diagnosis = self.diagnose(pod, &self.cluster().node_set().clone());
                 let most = (CANDIDATES / members).max(4);
-                let preemption = match claim {
-                    Claim::Rule(rule) => self.best_candidate(pod, &diagnosis, rule, most).ok()?,
+                let preemption = match entitlement {
+                    Entitlement::Rule(rule) => self.best_candidate(pod, &diagnosis, rule, most).ok()?,
                     _ => self.preemption_by(rules, pod, &diagnosis, most).ok()?,
                 };
-                Berth::preempted(pod, preemption)
+                Placement::preempted(pod, preemption)
             }
         };
-        self.unplace_all(berth.victims.iter().map(|victim| victim.key()));
-        self.place(pod, berth.node, Tenure::Assumed);
-        Some(berth)
+        self.unplace_all(placement.victims.iter().map(|victim| victim.key()));
+        self.place(pod, placement.node, Tenure::Assumed);
+        Some(placement)
     }
 }
 

@@ -8,8 +8,8 @@ use rustc_hash::FxHashSet;
 use std::{fmt, sync::Arc};
 
 use super::Scheduler;
-use super::berths::Berth;
-use super::gangs::Claim;
+use super::gangs::Entitlement;
+use super::placements::Placement;
 use super::plugins::CapacityScheduling;
 use crate::cluster::{SizedPod, Tenure};
 use crate::engine::Outbox;
@@ -30,20 +30,25 @@ impl fmt::Display for Owner {
 }
 
 impl Scheduler {
-    /// A pod that would preempt one of these as soon as they had taken their berths, and the room held for `displaced`.
-    pub(super) fn owner_of(&self, model: &mut Model, berths: &[Berth], displaced: &[ObjectKey]) -> Option<Owner> {
-        let first = &berths.first()?.pod;
+    /// A pod that would preempt one of these as soon as they had taken their placements, and the room held for `displaced`.
+    pub(super) fn owner_of(
+        &self,
+        model: &mut Model,
+        placements: &[Placement],
+        displaced: &[ObjectKey],
+    ) -> Option<Owner> {
+        let first = &placements.first()?.pod;
         let namespace = &first.key().namespace;
         model.cluster().quotas().in_force(namespace)?;
         model.profiles().judge(first).plugin::<CapacityScheduling>()?;
         // Free room is not left idle for a pod that has had its turn and could not use it.
-        let is_free = displaced.is_empty() && berths.iter().all(|berth| berth.victims.is_empty());
+        let is_free = displaced.is_empty() && placements.iter().all(|placement| placement.victims.is_empty());
         model.trial(|model| {
             model.unplace_all(displaced);
-            model.vacate(berths);
-            berths.iter().for_each(|berth| model.place(&berth.pod, berth.node, Tenure::Assumed));
+            model.vacate(placements);
+            placements.iter().for_each(|placement| model.place(&placement.pod, placement.node, Tenure::Assumed));
             let (cluster, quotas) = (model.cluster(), model.cluster().quotas());
-            if !berths.iter().any(|berth| quotas.borrows(&berth.pod)) {
+            if !placements.iter().any(|placement| quotas.borrows(&placement.pod)) {
                 return None;
             }
             let waiting = self.queue.waiting().filter(|key| key.namespace != *namespace);
@@ -53,7 +58,7 @@ impl Scheduler {
                 .filter(|pod| quotas.guarantees(&pod.key().namespace, pod.requests()))
                 .unique_by(|&pod| (&pod.key().namespace, pod.gang(), Arc::as_ptr(&pod.spec)));
             let owners = owners.take(MOST_TRIED).cloned().collect_vec();
-            owners.iter().find(|owner| model.would_reclaim(owner, berths)).map(|owner| Owner(owner.key().clone()))
+            owners.iter().find(|owner| model.would_reclaim(owner, placements)).map(|owner| Owner(owner.key().clone()))
         })
     }
 
@@ -67,19 +72,19 @@ impl Scheduler {
 }
 
 impl Model {
-    fn would_reclaim(&mut self, owner: &SizedPod, berths: &[Berth]) -> bool {
+    fn would_reclaim(&mut self, owner: &SizedPod, placements: &[Placement]) -> bool {
         let victims = match self.gang(owner) {
             Some(gang) => {
-                let theirs = self.berths(&gang, Claim::Preemption).unwrap_or_default();
-                theirs.into_iter().flat_map(|berth| berth.victims).collect()
+                let theirs = self.placements(&gang, Entitlement::Preemption).unwrap_or_default();
+                theirs.into_iter().flat_map(|placement| placement.victims).collect()
             }
             None if self.choose(owner).is_some() => return false,
             None => {
-                let diagnosis = self.diagnose(owner, &berths.iter().map(|berth| berth.node).collect());
+                let diagnosis = self.diagnose(owner, &placements.iter().map(|placement| placement.node).collect());
                 self.preemption(owner, &diagnosis).map(|preemption| preemption.victims).unwrap_or_default()
             }
         };
         let victims: FxHashSet<_> = victims.iter().map(|victim| victim.key()).collect();
-        berths.iter().any(|berth| victims.contains(berth.pod.key()))
+        placements.iter().any(|placement| victims.contains(placement.pod.key()))
     }
 }

@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-use super::resource::{PerResource, Resource};
 use crate::cluster::Cluster;
+use crate::object::per_resource::{PerResource, Resource};
 use crate::object::{Name, NodeConstraints, Pod, WorkloadKind};
 
 /// A workload of any kind, by namespace, kind and name. Autoscalers that differ only in API version mean the same one.

@@ -6,9 +6,9 @@
 #[cfg(test)]
 mod tests;
 
-use super::resource::{PerResource, Resource};
-use super::spec::ResourcePolicy;
 use super::stored::{self, stored_as};
+use crate::object::per_resource::{PerResource, Resource};
+use crate::object::scaler_spec::ResourcePolicy;
 use crate::object::{Container, ContainerKind, LimitRange, Limits, Name, PodSpec, QosClass, ResourceList};
 
 /// Far above any real machine, and low enough that sums of amounts cannot overflow.

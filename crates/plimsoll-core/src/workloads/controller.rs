@@ -9,14 +9,14 @@ use std::sync::Arc;
 use super::census::{NodeSizes, TargetKey};
 use super::clock::Seconds;
 use super::context::Context;
-use super::objects::{HybridScaler, OtherAutoscaler, ScalerStatus};
 use super::protocol::{WorkloadAction, WorkloadInput};
 use super::resizer::{ANSWERED_WITHIN, Resizer};
-use super::resource::PerResource;
 use super::scaler::{Round, Scaler};
-use super::spec::{Mode, TargetRef};
 use super::usage::{Usage, UsageWanted};
 use crate::cluster::{Cluster, SizedPod};
+use crate::object::per_resource::PerResource;
+use crate::object::scaler::{HybridScaler, OtherAutoscaler, ScalerStatus};
+use crate::object::scaler_spec::{Mode, TargetRef};
 use crate::object::{Kind, Name, Object, ObjectKey, WorkloadKind};
 
 /// One of a target's autoscalers. The least may act: Kubernetes' own autoscalers first, then the oldest scaler.

@@ -7,10 +7,10 @@ use super::clock::{DAY, HOUR, MINUTE, Seconds, since, smooth};
 use super::conform::Want;
 use super::forecast::Forecast;
 use super::peaks::Peaks;
-use super::resource::{PerResource, Resource};
 use super::stored::{self, stored_as};
 use super::usage::{ContainerHistory, ContainerReading, Reading};
 use crate::object::Container;
+use crate::object::per_resource::{PerResource, Resource};
 
 const MIB: f64 = (1 << 20) as f64;
 pub(super) const LEAST_REQUEST: PerResource<f64> = PerResource { cpu: 10.0, memory: 32.0 * MIB };

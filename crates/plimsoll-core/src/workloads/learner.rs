@@ -4,11 +4,11 @@ use super::clock::{HOUR, Seconds, since};
 use super::conform::Want;
 use super::estimator::{Estimator, LEAST_REQUEST, Moment};
 use super::q_learning::Agent;
-use super::resource::{PerResource, Resource, ceil, limits, requests};
 use super::situation::{Decision, SCALE_IN_WINDOW, Situation};
-use super::spec::{Learning, ScalerSpec};
 use super::stored;
 use super::usage::{ContainerHistory, Reading};
+use crate::object::per_resource::{PerResource, Resource, ceil, limits, requests};
+use crate::object::scaler_spec::{Learning, ScalerSpec};
 use crate::object::{Name, PodSpec};
 
 /// Containers past this many keep their size, so that the stored state stays within its bound.

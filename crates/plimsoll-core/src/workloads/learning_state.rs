@@ -46,6 +46,14 @@ fn checked(bytes: &[u8]) -> Option<Learner> {
         .map(Into::into)
 }
 
+impl crate::object::scaler::HybridScaler {
+    /// When usage last led to a decision, as far as the stored learning state knows.
+    pub fn last_decided(&self) -> Option<jiff::Timestamp> {
+        let Stored::Learned(learner) = decode(&self.learning_state) else { return None };
+        jiff::Timestamp::from_second(learner.decided).ok().filter(|_| learner.decided != 0)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

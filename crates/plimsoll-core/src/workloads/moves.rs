@@ -8,13 +8,13 @@ use super::context::Context;
 use super::protocol::WorkloadAction;
 use super::report::{Limit, event};
 use super::resizer::{Obstacle, Resizer, room_on, unplaced};
-use super::resource::{Resource, requests};
 use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
 use crate::deadlines::after;
 use crate::disruption::Spender;
 use crate::engine::Severity;
 use crate::model::Model;
 use crate::nodes::is_movable;
+use crate::object::per_resource::{Resource, requests};
 use crate::object::{Kind, Meta, Pod, PodSpec};
 
 /// Each candidate costs a scheduling attempt.

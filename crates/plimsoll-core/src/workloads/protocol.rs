@@ -1,9 +1,9 @@
 //! What the workload controller is told, and what it asks for in return.
 
-use super::objects::{Scale, ScalerStatus};
-use super::spec::TargetRef;
 use super::usage::{ContainerHistory, Usage};
 use crate::engine::Action;
+use crate::object::scaler::{Scale, ScalerStatus};
+use crate::object::scaler_spec::TargetRef;
 use crate::object::{Container, Name, ObjectKey};
 
 /// News for the workload controller, other than changes to objects.

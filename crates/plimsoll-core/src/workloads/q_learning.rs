@@ -15,11 +15,11 @@ use std::ops::RangeInclusive;
 use super::clock::{MINUTE, Seconds, since};
 use super::conform::Want;
 use super::estimator::{Estimator, Moment};
-use super::resource::{PerResource, Resource, limits, requests};
 use super::situation::{Decision, SCALE_IN_WINDOW, Situation};
-use super::spec::QParams;
 use super::stored;
 use crate::object::PodSpec;
+use crate::object::per_resource::{PerResource, Resource, limits, requests};
+use crate::object::scaler_spec::QParams;
 use actions::{Action, Allocation, Observation};
 use table::{Row, State, Table};
 

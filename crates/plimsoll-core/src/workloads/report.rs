@@ -6,12 +6,12 @@ use super::clock::{MINUTE, Seconds};
 use super::conform::Cap;
 use super::learner::Learner;
 use super::learning_state;
-use super::objects::{Condition, HybridScaler, ScalerStatus};
 use super::protocol::{StatusUpdate, WorkloadAction};
-use super::resource::Resource;
-use super::spec::{InvalidSpec, TargetRef};
 use crate::disruption::Refusal;
 use crate::engine::{Action, Event, Outbox, Reference, Severity};
+use crate::object::per_resource::Resource;
+use crate::object::scaler::{Condition, HybridScaler, ScalerStatus};
+use crate::object::scaler_spec::{InvalidSpec, TargetRef};
 use crate::object::{Meta, Name};
 
 const CHECKPOINT_EVERY: Seconds = 10 * MINUTE;

@@ -9,13 +9,13 @@ use super::clock::{HOUR, MINUTE, Seconds, since};
 use super::conform::{Bounds, Want};
 use super::context::Context;
 use super::protocol::WorkloadAction;
-use super::quota::{Counted, ResourceQuota};
-use super::resource::{PerResource, Resource, limits, requests};
 use super::usage::in_force;
 use crate::cluster::{NodeId, SizedPod, Tenure};
 use crate::deadlines::after;
 use crate::model::Model;
 use crate::nodes::StandIns;
+use crate::object::per_resource::{PerResource, Resource, limits, requests};
+use crate::object::resource_quota::{Counted, ResourceQuota};
 use crate::object::{Container, ContainerStatus, Kind, Name, ObjectKey, Pod, PodSpec, Resize, ResourceList};
 
 /// A resize that has not shown up in the pod by now is taken to have failed.

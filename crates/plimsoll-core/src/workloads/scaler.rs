@@ -15,17 +15,17 @@ use super::conform::Bounds;
 use super::context::Context;
 use super::learner::Learner;
 use super::learning_state::{self, Stored};
-use super::objects::{HybridScaler, Scale, ScalerStatus};
 use super::protocol::WorkloadAction;
 use super::report::{Conditions, Readiness, Reporter, event};
 use super::resizer::{ResizeState, Resizer, Sizing, room_on};
-use super::resource::{PerResource, Resource, requests};
 use super::situation::{Decision, Situation};
-use super::spec::{InvalidSpec, Mode, ScalerSpec};
 use super::target::Target;
 use super::usage::{ContainerHistory, Reading, Usage};
 use crate::cluster::SizedPod;
 use crate::engine::Severity;
+use crate::object::per_resource::{PerResource, Resource, requests};
+use crate::object::scaler::{HybridScaler, Scale, ScalerStatus};
+use crate::object::scaler_spec::{InvalidSpec, Mode, ScalerSpec};
 use crate::object::{LimitRange, Meta, Name, Pod, PodSpec};
 
 /// What all the scalers of one round share.

@@ -3,10 +3,10 @@
 use super::clock::{MINUTE, Seconds};
 use super::conform::{Bounds, Conformed, Want};
 use super::estimator::Estimator;
-use super::resource::PerResource;
-use super::spec::ScalerSpec;
 use super::usage::Reading;
 use crate::object::PodSpec;
+use crate::object::per_resource::PerResource;
+use crate::object::scaler_spec::ScalerSpec;
 
 /// Fewer replicas must have been enough for this long before any go.
 pub(super) const SCALE_IN_WINDOW: Seconds = 5 * MINUTE;

@@ -6,8 +6,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::resource::PerResource;
 use crate::object::Name;
+use crate::object::per_resource::PerResource;
 
 /// Converts both ways between a working struct and its stored form, for as long as they have the same fields.
 macro_rules! stored_as {

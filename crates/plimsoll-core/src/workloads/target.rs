@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::conform::is_resizable;
-use super::objects::Scale;
 use super::report::{Placer, Readiness};
-use super::resource::requests;
-use super::spec::{Mode, ScalerSpec};
 use crate::cluster::SizedPod;
 use crate::model::Model;
+use crate::object::per_resource::requests;
+use crate::object::scaler::Scale;
+use crate::object::scaler_spec::{Mode, ScalerSpec};
 use crate::object::{ObjectKey, Phase, Pod, PodSpec};
 
 pub(super) struct Target {

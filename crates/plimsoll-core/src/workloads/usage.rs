@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::clock::{MINUTE, Seconds, since};
-use super::resource::Resource;
+use crate::object::per_resource::Resource;
 use crate::object::{Container, Name, ObjectKey, Phase, Pod, Requirements};
 use crate::units::{Bytes, Millicores};
 

@@ -70,7 +70,7 @@ fn volume(name: &str, gib: i64, key: &str, value: &str) -> PersistentVolume {
 fn deploy_database(world: &mut World, gib: i64, volume: Option<PersistentVolume>) {
     let provisioner = Some(DRIVER.into());
     world.apply(StorageClass { meta: global("disk"), provisioner, waits_for_consumer: true, ..Default::default() });
-    world.apply(Claim {
+    world.apply(VolumeClaim {
         meta: Meta::named(ObjectKey::new("default", "data")),
         wants: traits(gib),
         volume: volume.as_ref().map(|volume| volume.meta.key.name.clone()),

@@ -2,7 +2,7 @@
 
 use plimsoll_core::engine::{Action, VolumeWrite};
 use plimsoll_core::object::{
-    Claim, Disk, Meta, ObjectKey, PersistentVolume, Pod, StorageClass, Volume, VolumeSource, VolumeTraits,
+    Disk, Meta, ObjectKey, PersistentVolume, Pod, StorageClass, Volume, VolumeClaim, VolumeSource, VolumeTraits,
 };
 
 use crate::world::{Varied, World, key, node, pod};
@@ -11,8 +11,13 @@ fn traits() -> VolumeTraits {
     VolumeTraits { class: Some("late".into()), ..VolumeTraits::default() }
 }
 
-fn claim(name: &str) -> Claim {
-    Claim { meta: Meta::named(key(name)), wants: traits(), resource_version: "1".into(), ..Claim::default() }
+fn claim(name: &str) -> VolumeClaim {
+    VolumeClaim {
+        meta: Meta::named(key(name)),
+        wants: traits(),
+        resource_version: "1".into(),
+        ..VolumeClaim::default()
+    }
 }
 
 fn mounting(name: &str, source: VolumeSource) -> Pod {
@@ -62,16 +67,20 @@ fn a_volume_is_promised_once_and_the_binding_waits_for_the_claim() {
     assert!(matches!(writes(&world)[..], [VolumeWrite::Reserve { claim, .. }] if claim.name == "first"));
     assert!(world.message("second").contains("2 node(s) didn't find available persistent volumes to bind"));
 
-    world.apply(Claim { volume: Some("disk".into()), bound: true, ..claim("first") });
+    world.apply(VolumeClaim { volume: Some("disk".into()), bound: true, ..claim("first") });
     assert_eq!(world.run_for(0).node_of("first"), Some("a"));
 }
 
 #[test]
 fn a_provisioner_that_gives_up_or_takes_too_long_sends_the_pod_back_to_the_queue() {
     let mut world = world(Some("driver"), &["db"]);
-    world.run_for(0).apply(Claim { selected_node: Some("a".into()), resource_version: "2".into(), ..claim("db") });
+    world.run_for(0).apply(VolumeClaim {
+        selected_node: Some("a".into()),
+        resource_version: "2".into(),
+        ..claim("db")
+    });
     assert_eq!(world.run_for(5).message("db"), "");
-    world.apply(Claim { resource_version: "3".into(), ..claim("db") });
+    world.apply(VolumeClaim { resource_version: "3".into(), ..claim("db") });
     assert!(world.run_for(1).message("db").contains("was withdrawn"));
     assert_eq!(writes(&world).len(), 2);
     assert!(world.run_for(600).message("db").contains("timed out"));

@@ -7,7 +7,7 @@ use crate::trace::Usage;
 const LEAST_WEIGHT: f64 = 0.002;
 
 /// A pod's bid for CPU.
-struct Claim {
+struct Bid {
     pod: PodId,
     cores: f64,
     weight: f64,
@@ -44,15 +44,15 @@ impl Cluster<'_> {
             let replica = &self.pods[pod];
             let cores = replica.demand.cpu_cores.min(replica.envelope.limit.cpu_cores);
             if self.apps[replica.app].borrows() {
-                borrowers.push(Claim { pod, cores, weight: cores.max(LEAST_WEIGHT) });
+                borrowers.push(Bid { pod, cores, weight: cores.max(LEAST_WEIGHT) });
             } else {
-                owners.push(Claim { pod, cores, weight: replica.envelope.request.cpu_cores.max(LEAST_WEIGHT) });
+                owners.push(Bid { pod, cores, weight: replica.envelope.request.cpu_cores.max(LEAST_WEIGHT) });
             }
         }
         // Borrowers run at idle priority, so they get only what is left.
         let idle = divide(self.machines[machine].allocatable.cpu_cores, &mut owners);
         divide(idle.min(self.machines[machine].borrowable_cores), &mut borrowers);
-        for Claim { pod, cores, .. } in owners.into_iter().chain(borrowers) {
+        for Bid { pod, cores, .. } in owners.into_iter().chain(borrowers) {
             let replica = &mut self.pods[pod];
             let usage = Usage { cpu_cores: cores, ..replica.demand };
             if std::mem::replace(&mut replica.usage, usage) != usage {
@@ -83,18 +83,18 @@ impl Cluster<'_> {
     }
 }
 
-/// Cuts claims down to their weighted fair share of `cores`, as the kernel's scheduler does. Returns what is left.
-fn divide(mut cores: f64, claims: &mut [Claim]) -> f64 {
-    let wanted: f64 = claims.iter().map(|claim| claim.cores).sum();
+/// Cuts bids down to their weighted fair share of `cores`, as the kernel's scheduler does. Returns what is left.
+fn divide(mut cores: f64, bids: &mut [Bid]) -> f64 {
+    let wanted: f64 = bids.iter().map(|bid| bid.cores).sum();
     if wanted <= cores + 1e-9 {
         return (cores - wanted).max(0.0);
     }
-    claims.sort_by(|a, b| (a.cores / a.weight).total_cmp(&(b.cores / b.weight)));
-    let mut weight: f64 = claims.iter().map(|claim| claim.weight).sum();
-    for claim in claims {
-        claim.cores = claim.cores.min((cores * claim.weight / weight).max(0.0));
-        cores -= claim.cores;
-        weight -= claim.weight;
+    bids.sort_by(|a, b| (a.cores / a.weight).total_cmp(&(b.cores / b.weight)));
+    let mut weight: f64 = bids.iter().map(|bid| bid.weight).sum();
+    for bid in bids {
+        bid.cores = bid.cores.min((cores * bid.weight / weight).max(0.0));
+        cores -= bid.cores;
+        weight -= bid.weight;
     }
     0.0
 }
@@ -105,9 +105,9 @@ mod tests {
 
     #[test]
     fn what_a_modest_pod_leaves_goes_to_the_others_by_weight() {
-        let mut claims =
-            [(0, 9.0, 1.0), (1, 1.0, 4.0), (2, 9.0, 2.0)].map(|(pod, cores, weight)| Claim { pod, cores, weight });
-        assert_eq!(divide(7.0, &mut claims), 0.0);
-        assert_eq!(claims.map(|claim| (claim.pod, claim.cores)), [(1, 1.0), (2, 4.0), (0, 2.0)]);
+        let mut bids =
+            [(0, 9.0, 1.0), (1, 1.0, 4.0), (2, 9.0, 2.0)].map(|(pod, cores, weight)| Bid { pod, cores, weight });
+        assert_eq!(divide(7.0, &mut bids), 0.0);
+        assert_eq!(bids.map(|bid| (bid.pod, bid.cores)), [(1, 1.0), (2, 4.0), (0, 2.0)]);
     }
 }

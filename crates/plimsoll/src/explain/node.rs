@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use plimsoll_core::cluster::{Cluster, NodeId};
-use plimsoll_core::nodes::{Anchor, Plan, Removal, Stay};
+use plimsoll_core::nodes::{Blocker, Plan, Removal, Unremovable};
 use plimsoll_core::object::{CPU, MEMORY, Node};
 
 use super::{Explanation, amount};
@@ -44,26 +44,32 @@ fn going(Removal { node, group, evictions, replacements, .. }: &Removal) -> Expl
     }
 }
 
-fn change(stay: &Stay) -> String {
+fn change(stay: &Unremovable) -> String {
     match stay {
-        Stay::TurnedOff => {
+        Unremovable::TurnedOff => {
             "Set --scale-down-enabled and, for a node that is not ready, --scale-down-unready-enabled.".into()
         }
-        Stay::Annotated => "Remove that annotation.".into(),
-        Stay::Karpenter => "Leave it to Karpenter.".into(),
-        Stay::GroupMinimum(size) => format!("Lower the group's minimum size to {}.", size.saturating_sub(1)),
-        Stay::ClusterMinimum(resource) => format!("Lower the minimum of {}.", resource.flag()),
-        Stay::Busy(used, _) => format!("Raise the utilization threshold above {used:.2}, or lower its pods' requests."),
-        Stay::Expected => "Add room elsewhere for the pods that are going to it.".into(),
-        Stay::Pod(pod, Anchor::NoRoom) => format!("Add room for {pod} elsewhere, or loosen what ties it to this node."),
-        Stay::Pod(pod, Anchor::Load) => format!("Add room elsewhere for what {pod} really uses."),
-        Stay::Pod(_, Anchor::Unmeasured) => "Restore the source of load.".into(),
-        Stay::Pod(_, Anchor::Budget(budget)) => format!("Let the PodDisruptionBudget {budget} allow a disruption."),
-        Stay::Pod(pod, Anchor::SeveralBudgets) => format!("Leave {pod} under one PodDisruptionBudget."),
-        Stay::Pod(pod, Anchor::Unmodelled(_) | Anchor::Gang(_)) => {
+        Unremovable::Annotated => "Remove that annotation.".into(),
+        Unremovable::Karpenter => "Leave it to Karpenter.".into(),
+        Unremovable::GroupMinimum(size) => format!("Lower the group's minimum size to {}.", size.saturating_sub(1)),
+        Unremovable::ClusterMinimum(resource) => format!("Lower the minimum of {}.", resource.flag()),
+        Unremovable::Busy(used, _) => {
+            format!("Raise the utilization threshold above {used:.2}, or lower its pods' requests.")
+        }
+        Unremovable::Expected => "Add room elsewhere for the pods that are going to it.".into(),
+        Unremovable::Pod(pod, Blocker::NoRoom) => {
+            format!("Add room for {pod} elsewhere, or loosen what ties it to this node.")
+        }
+        Unremovable::Pod(pod, Blocker::Load) => format!("Add room elsewhere for what {pod} really uses."),
+        Unremovable::Pod(_, Blocker::Unmeasured) => "Restore the source of load.".into(),
+        Unremovable::Pod(_, Blocker::Budget(budget)) => {
+            format!("Let the PodDisruptionBudget {budget} allow a disruption.")
+        }
+        Unremovable::Pod(pod, Blocker::SeveralBudgets) => format!("Leave {pod} under one PodDisruptionBudget."),
+        Unremovable::Pod(pod, Blocker::Unmodelled(_) | Blocker::Gang(_)) => {
             format!("Wait for {pod} to end, or move it yourself.")
         }
-        Stay::Pod(pod, _) => format!("Annotate {pod} cluster-autoscaler.kubernetes.io/safe-to-evict=true."),
+        Unremovable::Pod(pod, _) => format!("Annotate {pod} cluster-autoscaler.kubernetes.io/safe-to-evict=true."),
         _ => "Wait.".into(),
     }
 }

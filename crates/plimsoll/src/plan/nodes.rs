@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use plimsoll_core::model::Model;
-use plimsoll_core::nodes::{self, Inventory, NewNode, Priorities, Settings, Stay, Survey};
+use plimsoll_core::nodes::{self, Inventory, NewNode, Priorities, Settings, Survey, Unremovable};
 use plimsoll_core::object::{Name, ObjectKey};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -73,7 +73,9 @@ impl Plan {
             evictions: removal.evictions.iter().map(|(pod, to)| (pod.to_string(), to.clone())).collect(),
             replaced_by: removal.replacements.iter().map(|node| node.group.clone()).collect(),
         };
-        let is_blocked = |(_, stay): &&(Name, Stay)| !matches!(stay, Stay::Busy(..) | Stay::Expected | Stay::TurnedOff);
+        let is_blocked = |(_, stay): &&(Name, Unremovable)| {
+            !matches!(stay, Unremovable::Busy(..) | Unremovable::Expected | Unremovable::TurnedOff)
+        };
         self.nodes = Some(NodeDetails {
             hourly_cost_change: added.chain(removed).sum::<Option<f64>>().map(|sum| (sum * 1e6).round() / 1e6 + 0.0),
             removals: plan.removals.iter().map(|removal| (removal.node.clone(), describe(removal))).collect(),

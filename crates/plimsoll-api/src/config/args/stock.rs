@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use plimsoll_core::object::{Labels, Name};
 use plimsoll_core::scheduling::plugins::{
     DefaultPreemption, InterPodAffinity, NodeAffinity, NodeResourcesBalancedAllocation, NodeResourcesFit,
-    PodTopologySpread, Shape, Strategy, VolumeBinding,
+    PodTopologySpread, ScoreCurve, Strategy, VolumeBinding,
 };
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -148,7 +148,7 @@ impl Args for FitArgs {
             StrategyType::LeastAllocated => Strategy::LeastAllocated,
             StrategyType::MostAllocated => Strategy::MostAllocated,
             StrategyType::RequestedToCapacityRatio if !points.is_empty() && points.is_sorted_by(|a, b| a.0 < b.0) => {
-                Strategy::RequestedToCapacityRatio(Shape::through(&points))
+                Strategy::RequestedToCapacityRatio(ScoreCurve::through(&points))
             }
             StrategyType::RequestedToCapacityRatio => {
                 let field = "scoringStrategy.requestedToCapacityRatio.shape";

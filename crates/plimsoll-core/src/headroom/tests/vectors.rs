@@ -8,8 +8,8 @@ use crate::headroom::advisor::{cpu_estimate, memory_estimate};
 use crate::headroom::balance::{Balance, Holding, Loan};
 use crate::headroom::take_back::overcommit_victim;
 use crate::headroom::*;
+use crate::object::per_resource::Resource;
 use crate::quantity::Quantity;
-use crate::resource::Resource;
 use crate::units::{Bytes, Millicores};
 
 fn cases(section: &str) -> Vec<Value> {

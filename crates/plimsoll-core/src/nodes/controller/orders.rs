@@ -13,7 +13,7 @@ use crate::cluster::{Cluster, Tenure};
 use crate::engine::{Event, Reference, WriteFailure};
 use crate::nodes::fleet::{Fleet, Group, Health, Lost};
 use crate::nodes::record::{Backoff, GroupRecord};
-use crate::nodes::survey::Brief;
+use crate::nodes::survey::Round;
 use crate::nodes::timers::{Timers, after};
 use crate::nodes::{Instance, InstanceState, Inventory, NewNode, NodeAction, NodeGroup, Record, Settings};
 use crate::object::{Name, Node, ObjectKey};
@@ -34,9 +34,9 @@ pub(super) struct Orders {
     /// Since when each machine has been without a working node. An empty id stands for those not yet made.
     awaited: FxHashMap<(Name, Name), Timestamp>,
     pub lost: Lost,
-    /// See [`Brief::inherited_order`].
+    /// See [`Round::inherited_order`].
     pub inherited: Option<Timestamp>,
-    /// See [`Brief::destinations`].
+    /// See [`Round::destinations`].
     pub destinations: FxHashMap<ObjectKey, Name>,
 }
 
@@ -224,14 +224,14 @@ impl Orders {
     }
 
     /// Orders a plan's new nodes, but for those whose pods have meanwhile gone or found a place.
-    pub(super) fn buy(&mut self, cx: &mut Context, brief: &Brief, additions: &[NewNode]) {
+    pub(super) fn buy(&mut self, cx: &mut Context, round: &Round, additions: &[NewNode]) {
         let cluster = cx.cluster();
         let waits = |key: &ObjectKey| match cluster.pod(key) {
             Some(pod) => {
                 !pod.is_terminating()
                     && cluster.seat(key).is_none_or(|seat| seat.tenure == Tenure::Held && pod.gang().is_some())
             }
-            None => brief.outgrown.iter().any(|pod| pod.key() == key),
+            None => round.outgrown.iter().any(|pod| pod.key() == key),
         };
         let replacements = self.bookings.extract_if(.., |booking| booking.replaces.is_some());
         let expected = |booking: &NewNode| additions.iter().any(|node| node.replaces == booking.replaces);
@@ -241,24 +241,24 @@ impl Orders {
             .filter(|node| node.replaces.is_none() && (node.pods.is_empty() || node.pods.iter().any(waits)));
         let (on_order, new): (Vec<_>, Vec<_>) = wanted.cloned().partition(|node| node.on_order);
         self.bookings.extend(on_order.into_iter().filter(|node| !node.pods.is_empty()));
-        if self.may_order(brief, &new) {
-            self.order(cx, brief, new);
+        if self.may_order(round, &new) {
+            self.order(cx, round, new);
         }
     }
 
     /// Whether the limits still allow these nodes, and none of their groups has a request outstanding.
-    pub(super) fn may_order(&self, brief: &Brief, nodes: &[NewNode]) -> bool {
+    pub(super) fn may_order(&self, round: &Round, nodes: &[NewNode]) -> bool {
         let is_busy = |node: &NewNode| {
             self.record.groups.get(&node.group).is_some_and(|it| it.unconfirmed.is_some())
-                || brief.fleet.group(&node.group).is_none_or(|group| group.closed.is_some())
+                || round.fleet.group(&node.group).is_none_or(|group| group.closed.is_some())
         };
-        !nodes.is_empty() && !nodes.iter().any(is_busy) && brief.fleet.allows(nodes)
+        !nodes.is_empty() && !nodes.iter().any(is_busy) && round.fleet.allows(nodes)
     }
 
     /// Sends one request to each group of `nodes`.
-    pub(super) fn order(&mut self, cx: &mut Context, brief: &Brief, nodes: Vec<NewNode>) {
+    pub(super) fn order(&mut self, cx: &mut Context, round: &Round, nodes: Vec<NewNode>) {
         let by_group = nodes.iter().into_group_map_by(|node| &node.group).into_iter().sorted_by_key(|(id, _)| *id);
-        let orders = by_group.filter_map(|(id, nodes)| Some((brief.fleet.group(id)?, nodes))).collect_vec();
+        let orders = by_group.filter_map(|(id, nodes)| Some((round.fleet.group(id)?, nodes))).collect_vec();
         for (group, nodes) in &orders {
             let record = self.of(&group.id);
             (record.ordered, record.unconfirmed) = (Some(cx.time()), Some(group.size + nodes.len() as u32));

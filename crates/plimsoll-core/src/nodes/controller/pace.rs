@@ -31,7 +31,7 @@ impl Pace {
     }
 
     /// Notes a change that cannot wait.
-    pub(super) fn stir(&mut self) {
+    pub(super) fn note_change(&mut self) {
         self.rests_until = None;
     }
 
@@ -40,7 +40,7 @@ impl Pace {
         self.look_by = Some(after(now, patience).min(self.look_by.unwrap_or(Timestamp::MAX)));
     }
 
-    pub(super) fn is_stirred(&self) -> bool {
+    pub(super) fn has_changed(&self) -> bool {
         self.rests_until.is_none()
     }
 
@@ -51,7 +51,7 @@ impl Pace {
 }
 
 /// Whether a change is only to a pod's size, a node's offer or a borrower.
-pub(super) fn is_drift(cluster: &Cluster, kind: Kind, key: &ObjectKey, object: Option<&Object>) -> bool {
+pub(super) fn is_load(cluster: &Cluster, kind: Kind, key: &ObjectKey, object: Option<&Object>) -> bool {
     match (kind, object) {
         (_, Some(Object::Pod(pod))) => {
             let is_same_but_for_size = |known: &Arc<SizedPod>| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{NodeController, reference};
 use crate::engine::{Context, Event, Reference};
 use crate::nodes::fleet::{Closed, Group};
-use crate::nodes::{GroupStatus, NodeAction, Plan, Status, Stay};
+use crate::nodes::{GroupStatus, NodeAction, Plan, Status, Unremovable};
 use crate::object::ObjectKey;
 
 /// The most events about waiting pods that one round records. The rest follow in later rounds.
@@ -18,7 +18,7 @@ impl NodeController {
             let note = Arc::<str>::from(format!("no node is bought for the pod: {}", unhelped.why));
             unhelped.pods.iter().map(move |pod| (pod.clone(), note.clone()))
         });
-        let blocked = plan.kept.iter().filter(|(_, stay)| matches!(stay, Stay::Pod(..)));
+        let blocked = plan.kept.iter().filter(|(_, stay)| matches!(stay, Unremovable::Pod(..)));
         let nodes = blocked.map(|(node, stay)| {
             (ObjectKey::global(node.clone()), format!("the node is under-used, but stays: {stay}").into())
         });

@@ -33,7 +33,7 @@ pub(in crate::nodes) enum Fate {
 /// Why a pod keeps its node from being removed.
 #[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 #[non_exhaustive]
-pub enum Anchor {
+pub enum Blocker {
     /// It needs something that Plimsoll cannot model, so no other place can be found for it.
     #[display("uses {_0}, which Plimsoll cannot model")]
     Unmodelled(Name),
@@ -98,48 +98,48 @@ fn bystander(pod: &Pod, cluster: &Cluster) -> Option<Fate> {
 }
 
 /// Judges a pod by itself. Whether its budget allows an eviction, and whether it has another place, is asked later.
-pub(in crate::nodes) fn fate(pod: &Pod, cluster: &Cluster, settings: &Settings) -> Result<Fate, Anchor> {
+pub(in crate::nodes) fn fate(pod: &Pod, cluster: &Cluster, settings: &Settings) -> Result<Fate, Blocker> {
     if let Some(fate) = bystander(pod, cluster) {
         return Ok(fate);
     }
     if let Some(feature) = &pod.spec.unsupported {
-        return Err(Anchor::Unmodelled(feature.clone()));
+        return Err(Blocker::Unmodelled(feature.clone()));
     }
     let expendable = pod.priority() < settings.expendable_below;
     match pod.meta.annotations.get(SAFE_TO_EVICT) {
-        Some(value) if !value.eq_ignore_ascii_case("true") => Err(Anchor::Annotated(value.clone())),
+        Some(value) if !value.eq_ignore_ascii_case("true") => Err(Blocker::Annotated(value.clone())),
         _ if expendable => Ok(Fate::Dropped),
         Some(_) => Ok(Fate::Moved),
-        None => anchor(pod, cluster, settings).map_or(Ok(Fate::Moved), Err),
+        None => blocker(pod, cluster, settings).map_or(Ok(Fate::Moved), Err),
     }
 }
 
 /// What keeps a pod in place when it has no annotation.
-fn anchor(pod: &Pod, cluster: &Cluster, settings: &Settings) -> Option<Anchor> {
+fn blocker(pod: &Pod, cluster: &Cluster, settings: &Settings) -> Option<Blocker> {
     let (catalog, settings) = (cluster.catalog(), &settings.down);
-    let Some(owner) = &pod.meta.controller else { return Some(Anchor::NoController) };
+    let Some(owner) = &pod.meta.controller else { return Some(Blocker::NoController) };
     match (pod.meta.workload(), catalog.controller_of(&pod.meta)) {
-        (None, _) if settings.skip_custom_controllers => return Some(Anchor::CustomController(owner.kind.clone())),
+        (None, _) if settings.skip_custom_controllers => return Some(Blocker::CustomController(owner.kind.clone())),
         // A dump that has no workload of a kind says nothing about whether this one still exists.
-        (Some((kind, _)), None) if catalog.workloads(kind).next().is_some() => return Some(Anchor::NoController),
+        (Some((kind, _)), None) if catalog.workloads(kind).next().is_some() => return Some(Blocker::NoController),
         (_, Some(owner)) if owner.kind != WorkloadKind::Job && owner.replicas < settings.min_replica_count => {
-            return Some(Anchor::FewReplicas);
+            return Some(Blocker::FewReplicas);
         }
         _ => {}
     }
     if let Some(gang) = pod.gang() {
-        return Some(Anchor::Gang(gang.clone()));
+        return Some(Blocker::Gang(gang.clone()));
     }
     if settings.skip_system_pods
         && pod.key().namespace == "kube-system"
         && !pod.meta.created.is_some_and(|created| has_passed(cluster.now(), created, settings.system_pod_timeout))
         && !catalog.budgets.in_namespace("kube-system").any(|budget| budget.selector.matches(&pod.meta.labels))
     {
-        return Some(Anchor::System);
+        return Some(Blocker::System);
     }
     let safe = pod.meta.annotations.get(SAFE_VOLUMES).map_or("", Name::as_str);
     let mut local =
         pod.spec.volumes.iter().filter(|volume| settings.skip_local_storage && volume.source == VolumeSource::Local);
     let lost = local.find(|volume| !safe.split(',').any(|name| name.trim() == volume.name))?;
-    Some(Anchor::LocalStorage(lost.name.clone()))
+    Some(Blocker::LocalStorage(lost.name.clone()))
 }

@@ -5,12 +5,12 @@ use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::{Anchor, Fate, Stay, fate, is_expected};
+use super::{Blocker, Fate, Unremovable, fate, is_expected};
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod, Tenure};
 use crate::load::{Footprint, Usage};
 use crate::model::Model;
 use crate::nodes::scale_up::{is_hypothetical, size_rank};
-use crate::nodes::survey::Brief;
+use crate::nodes::survey::Round;
 use crate::object::{DisruptionBudget, Kind, Name, ObjectKey, Pod};
 use crate::scheduling::Rejection;
 use crate::units::{Bytes, Millicores};
@@ -53,7 +53,7 @@ pub(in crate::nodes) fn assume<'a>(model: &mut Model, moves: impl IntoIterator<I
 
 /// Empties nodes in a model, one after another.
 pub(in crate::nodes) struct Mover<'a> {
-    brief: &'a Brief,
+    round: &'a Round,
     /// The real, working nodes that are not being emptied.
     pub destinations: NodeSet,
     /// Those of them that may be emptied next, and so are used only as a last resort.
@@ -84,33 +84,33 @@ impl Departures {
 }
 
 impl<'a> Mover<'a> {
-    pub(in crate::nodes) fn new(cluster: &Cluster, brief: &'a Brief) -> Self {
-        let works = |name: &Name| !brief.draining.contains(name) && !brief.fleet.not_working.contains(name);
+    pub(in crate::nodes) fn new(cluster: &Cluster, round: &'a Round) -> Self {
+        let works = |name: &Name| !round.draining.contains(name) && !round.fleet.not_working.contains(name);
         let real = cluster.nodes().filter(|(_, node)| !is_hypothetical(node) && !node.is_leaving());
         let destinations = real.filter(|(_, node)| node.ready && works(node.name())).map(|(id, _)| id).collect();
-        let budgets = brief.moves.iter().flat_map(|it| budgets_of(cluster, &it.pod));
+        let budgets = round.moves.iter().flat_map(|it| budgets_of(cluster, &it.pod));
         let charged = budgets.fold(FxHashMap::default(), |mut charged, budget| {
             *charged.entry(budget.meta.key.clone()).or_default() += 1;
             charged
         });
         Self {
-            brief,
+            round,
             destinations,
             next_to_go: NodeSet::default(),
-            preferred: brief.destinations.clone(),
+            preferred: round.destinations.clone(),
             charged: Some(charged),
             footprints: FxHashMap::default(),
         }
     }
 
     /// Moves a node's pods elsewhere, or changes nothing and says why they cannot go.
-    pub(in crate::nodes) fn clear(&mut self, model: &mut Model, node: NodeId) -> Result<Vec<Move>, Stay> {
+    pub(in crate::nodes) fn clear(&mut self, model: &mut Model, node: NodeId) -> Result<Vec<Move>, Unremovable> {
         let departures = self.departures(model.cluster(), node)?;
         let mut moves = model.all_or_nothing(|model| {
             departures.vacate(model);
             let find = |pod: &Arc<SizedPod>| match self.rehouse(model, pod, node) {
                 Ok(to) => Ok(Move { pod: pod.clone(), to: Some(to) }),
-                Err(anchor) => Err(Stay::Pod(pod.key().clone(), anchor)),
+                Err(blocker) => Err(Unremovable::Pod(pod.key().clone(), blocker)),
             };
             departures.moved.iter().map(find).collect::<Result<Vec<_>, _>>()
         })?;
@@ -119,18 +119,18 @@ impl<'a> Mover<'a> {
         Ok(moves)
     }
 
-    pub(super) fn departures(&mut self, cluster: &Cluster, node: NodeId) -> Result<Departures, Stay> {
+    pub(super) fn departures(&mut self, cluster: &Cluster, node: NodeId) -> Result<Departures, Unremovable> {
         if is_expected(cluster, node) {
-            return Err(Stay::Expected);
+            return Err(Unremovable::Expected);
         }
         let mut departures = Departures { moved: Vec::new(), dropped: Vec::new(), budgets: Vec::new() };
         for pod in cluster.pods_on(node).iter().sorted_by_key(|pod| (Reverse(size_rank(pod)), pod.key())) {
-            let anchored = |anchor| Stay::Pod(pod.key().clone(), anchor);
-            match fate(pod, cluster, &self.brief.settings).map_err(anchored)? {
+            let anchored = |blocker| Unremovable::Pod(pod.key().clone(), blocker);
+            match fate(pod, cluster, &self.round.settings).map_err(anchored)? {
                 Fate::Moved => {
                     let footprint = Self::footprint(cluster, pod, node).map_err(anchored)?;
                     self.footprints.extend(footprint.map(|footprint| (pod.key().clone(), footprint)));
-                    departures.moved.push(self.brief.births.replacement(pod, cluster));
+                    departures.moved.push(self.round.births.replacement(pod, cluster));
                 }
                 Fate::Dropped => departures.dropped.push(Move { pod: pod.clone(), to: None }),
                 Fate::Ignored | Fate::Daemon | Fate::Borrower | Fate::Leaving => continue,
@@ -141,24 +141,24 @@ impl<'a> Mover<'a> {
     }
 
     /// A budget must allow one eviction now. The node's other pods follow as it recovers.
-    fn budget_for(&self, cluster: &Cluster, pod: &SizedPod) -> Result<Option<ObjectKey>, Anchor> {
-        let budget = budgets_of(cluster, pod).at_most_one().map_err(|_| Anchor::SeveralBudgets)?;
+    fn budget_for(&self, cluster: &Cluster, pod: &SizedPod) -> Result<Option<ObjectKey>, Blocker> {
+        let budget = budgets_of(cluster, pod).at_most_one().map_err(|_| Blocker::SeveralBudgets)?;
         let Some((budget, charged)) = budget.zip(self.charged.as_ref()) else { return Ok(None) };
         let key = budget.meta.key.clone();
         if budget.disruptions_allowed > charged.get(&key).copied().unwrap_or(0) {
             Ok(Some(key))
         } else {
-            Err(Anchor::Budget(key))
+            Err(Blocker::Budget(key))
         }
     }
 
     /// Seats a pod's replacement on another node, and returns that node's name.
-    pub(super) fn rehouse(&self, model: &mut Model, pod: &Arc<SizedPod>, from: NodeId) -> Result<Name, Anchor> {
+    pub(super) fn rehouse(&self, model: &mut Model, pod: &Arc<SizedPod>, from: NodeId) -> Result<Name, Blocker> {
         let mut open = self.destinations.clone();
         open.set(from, false);
         let preferred = self.preferred.get(pod.key()).and_then(|name| model.cluster().node_id(name));
         let preferred: NodeSet = preferred.filter(|&node| open.contains(node)).into_iter().collect();
-        let mut refusal = Anchor::NoRoom;
+        let mut refusal = Blocker::NoRoom;
         for mut nodes in [preferred, open.without(&self.next_to_go), open.and(&self.next_to_go)] {
             for _ in 0..MOST_OVERLOADED {
                 let Some(node) = (!nodes.is_empty()).then(|| model.choose_among(pod, &nodes)).flatten() else { break };
@@ -167,13 +167,13 @@ impl<'a> Mover<'a> {
                     return Ok(model.cluster().node_name(node).clone());
                 }
                 nodes.set(node, false);
-                refusal = Anchor::Load;
+                refusal = Blocker::Load;
             }
         }
         let is_ceiling = |rejection: &Rejection| rejection.plugin == "LoadCeiling";
         let is_load =
             model.cluster().loads().is_measured() && model.diagnose(pod, &open).rejections.iter().any(is_ceiling);
-        Err(if is_load { Anchor::Load } else { refusal })
+        Err(if is_load { Blocker::Load } else { refusal })
     }
 
     /// Records that a node has been emptied.
@@ -185,12 +185,12 @@ impl<'a> Mover<'a> {
     }
 
     /// What a pod takes with it: its own figures, or else its share, by requests, of what no measured pod accounts for.
-    fn footprint(cluster: &Cluster, pod: &SizedPod, node: NodeId) -> Result<Option<Footprint>, Anchor> {
+    fn footprint(cluster: &Cluster, pod: &SizedPod, node: NodeId) -> Result<Option<Footprint>, Blocker> {
         let name = cluster.node_name(node);
         let Some(history) = cluster.loads().covering(name, Some(pod), cluster.now()) else {
             // A node that is down reports nothing, and its pods use nothing there.
             let should_report = cluster.loads().is_measured() && cluster.node(node).is_some_and(|node| node.ready);
-            return if should_report { Err(Anchor::Unmeasured) } else { Ok(None) };
+            return if should_report { Err(Blocker::Unmeasured) } else { Ok(None) };
         };
         Ok(history.footprint(pod).or_else(|| {
             let unmeasured = cluster.pods_on(node).iter().filter(|other| !history.has_measured(other));

@@ -3,12 +3,12 @@
 use itertools::Itertools;
 use std::cmp::Reverse;
 
-use super::{Anchor, Candidate, Minimums, Move, Mover, Removal, Stay, price, removal};
+use super::{Blocker, Candidate, Minimums, Move, Mover, Removal, Unremovable, price, removal};
 use crate::cluster::NodeSet;
 use crate::model::Model;
 use crate::nodes::fleet::Health;
 use crate::nodes::scale_up::{Market, acquire_within, size_rank};
-use crate::nodes::survey::Brief;
+use crate::nodes::survey::Round;
 
 /// How many nodes one round tries to replace. Each try is a small purchase, so the rest wait for later rounds.
 const TRIES_A_ROUND: usize = 32;
@@ -23,15 +23,15 @@ pub(super) fn replace(
     market: &mut Market,
     mover: &mut Mover,
     minimums: &mut Minimums,
-    stayers: &mut Vec<(Candidate, Stay)>,
+    stayers: &mut Vec<(Candidate, Unremovable)>,
     removals: &mut Vec<Removal>,
 ) {
-    let brief = market.brief;
-    let is_open = |(it, stay): &&(Candidate, Stay)| {
-        matches!(stay, Stay::Busy(..) | Stay::Pod(_, Anchor::NoRoom | Anchor::Load))
+    let round = market.round;
+    let is_open = |(it, stay): &&(Candidate, Unremovable)| {
+        matches!(stay, Unremovable::Busy(..) | Unremovable::Pod(_, Blocker::NoRoom | Blocker::Load))
             && it.member.health == Health::Ready
-            && !brief.replaced.contains(it.name())
-            && budget(it, brief) > 0.0
+            && !round.replaced.contains(it.name())
+            && budget(it, round) > 0.0
     };
     let mut open = stayers.iter().filter(is_open).map(|(it, _)| it).collect_vec();
     let mut replace = |nodes: &[&Candidate]| {
@@ -42,14 +42,14 @@ pub(super) fn replace(
         let found = nodes.iter().all(may_go).then(|| try_replacing(model, market, mover, nodes)).flatten();
         found.map(|found| (*minimums = left, removals.extend(found))).is_some()
     };
-    for candidate in turns(&open, brief) {
+    for candidate in turns(&open, round) {
         if replace(&[candidate]) {
             open.retain(|it| it.id != candidate.id);
         }
     }
     // Pods that outgrow their nodes one after another get a small node each, where one large node would waste less.
     open.retain(|it| it.scaled_pods == it.pods && it.is_under_used());
-    let waste = |it: &Candidate| budget(it, brief) - price(it.group) * it.utilisation;
+    let waste = |it: &Candidate| budget(it, round) - price(it.group) * it.utilisation;
     open.sort_by(|a, b| waste(b).total_cmp(&waste(a)));
     (2..=open.len().min(MOST_MERGED)).rev().any(|count| replace(&open[..count]));
 
@@ -58,19 +58,19 @@ pub(super) fn replace(
 }
 
 /// The most that a node's replacements may cost.
-fn budget(candidate: &Candidate, brief: &Brief) -> f64 {
+fn budget(candidate: &Candidate, round: &Round) -> f64 {
     let price = candidate.group.hourly_price.unwrap_or(0.0);
-    price - candidate.least_saving.max(price * brief.settings.down.min_replacement_saving)
+    price - candidate.least_saving.max(price * round.settings.down.min_replacement_saving)
 }
 
 /// The nodes to try on their own in this round. Those that have begun to wait are always among them.
-fn turns<'a, 'b>(open: &[&'a Candidate<'b>], brief: &Brief) -> Vec<&'a Candidate<'b>> {
-    let cheapest = brief.fleet.groups.iter().filter_map(|group| group.hourly_price).fold(f64::INFINITY, f64::min);
-    let hopeful = open.iter().copied().filter(|it| cheapest <= budget(it, brief));
-    let (waiting, mut fresh): (Vec<_>, Vec<_>) = hopeful.partition(|it| brief.unneeded.contains(it.name()));
+fn turns<'a, 'b>(open: &[&'a Candidate<'b>], round: &Round) -> Vec<&'a Candidate<'b>> {
+    let cheapest = round.fleet.groups.iter().filter_map(|group| group.hourly_price).fold(f64::INFINITY, f64::min);
+    let hopeful = open.iter().copied().filter(|it| cheapest <= budget(it, round));
+    let (waiting, mut fresh): (Vec<_>, Vec<_>) = hopeful.partition(|it| round.unneeded.contains(it.name()));
     let tries = TRIES_A_ROUND.max(fresh.len().div_ceil(LONGEST_SWEEP));
-    if brief.timers.is_some() && fresh.len() > tries {
-        let start = (brief.round as usize).wrapping_mul(tries) % fresh.len();
+    if round.timers.is_some() && fresh.len() > tries {
+        let start = (round.number as usize).wrapping_mul(tries) % fresh.len();
         fresh.rotate_left(start);
         fresh.truncate(tries);
     }
@@ -86,7 +86,7 @@ fn try_replacing(
 ) -> Option<Vec<Removal>> {
     let departures: Vec<_> =
         old.iter().map(|it| mover.departures(model.cluster(), it.id).ok()).collect::<Option<_>>()?;
-    let (before, budget) = (market.taken(), old.iter().map(|it| budget(it, market.brief)).sum());
+    let (before, budget) = (market.taken(), old.iter().map(|it| budget(it, market.round)).sum());
     let destinations = mover.destinations.clone();
     old.iter().for_each(|it| mover.destinations.set(it.id, false));
     let outcome = market.all_or_nothing(model, |model, market| {

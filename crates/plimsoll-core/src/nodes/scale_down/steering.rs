@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::{Candidate, Minimums, fate};
 use crate::cluster::{Cluster, SizedPod};
-use crate::nodes::survey::Brief;
+use crate::nodes::survey::Round;
 use crate::object::{DELETION_COST_ANNOTATION as DELETION_COST, WorkloadKind};
 
 /// One cost for each of the nodes next in line. Any other value is someone else's, and is left alone.
@@ -20,7 +20,7 @@ const MOST_WRITES_A_ROUND: usize = 100;
 /// The annotations to change.
 pub(super) fn deletion_costs(
     cluster: &Cluster,
-    brief: &Brief,
+    round: &Round,
     minimums: &Minimums,
     candidates: &[Candidate],
 ) -> Vec<(Arc<SizedPod>, Option<i32>)> {
@@ -30,7 +30,7 @@ pub(super) fn deletion_costs(
     };
     let can_empty = |it: &&Candidate| {
         minimums.check(it.group, &it.member.node).is_ok()
-            && cluster.pods_on(it.id).iter().all(|pod| fate(pod, cluster, &brief.settings).is_ok())
+            && cluster.pods_on(it.id).iter().all(|pod| fate(pod, cluster, &round.settings).is_ok())
     };
     let ranked = candidates.iter().filter(|it| !it.is_empty()).map(|it| (turn(it), it));
     let ranked = ranked.sorted_by(|a, b| a.0.total_cmp(&b.0).then(a.1.name().cmp(b.1.name()))).map(|(_, it)| it);

@@ -133,12 +133,12 @@ impl<'a> Needs<'a> {
             affinity.chain(spread).chain(pod.claims().next().map(|_| ZONE_LABEL))
         };
         let keys = pods.flat_map(|pod| keys_of(pod)).unique().collect_vec();
-        let is_ranked = market.brief.settings.up.expanders.contains(&Expander::Priority);
+        let is_ranked = market.round.settings.up.expanders.contains(&Expander::Priority);
         move |index| {
             let (group, node) = (&market.groups()[index], market.template_node(index));
             let verdicts = constraints.iter().map(|it| node.is_some_and(|node| it.selects(node) && it.tolerates(node)));
             let domains = keys.iter().map(|key| node?.meta.labels.get(key)).collect::<Vec<Option<&Name>>>();
-            let rank = is_ranked.then(|| market.brief.priorities.of(&group.id));
+            let rank = is_ranked.then(|| market.round.priorities.of(&group.id));
             FxBuildHasher.hash_one((verdicts.collect_vec(), domains, rank, group.is_risky))
         }
     }

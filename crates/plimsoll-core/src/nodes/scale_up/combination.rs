@@ -43,8 +43,8 @@ pub(in crate::nodes) fn acquire_within(
     }
     let mut supplies = needs.measure_best(model, market, &best, &all);
     supplies.retain(|supply| supply.takes.contains(&true));
-    if market.brief.settings.up.expanders.first() == Some(&Expander::Priority) {
-        supplies = supplies.into_iter().max_set_by_key(|it| market.brief.priorities.of(&market.groups()[it.group].id));
+    if market.round.settings.up.expanders.first() == Some(&Expander::Priority) {
+        supplies = supplies.into_iter().max_set_by_key(|it| market.round.priorities.of(&market.groups()[it.group].id));
     }
     Search::run(market, &supplies, needed, budget, MOST_TRIES).iter().any(|groups| {
         market.all_or_nothing(model, |model, market| fill_up(model, market, groups, pods).ok_or(())).is_ok()

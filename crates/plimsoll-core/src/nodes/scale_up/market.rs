@@ -12,8 +12,7 @@ use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod, Tenure};
 use crate::model::Model;
 use crate::nodes::fleet::{Closed, Group, NewNode};
 use crate::nodes::limits::{Delta, LimitError, ResourcesLeft};
-use crate::nodes::scale_down::is_daemon;
-use crate::nodes::survey::Brief;
+use crate::nodes::survey::Round;
 use crate::object::{HOSTNAME_LABEL, Name, Node, ObjectKey};
 
 /// How many groups an explanation names.
@@ -60,7 +59,7 @@ pub(in crate::nodes) enum Source {
 }
 
 pub(in crate::nodes) struct Market<'a> {
-    pub brief: &'a Brief,
+    pub round: &'a Round,
     /// Whether groups that may be sold out are passed over.
     pub steady_only: bool,
     pub may_buy: bool,
@@ -84,14 +83,14 @@ struct Stock {
 }
 
 impl<'a> Market<'a> {
-    pub(in crate::nodes) fn new(brief: &'a Brief) -> Self {
-        let (fleet, groups) = (&brief.fleet, brief.fleet.groups.iter());
+    pub(in crate::nodes) fn new(round: &'a Round) -> Self {
+        let (fleet, groups) = (&round.fleet, round.fleet.groups.iter());
         let unclaimed = groups.clone().map(|group| group.upcoming).collect();
         Self {
-            brief,
+            round,
             steady_only: false,
             may_buy: true,
-            chance: Pcg64Mcg::seed_from_u64(brief.round),
+            chance: Pcg64Mcg::seed_from_u64(round.number),
             domain: None,
             per_node_labels: groups.clone().flat_map(|it| &it.template).flat_map(|it| &it.per_node_labels).collect(),
             deltas: groups.map(|group| fleet.delta(group)).collect(),
@@ -101,7 +100,7 @@ impl<'a> Market<'a> {
     }
 
     pub(super) fn groups(&self) -> &'a [Group] {
-        &self.brief.fleet.groups
+        &self.round.fleet.groups
     }
 
     pub(super) fn template_node(&self, group: usize) -> Option<&'a Node> {
@@ -164,7 +163,7 @@ impl<'a> Market<'a> {
     fn for_sale(&self, index: usize) -> Result<u32, Closed> {
         let group = &self.groups()[index];
         let below_maximum = group.max_size.saturating_sub(self.size(index));
-        let this_round = self.brief.settings.up.max_nodes_per_round.saturating_sub(self.stock.bought_in_all);
+        let this_round = self.round.settings.up.max_nodes_per_round.saturating_sub(self.stock.bought_in_all);
         match (&group.closed, &self.stock.left, &self.deltas[index]) {
             (Some(closed), ..) => Err(closed.clone()),
             _ if below_maximum == 0 => Err(Closed::AtMaximum(group.max_size)),
@@ -217,7 +216,7 @@ impl<'a> Market<'a> {
 
     /// Adds the nodes on order that were bought for particular pods, and seats those pods as they were packed.
     pub(super) fn restore_bookings(&mut self, model: &mut Model) {
-        for booking in &self.brief.bookings {
+        for booking in &self.round.bookings {
             let Ok(group) = self.groups().binary_search_by(|group| group.id.cmp(&booking.group)) else { continue };
             if self.groups()[group].is_risky == self.steady_only || self.available(group, Source::OnOrder) == 0 {
                 continue;
@@ -249,7 +248,7 @@ impl<'a> Market<'a> {
             Some(domain) => cluster.nodes().filter(|(_, node)| domain.contains(node)).map(|(id, _)| id).collect(),
             None => cluster.node_set().clone(),
         };
-        let going = self.brief.draining.iter().filter_map(|name| cluster.node_id(name));
+        let going = self.round.draining.iter().filter_map(|name| cluster.node_id(name));
         let promised = self.taken.iter().filter(|(.., replaces)| replaces.is_some()).map(|(node, ..)| *node);
         going.chain(promised).for_each(|node| nodes.set(node, false));
         nodes
@@ -312,6 +311,6 @@ impl<'a> Market<'a> {
 
 /// The pods that a plan has put on a new node, other than the ones that come with it.
 fn planned_pods(cluster: &Cluster, node: NodeId) -> Vec<ObjectKey> {
-    let pods = cluster.pods_on(node).iter().filter(|pod| !is_daemon(pod) && !pod.meta.is_mirror());
+    let pods = cluster.pods_on(node).iter().filter(|pod| !pod.is_daemon() && !pod.meta.is_mirror());
     pods.map(|pod| pod.key().clone()).collect()
 }

@@ -45,9 +45,9 @@ pub(super) fn acquire(model: &mut Model, market: &mut Market, mut batches: Vec<B
     left
 }
 
-struct Purchase<'a, 'brief> {
+struct Purchase<'a, 'round> {
     model: &'a mut Model,
-    market: &'a mut Market<'brief>,
+    market: &'a mut Market<'round>,
     source: Source,
     /// In the order of the packing's kinds.
     batches: &'a mut [Batch],
@@ -64,10 +64,10 @@ struct Purchase<'a, 'brief> {
 /// The scheduler has refused part of a proposal, and the packing now knows better.
 struct Refused;
 
-impl<'a, 'brief> Purchase<'a, 'brief> {
+impl<'a, 'round> Purchase<'a, 'round> {
     fn new(
         model: &'a mut Model,
-        market: &'a mut Market<'brief>,
+        market: &'a mut Market<'round>,
         batches: &'a mut [Batch],
         source: Source,
         may_prune: bool,
@@ -140,9 +140,9 @@ impl<'a, 'brief> Purchase<'a, 'brief> {
     /// The bins to buy from next: several if prices are to decide among them, and otherwise one.
     fn shortlist(&mut self) -> Vec<usize> {
         let mut bins = (0..self.groups.len()).filter(|&bin| self.is_open(bin)).collect_vec();
-        let (groups, brief) = (self.market.groups(), self.market.brief);
+        let (groups, round) = (self.market.groups(), self.market.round);
         let is_priced = |bin: &usize| groups[self.groups[*bin]].hourly_price.is_some();
-        let expanders = match (self.source, brief.settings.up.expanders.as_slice()) {
+        let expanders = match (self.source, round.settings.up.expanders.as_slice()) {
             (Source::OnOrder, _) => return bins,
             (_, []) if bins.iter().all(is_priced) => &[Expander::Price][..],
             (_, []) => &[Expander::LeastWaste],
@@ -157,7 +157,7 @@ impl<'a, 'brief> Purchase<'a, 'brief> {
                 }
                 Expander::Price => bins,
                 Expander::Priority => {
-                    bins.into_iter().max_set_by_key(|&bin| brief.priorities.of(&groups[self.groups[bin]].id))
+                    bins.into_iter().max_set_by_key(|&bin| round.priorities.of(&groups[self.groups[bin]].id))
                 }
                 Expander::MostPods => self.least(bins, |_, estimate| -(estimate.pods as f64)),
                 Expander::LeastNodes => self.least(bins, |_, estimate| estimate.nodes.into()),
@@ -177,13 +177,13 @@ impl<'a, 'brief> Purchase<'a, 'brief> {
     }
 
     fn are_similar(&self, a: usize, b: usize) -> bool {
-        let settings = &self.market.brief.settings.up;
+        let settings = &self.market.round.settings.up;
         let [a, b] = [a, b].map(|bin| self.market.groups()[self.groups[bin]].template.as_ref());
         settings.balance_similar_groups && a.zip(b).is_some_and(|(a, b)| a.is_similar(b, &settings.balancing_ignores))
     }
 
     fn with_similar(&self, shortlist: Vec<usize>) -> Vec<usize> {
-        if !self.market.brief.settings.up.balance_similar_groups {
+        if !self.market.round.settings.up.balance_similar_groups {
             return shortlist;
         }
         let belongs = |bin: &usize| {
@@ -266,12 +266,12 @@ const LOWEST_PRICE: f64 = 1e-6;
 const MOST_REFUSALS: usize = 16;
 
 fn wants_prices(market: &Market) -> bool {
-    market.brief.settings.up.expanders.contains(&Expander::Price)
+    market.round.settings.up.expanders.contains(&Expander::Price)
 }
 
 /// Whether a group that is no cheaper and no larger than another of its rank would never be chosen.
 fn only_prices_decide(market: &Market) -> bool {
-    let settings = &market.brief.settings.up;
+    let settings = &market.round.settings.up;
     let first = settings.expanders.iter().find(|expander| **expander != Expander::Priority);
     !settings.balance_similar_groups && (settings.expanders.is_empty() || first == Some(&Expander::Price))
 }

@@ -5,15 +5,15 @@ use jiff::{SignedDuration, Timestamp};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
-use super::{Claim, Gang, Shortfall};
+use super::{Entitlement, Gang, Shortfall};
 use crate::cluster::{Cluster, SizedPod};
 use crate::deadlines::{Deadlines, after};
 use crate::engine::{Action, Binding, Outbox};
 use crate::model::Model;
 use crate::object::{ObjectKey, Pod, WorkloadKind};
-use crate::scheduling::berths::Berth;
 use crate::scheduling::holds::Hold;
 use crate::scheduling::owners::Owner;
+use crate::scheduling::placements::Placement;
 use crate::scheduling::plugins::Coscheduling;
 use crate::scheduling::{Attempt, Outcome, Scheduler, VictimRule};
 
@@ -59,7 +59,7 @@ impl Wait {
     }
 }
 
-/// Why a gang gets no berths.
+/// Why a gang gets no placements.
 enum Refusal {
     NoRoom(Shortfall),
     Owed(Owner),
@@ -111,14 +111,15 @@ impl Scheduler {
             .for_each(|other| self.queue.take(other.key(), now));
 
         let is_under_way = self.is_room_on_its_way(model.cluster(), gang) || wait.awaits_victims(model.cluster());
-        match self.find_berths(model, gang, if is_under_way { Claim::FreeRoom } else { Claim::Preemption }) {
-            Ok(berths) if berths.iter().all(|berth| berth.victims.is_empty()) => {
-                return self.start(model, outbox, gang, berths);
+        match self.find_berths(model, gang, if is_under_way { Entitlement::FreeRoom } else { Entitlement::Preemption })
+        {
+            Ok(placements) if placements.iter().all(|placement| placement.victims.is_empty()) => {
+                return self.start(model, outbox, gang, placements);
             }
-            Ok(berths) => {
-                self.hold_berths(model, gang, &berths, &mut wait, terms);
+            Ok(placements) => {
+                self.hold_berths(model, gang, &placements, &mut wait, terms);
                 wait.preempting = true;
-                self.preempt_for(model, outbox, gang, berths);
+                self.preempt_for(model, outbox, gang, placements);
             }
             Err(Refusal::Owed(owner)) => {
                 self.release_gang(model, gang);
@@ -181,41 +182,47 @@ impl Scheduler {
         })
     }
 
-    /// Looks in the free room first, then in what is held for lesser pods and what `claim` allows.
-    fn find_berths(&mut self, model: &mut Model, gang: &Gang, claim: Claim<'_>) -> Result<Vec<Berth>, Refusal> {
+    /// Looks in the free room first, then in what is held for lesser pods and what `entitlement` allows.
+    fn find_berths(
+        &mut self,
+        model: &mut Model,
+        gang: &Gang,
+        entitlement: Entitlement<'_>,
+    ) -> Result<Vec<Placement>, Refusal> {
         let least = gang.waiting.iter().min_by_key(|pod| pod.priority());
         let lesser = least.map(|pod| self.lesser_holds(model.cluster(), pod)).unwrap_or_default();
         let vacancies = self.vacancies(&gang.key);
-        let (berths, displaced) = model.trial(|model| {
+        let (placements, displaced) = model.trial(|model| {
             model.unplace_all(&vacancies);
-            let (berths, displaced) = match model.berths(gang, Claim::FreeRoom) {
-                Ok(berths) => (berths, Vec::new()),
-                Err(shortfall) if lesser.is_empty() && matches!(claim, Claim::FreeRoom) => {
+            let (placements, displaced) = match model.placements(gang, Entitlement::FreeRoom) {
+                Ok(placements) => (placements, Vec::new()),
+                Err(shortfall) if lesser.is_empty() && matches!(entitlement, Entitlement::FreeRoom) => {
                     return Err(Refusal::NoRoom(shortfall));
                 }
                 Err(shortfall) => {
-                    let berths = model.trial(|model| {
+                    let placements = model.trial(|model| {
                         model.unplace_all(&lesser);
-                        model.berths(gang, claim).map_err(|_| Refusal::NoRoom(shortfall))
+                        model.placements(gang, entitlement).map_err(|_| Refusal::NoRoom(shortfall))
                     })?;
                     model.unplace_all(gang.waiting.iter().map(|pod| pod.key()));
-                    let displaced = model.in_the_way(&berths, &lesser);
-                    (berths, displaced)
+                    let displaced = model.in_the_way(&placements, &lesser);
+                    (placements, displaced)
                 }
             };
-            self.owner_of(model, &berths, &displaced).map_or(Ok((berths, displaced)), |owner| Err(Refusal::Owed(owner)))
+            self.owner_of(model, &placements, &displaced)
+                .map_or(Ok((placements, displaced)), |owner| Err(Refusal::Owed(owner)))
         })?;
         self.displace(model, &[displaced, vacancies].concat());
-        Ok(berths)
+        Ok(placements)
     }
 
-    fn start(&mut self, model: &mut Model, outbox: &mut Outbox, gang: &Gang, berths: Vec<Berth>) {
+    fn start(&mut self, model: &mut Model, outbox: &mut Outbox, gang: &Gang, placements: Vec<Placement>) {
         self.waiting.deadlines.cancel(&gang.key);
         self.release_gang(model, gang);
         // Members beyond the quorum go one by one.
-        let berthed: FxHashSet<_> = berths.iter().map(|berth| berth.pod.key()).collect();
+        let berthed: FxHashSet<_> = placements.iter().map(|placement| placement.pod.key()).collect();
         gang.waiting.iter().filter(|pod| !berthed.contains(pod.key())).for_each(|pod| self.queue.put_back(pod.key()));
-        for Berth { pod, node, .. } in berths {
+        for Placement { pod, node, .. } in placements {
             let scores = self.keeps_scores.then(|| model.explain(&pod));
             let outcome = self.seat(model, outbox, &pod, node);
             self.decided.push_back(Attempt { pod, outcome, scores });
@@ -227,17 +234,25 @@ impl Scheduler {
         held.into_iter().for_each(|pod| self.release(model, pod.key()));
     }
 
-    fn hold_berths(&mut self, model: &mut Model, gang: &Gang, berths: &[Berth], wait: &mut Wait, terms: Coscheduling) {
+    fn hold_berths(
+        &mut self,
+        model: &mut Model,
+        gang: &Gang,
+        placements: &[Placement],
+        wait: &mut Wait,
+        terms: Coscheduling,
+    ) {
         self.release_gang(model, gang);
         let until = after(model.cluster().now(), terms.wait);
-        berths.iter().for_each(|berth| self.hold(model, &berth.pod, berth.node, Hold::Gang, until));
-        wait.blockers = berths.iter().flat_map(|berth| berth.victims.iter().cloned()).collect();
+        placements.iter().for_each(|placement| self.hold(model, &placement.pod, placement.node, Hold::Gang, until));
+        wait.blockers = placements.iter().flat_map(|placement| placement.victims.iter().cloned()).collect();
         wait.held = Some((until, terms.wait));
     }
 
-    fn preempt_for(&mut self, model: &Model, outbox: &mut Outbox, gang: &Gang, berths: Vec<Berth>) {
+    fn preempt_for(&mut self, model: &Model, outbox: &mut Outbox, gang: &Gang, placements: Vec<Placement>) {
         let message = format!("pod group {} waits for the pods that it preempted to end.", gang.key);
-        let mut victims: FxHashMap<_, _> = berths.iter().map(|berth| (berth.pod.key(), &berth.victims)).collect();
+        let mut victims: FxHashMap<_, _> =
+            placements.iter().map(|placement| (placement.pod.key(), &placement.victims)).collect();
         for pod in &gang.waiting {
             // Whichever filter the victims break, NodeResourcesFit wakes the gang when one of them leaves.
             self.park_behind(model, outbox, pod, vec!["NodeResourcesFit", Coscheduling::NAME], message.clone());
@@ -247,7 +262,8 @@ impl Scheduler {
             };
             self.decided.push_back(Attempt { pod: pod.clone(), outcome, scores: None });
         }
-        for Berth { pod, node, victims } in berths.into_iter().filter(|berth| !berth.victims.is_empty()) {
+        for Placement { pod, node, victims } in placements.into_iter().filter(|placement| !placement.victims.is_empty())
+        {
             let preemptor = Binding::new(&pod, model.cluster().node_name(node));
             outbox.push_back(Action::Preempt { preemptor, victims });
         }
@@ -261,9 +277,9 @@ impl Scheduler {
         if !is_overtaken || wait.repair_by.is_some() {
             return;
         }
-        match model.berths(gang, Claim::Rule(&WillEnd)) {
-            Ok(berths) => {
-                self.hold_berths(model, gang, &berths, wait, terms);
+        match model.placements(gang, Entitlement::Rule(&WillEnd)) {
+            Ok(placements) => {
+                self.hold_berths(model, gang, &placements, wait, terms);
                 wait.preempting = false;
             }
             // The search is costly, so a gang that would not fit even then waits a full period before the next.

@@ -3,7 +3,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::object::Requirements;
-use crate::workloads::resource::{limits, requests};
+use crate::object::per_resource::{limits, requests};
 
 /// Reads `cpu=1 memory=2Gi`.
 fn list(text: &str) -> ResourceList {

@@ -1,8 +1,8 @@
 //! The four actions and the cost of a state, as the published HybridScaler defines them.
 
 use crate::object::Container;
-use crate::workloads::resource::{PerResource, Resource, ceil};
-use crate::workloads::spec::QParams;
+use crate::object::per_resource::{PerResource, Resource, ceil};
+use crate::object::scaler_spec::QParams;
 
 /// A resize leaves this much over the target's own margin.
 const RESIZE_HEADROOM: f64 = 1.1;

@@ -1,8 +1,8 @@
 //! The learned cost of each action in each state.
 
 use super::actions::{Action, Observation};
-use crate::workloads::resource::{PerResource, Resource};
-use crate::workloads::spec::QParams;
+use crate::object::per_resource::{PerResource, Resource};
+use crate::object::scaler_spec::QParams;
 use crate::workloads::stored::{self, stored_as};
 
 /// With the memory peaks of the most containers, this many rows still fit in a stored state.

@@ -4,11 +4,11 @@ use serde_json::Value;
 
 use super::actions::{Action, Allocation, Observation, keeping_share};
 use super::table::{self, Row, State, Table};
+use crate::object::per_resource::{PerResource, Resource};
+use crate::object::per_resource::{limits, requests};
+use crate::object::scaler_spec::{QParams, ResourcePolicy};
 use crate::object::{Container, PodSpec, Requirements, ResourceList};
 use crate::workloads::conform::{Bounds, Want};
-use crate::workloads::resource::{PerResource, Resource};
-use crate::workloads::resource::{limits, requests};
-use crate::workloads::spec::{QParams, ResourcePolicy};
 
 const ACTIONS: [&str; 4] = ["NONE", "HORIZONTAL", "VERTICAL", "HYBRID"];
 

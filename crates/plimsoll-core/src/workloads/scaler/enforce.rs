@@ -6,13 +6,13 @@ use super::urgency::{NEAR_ENOUGH, Prospects, Urgency, misfit};
 use super::{Round, Scaler};
 use crate::cluster::SizedPod;
 use crate::object::Pod;
+use crate::object::per_resource::requests;
 use crate::workloads::clock::{MINUTE, Seconds, since};
 use crate::workloads::conform::is_resizable;
 use crate::workloads::context::Context;
 use crate::workloads::moves::Misfit;
 use crate::workloads::report::Limit;
 use crate::workloads::resizer::{Obstacle, ResizeState, Resizer, Sizing, was_killed};
-use crate::workloads::resource::requests;
 use crate::workloads::situation::{Decision, Situation};
 use crate::workloads::target::Target;
 

@@ -3,11 +3,11 @@
 use super::Scaler;
 use crate::engine::Severity;
 use crate::object::Pod;
+use crate::object::per_resource::{PerResource, Resource, requests};
 use crate::units::Bytes;
 use crate::workloads::clock::{HOUR, Seconds, since};
 use crate::workloads::context::Context;
 use crate::workloads::report::event;
-use crate::workloads::resource::{PerResource, Resource, requests};
 use crate::workloads::situation::Decision;
 use crate::workloads::usage::in_force;
 

@@ -2,16 +2,16 @@
 
 use super::{Round, Scaler};
 use crate::engine::Severity;
+use crate::object::per_resource::{PerResource, Resource, requests};
+use crate::object::scaler::{Recommendation, ScalerStatus};
+use crate::object::scaler_spec::Mode;
 use crate::object::{Name, PodSpec, Requirements};
 use crate::units::{Bytes, Millicores};
 use crate::workloads::clock::{MINUTE, Seconds, since};
 use crate::workloads::conform::{Cap, Conformed};
 use crate::workloads::context::Context;
-use crate::workloads::objects::{Recommendation, ScalerStatus};
 use crate::workloads::report::{Conditions, Limit, Placer, Readiness, event};
-use crate::workloads::resource::{PerResource, Resource, requests};
 use crate::workloads::situation::{Decision, Situation};
-use crate::workloads::spec::Mode;
 use crate::workloads::target::Target;
 use crate::workloads::usage::Reading;
 

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
+use crate::object::per_resource::{PerResource, Resource, limits, requests};
 use crate::object::{Pod, PodSpec};
 use crate::workloads::clock::{HOUR, MINUTE, Seconds};
 use crate::workloads::context::Context;
 use crate::workloads::moves::Misfit;
 use crate::workloads::resizer::{Obstacle, Progress, ResizeState, Sizing, was_killed};
-use crate::workloads::resource::{PerResource, Resource, limits, requests};
 use crate::workloads::usage::Usage;
 
 /// A pod that gets this share of what it should have is left where it is.

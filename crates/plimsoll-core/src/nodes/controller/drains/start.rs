@@ -11,7 +11,7 @@ use crate::nodes::controller::stand_ins::StandIns;
 use crate::nodes::controller::{Context, reference};
 use crate::nodes::fleet::{Fleet, Group, Health, Member};
 use crate::nodes::scale_down::{Minimums, Move, Mover, assume, may_remove};
-use crate::nodes::survey::Brief;
+use crate::nodes::survey::Round;
 use crate::nodes::timers::{Timers, has_passed};
 use crate::nodes::{NodeAction, Removal, Settings};
 use crate::object::Name;
@@ -48,7 +48,7 @@ impl Drains {
     pub(in crate::nodes::controller) fn start(
         &mut self,
         cx: &mut Context,
-        brief: &Brief,
+        round: &Round,
         removals: &[Removal],
         orders: &mut Orders,
         stand_ins: &mut StandIns,
@@ -56,31 +56,31 @@ impl Drains {
     ) {
         let since = |node: &Name| self.unneeded.get(node).copied().unwrap_or(timers.now);
         self.unneeded = removals.iter().map(|removal| (removal.node.clone(), since(&removal.node))).collect();
-        let ripe = self.ripe(brief, removals, orders, timers);
+        let ripe = self.ripe(round, removals, orders, timers);
         let (drains, replacements): (Vec<_>, Vec<_>) =
             ripe.into_iter().partition(|(removal, ..)| removal.replacements.is_empty());
         self.least_unaffordable =
             [&drains, &replacements].map(|ripe| ripe.iter().map(|(removal, ..)| removal.evictions.len()).min());
-        if !self.budget_has_recovered(cx, &brief.settings, &brief.fleet, orders) {
+        if !self.budget_has_recovered(cx, &round.settings, &round.fleet, orders) {
             return;
         }
         // What the budget covers can still fall through, and nothing signals that it no longer would.
         self.least_unaffordable = [None; 2];
         timers.passed(timers.now, Duration::from_mins(1));
 
-        let mut allowed = self.allowed(cx, &brief.settings, &brief.fleet);
-        for (group, member, moves) in check_again(cx, brief, drains, &mut allowed) {
+        let mut allowed = self.allowed(cx, &round.settings, &round.fleet);
+        for (group, member, moves) in check_again(cx, round, drains, &mut allowed) {
             hold_room(cx, stand_ins, &moves);
             self.begin(cx, group, member, moves);
         }
-        self.set_aside_for_replaced(cx, &brief.settings, orders, &mut allowed);
+        self.set_aside_for_replaced(cx, &round.settings, orders, &mut allowed);
         let affordable = |(removal, ..): &Ripe| {
             allowed.covers(removal.evictions.len()) && {
                 allowed.take(removal.evictions.len());
                 true
             }
         };
-        replace(cx, brief, replacements.into_iter().filter(affordable).collect(), orders);
+        replace(cx, round, replacements.into_iter().filter(affordable).collect(), orders);
     }
 
     /// Whether the budget now covers one of the removals that waited for it.
@@ -110,26 +110,26 @@ impl Drains {
     }
 
     /// The removals whose waiting periods are all over.
-    fn ripe<'a>(&self, brief: &'a Brief, removals: &'a [Removal], orders: &Orders, timers: &Timers) -> Vec<Ripe<'a>> {
-        let settings = &brief.settings.down;
+    fn ripe<'a>(&self, round: &'a Round, removals: &'a [Removal], orders: &Orders, timers: &Timers) -> Vec<Ripe<'a>> {
+        let settings = &round.settings.down;
         let is_pausing = |id: &Name| {
             timers.running(orders.record.groups.get(id).and_then(|record| record.added), settings.delay_after_add)
                 | timers.running(self.deleted.get(id).copied(), settings.delay_after_delete)
                 | timers.running(self.failed.get(id).copied(), settings.delay_after_failure)
         };
-        let pausing = brief.fleet.groups.iter().map(|group| &group.id).filter(|id| is_pausing(id)).collect_vec();
+        let pausing = round.fleet.groups.iter().map(|group| &group.id).filter(|id| is_pausing(id)).collect_vec();
         let members: FxHashMap<_, _> = match removals {
             [] => FxHashMap::default(),
-            _ => brief.fleet.members().map(|(group, member)| (member.node.name(), (group, member))).collect(),
+            _ => round.fleet.members().map(|(group, member)| (member.node.name(), (group, member))).collect(),
         };
         let is_ripe = |(removal, group, member): &Ripe| {
             let wait =
                 if member.health == Health::Ready { group.options.unneeded_time } else { group.options.unready_time };
             let is_paused = if settings.delays_per_group { pausing.contains(&&group.id) } else { !pausing.is_empty() };
             // A replaced node has done its waiting, and now both it and its replacement are being paid for.
-            let has_waited = brief.replaced.contains(&removal.node)
+            let has_waited = round.replaced.contains(&removal.node)
                 || (timers.passed(self.unneeded[&removal.node], wait) && !is_paused);
-            has_waited && member.health != Health::Leaving && may_remove(&member.node, member.health, brief).is_ok()
+            has_waited && member.health != Health::Leaving && may_remove(&member.node, member.health, round).is_ok()
         };
         let known = removals
             .iter()
@@ -182,7 +182,7 @@ impl Drains {
 /// The drains that still work out in the cluster as it is now, with their moves.
 fn check_again<'a>(
     cx: &mut Context,
-    brief: &Brief,
+    round: &Round,
     drains: Vec<Ripe<'a>>,
     allowed: &mut Allowed,
 ) -> Vec<(&'a Group, &'a Member, Vec<Move>)> {
@@ -190,9 +190,9 @@ fn check_again<'a>(
         return Vec::new();
     }
     cx.model.trial(|model| {
-        assume(model, &brief.moves);
+        assume(model, &round.moves);
         let (mut minimums, mut mover, mut confirmed) =
-            (Minimums::new(brief), Mover::new(model.cluster(), brief), Vec::new());
+            (Minimums::new(round), Mover::new(model.cluster(), round), Vec::new());
         mover.next_to_go = drains.iter().filter_map(|(removal, ..)| model.cluster().node_id(&removal.node)).collect();
         for (removal, group, member) in drains {
             mover.preferred.extend(removal.evictions.iter().filter_map(|(pod, to)| Some((pod.clone(), to.clone()?))));
@@ -212,9 +212,9 @@ fn check_again<'a>(
 }
 
 /// Orders cheaper nodes. The dear ones are not touched until a later plan finds that their pods have room.
-fn replace(cx: &mut Context, brief: &Brief, replacements: Vec<Ripe>, orders: &mut Orders) {
+fn replace(cx: &mut Context, round: &Round, replacements: Vec<Ripe>, orders: &mut Orders) {
     let nodes = replacements.iter().flat_map(|(removal, ..)| removal.replacements.iter().cloned()).collect_vec();
-    if !orders.may_order(brief, &nodes) {
+    if !orders.may_order(round, &nodes) {
         return;
     }
     for (removal, group, member) in replacements {
@@ -223,5 +223,5 @@ fn replace(cx: &mut Context, brief: &Brief, replacements: Vec<Ripe>, orders: &mu
         let note = format!("the node will be drained once cheaper nodes are ready, from: {groups}");
         cx.tell(Event::normal(reference(&member.node), "Replacing", "ScaleDown", note));
     }
-    orders.order(cx, brief, nodes);
+    orders.order(cx, round, nodes);
 }

@@ -14,9 +14,9 @@ use crate::nodes::controller::stand_ins::{PATIENCE, StandIns};
 use crate::nodes::controller::{Context, reference};
 use crate::nodes::fleet::Health;
 use crate::nodes::scale_down::{Fate, Move, Mover, assume, fate, is_expected, may_delete, may_remove, stand_in_key};
-use crate::nodes::survey::Brief;
+use crate::nodes::survey::Round;
 use crate::nodes::timers::{after, has_passed};
-use crate::nodes::{NodeAction, ScaleDownSettings, Stay, taints};
+use crate::nodes::{NodeAction, ScaleDownSettings, Unremovable, taints};
 use crate::object::{Name, Node};
 
 const STEP: Duration = Duration::from_secs(1);
@@ -48,7 +48,7 @@ impl Drains {
     pub(in crate::nodes::controller) fn step(
         &mut self,
         cx: &mut Context,
-        brief: &Brief,
+        round: &Round,
         has_rival: bool,
         orders: &mut Orders,
         stand_ins: &mut StandIns,
@@ -64,7 +64,7 @@ impl Drains {
                 self.end(cx, &name, stand_ins, None);
                 continue;
             };
-            let progress = stop.map_or_else(|| drain.advance(cx, brief, id, &node, stand_ins), |why| Err(why.into()));
+            let progress = stop.map_or_else(|| drain.advance(cx, round, id, &node, stand_ins), |why| Err(why.into()));
             is_busy |= !matches!(progress, Ok(Progress::OutOfBudget));
             match progress {
                 Ok(Progress::Waiting | Progress::OutOfBudget) => {}
@@ -85,9 +85,9 @@ impl Drains {
                 Err(why) => self.end(cx, &name, stand_ins, Some(&why)),
             }
         }
-        for (name, moves) in self.find_room(cx, brief, evictable) {
+        for (name, moves) in self.find_room(cx, round, evictable) {
             match (moves, self.active.get_mut(&name)) {
-                (Ok(moves), Some(drain)) => drain.evict(cx, &brief.settings.down, moves, stand_ins),
+                (Ok(moves), Some(drain)) => drain.evict(cx, &round.settings.down, moves, stand_ins),
                 (moves, _) => self.end(cx, &name, stand_ins, moves.err().map(|stay| stay.to_string()).as_deref()),
             }
         }
@@ -98,16 +98,16 @@ impl Drains {
     fn find_room(
         &self,
         cx: &mut Context,
-        brief: &Brief,
+        round: &Round,
         nodes: Vec<(Name, NodeId)>,
-    ) -> Vec<(Name, Result<Vec<Move>, Stay>)> {
+    ) -> Vec<(Name, Result<Vec<Move>, Unremovable>)> {
         if nodes.is_empty() {
             return Vec::new();
         }
         cx.model.trial(|model| {
             let others = self.active.iter().filter(|(name, _)| !nodes.iter().any(|(due, _)| due == *name));
             assume(model, others.flat_map(|(_, drain)| &drain.moves));
-            let mut mover = Mover::new(model.cluster(), brief);
+            let mut mover = Mover::new(model.cluster(), round);
             mover.charged = None;
             mover.preferred = self.moves().filter_map(|it| Some((it.pod.key().clone(), it.to.clone()?))).collect();
             let clear = |(name, id): (Name, NodeId)| {
@@ -135,14 +135,14 @@ impl Drain {
     fn advance(
         &mut self,
         cx: &mut Context,
-        brief: &Brief,
+        round: &Round,
         id: NodeId,
         node: &Node,
         stand_ins: &mut StandIns,
     ) -> Result<Progress, String> {
-        let (now, settings) = (cx.time(), &brief.settings.down);
-        may_remove(node, Health::Leaving, brief).map_err(|stay| stay.to_string())?;
-        let members = brief.fleet.group(&self.group).into_iter().flat_map(|group| &group.members);
+        let (now, settings) = (cx.time(), &round.settings.down);
+        may_remove(node, Health::Leaving, round).map_err(|stay| stay.to_string())?;
+        let members = round.fleet.group(&self.group).into_iter().flat_map(|group| &group.members);
         members
             .filter(|it| it.instance.id == self.instance.id)
             .try_for_each(may_delete)
@@ -156,12 +156,12 @@ impl Drain {
         if !has_passed(now, tainted, settings.delay_after_taint) {
             return Ok(Progress::Waiting);
         }
-        let judge = |pod: &Arc<SizedPod>| match fate(pod, cx.cluster(), &brief.settings) {
+        let judge = |pod: &Arc<SizedPod>| match fate(pod, cx.cluster(), &round.settings) {
             Ok(fate) => Ok((fate, pod.clone())),
-            Err(anchor) => Err(Stay::Pod(pod.key().clone(), anchor).to_string()),
+            Err(blocker) => Err(Unremovable::Pod(pod.key().clone(), blocker).to_string()),
         };
         if is_expected(cx.cluster(), id) {
-            return Err(Stay::Expected.to_string());
+            return Err(Unremovable::Expected.to_string());
         }
         let pods: Vec<_> = cx.cluster().pods_on(id).iter().filter(|pod| pod.node.is_some()).map(judge).try_collect()?;
         let staying = pods
@@ -180,7 +180,7 @@ impl Drain {
         }
         let has_scaled_siblings = |(_, pod): &(Fate, Arc<SizedPod>)| {
             cx.cluster().catalog().controller_of(&pod.meta).is_some_and(|owner| owner.replicas > 1)
-                && brief.births.is_scaled(pod, cx.cluster())
+                && round.births.is_scaled(pod, cx.cluster())
         };
         if !has_passed(now, tainted, HAND_OVER) && pods.iter().any(has_scaled_siblings) {
             return Ok(Progress::Waiting);

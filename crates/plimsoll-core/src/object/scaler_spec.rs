@@ -1,0 +1,205 @@
+//! What a user asks of a HybridScaler.
+
+use jiff::SignedDuration;
+use std::fmt;
+
+use crate::object::per_resource::{PerResource, Resource};
+use crate::object::{Name, ResourceList, WorkloadKind};
+
+/// The object whose pods are scaled. It is in the scaler's own namespace.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TargetRef {
+    /// Such as `apps/v1`.
+    pub api_version: Name,
+    /// Such as `Deployment`.
+    pub kind: Name,
+    /// The object's name.
+    pub name: Name,
+}
+
+impl TargetRef {
+    /// A built-in workload.
+    pub fn workload(kind: WorkloadKind, name: impl Into<Name>) -> Self {
+        Self { api_version: kind.api_version().into(), kind: kind.name().into(), name: name.into() }
+    }
+
+    /// The target's kind, if its pods are resized as well as counted.
+    pub fn resizable_kind(&self) -> Option<WorkloadKind> {
+        WorkloadKind::find(&self.api_version, &self.kind)
+            .filter(|kind| matches!(kind, WorkloadKind::Deployment | WorkloadKind::StatefulSet))
+    }
+}
+
+impl fmt::Display for TargetRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind, self.name)
+    }
+}
+
+/// A HybridScaler's spec, with its defaults applied.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ScalerSpec {
+    /// `scaleTargetRef`.
+    pub target: TargetRef,
+    /// The fewest replicas.
+    pub min_replicas: u32,
+    /// The most replicas.
+    pub max_replicas: u32,
+    /// The time between decisions.
+    pub interval: SignedDuration,
+    /// `learningType`, with its parameters.
+    pub learning: Learning,
+    /// Which of the decisions are carried out.
+    pub mode: Mode,
+    /// Bounds on a pod's size.
+    pub policy: ResourcePolicy,
+}
+
+/// How decisions are made.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum Learning {
+    /// From a forecast of demand.
+    #[default]
+    Forecast,
+    /// By learning which of four actions costs least.
+    QLearning(QParams),
+}
+
+/// Which decisions are carried out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Replicas and size.
+    #[default]
+    Auto,
+    /// Replicas alone, for pods of the size that they have.
+    ReplicasOnly,
+    /// Size alone. The replica count and its bounds are left to others.
+    SizeOnly,
+    /// None. They only appear in the status.
+    Recommend,
+}
+
+impl Mode {
+    pub(crate) fn resizes(self) -> bool {
+        matches!(self, Self::Auto | Self::SizeOnly)
+    }
+}
+
+/// Bounds on a pod's size.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ResourcePolicy {
+    /// The least that a pod requests in all.
+    pub min_allowed: ResourceList,
+    /// The most that a pod requests in all, and the most that its limits come to.
+    pub max_allowed: ResourceList,
+    /// The usage to aim for, as a fraction of the request.
+    pub target_utilization: PerResource<Option<f64>>,
+    /// Limit over request. Less than one acts as one.
+    pub limit_ratio: PerResource<Option<f64>>,
+}
+
+/// `qLearningParams`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct QParams {
+    /// How far each observed cost moves the estimate.
+    pub learning_rate: f64,
+    /// The weight of later costs.
+    pub discount_factor: f64,
+    /// The probability of trying an action at random.
+    pub epsilon: f64,
+    /// The price of a requested core for one decision.
+    pub cpu_cost: f64,
+    /// The price of a requested byte for one decision.
+    pub memory_cost: f64,
+    /// The price of a missing core or byte, as a multiple of a requested one's.
+    pub underprovisioning_penalty: f64,
+}
+
+impl Default for QParams {
+    fn default() -> Self {
+        Self {
+            learning_rate: 0.2,
+            discount_factor: 0.8,
+            epsilon: 0.05,
+            cpu_cost: 8.0,
+            memory_cost: 1e-9,
+            underprovisioning_penalty: 4.0,
+        }
+    }
+}
+
+/// A field of the spec that cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub struct InvalidSpec {
+    /// Its path, such as `spec.minReplicas`.
+    pub field: String,
+    /// What is wrong with it.
+    pub problem: String,
+}
+
+impl ScalerSpec {
+    /// The time between decisions unless the spec gives one.
+    pub const DEFAULT_INTERVAL: SignedDuration = SignedDuration::from_secs(15);
+
+    /// The spec of a scaler that gives only its target and bounds.
+    pub fn new(target: TargetRef, min_replicas: u32, max_replicas: u32) -> Self {
+        Self {
+            target,
+            min_replicas,
+            max_replicas,
+            interval: Self::DEFAULT_INTERVAL,
+            learning: Learning::default(),
+            mode: Mode::default(),
+            policy: ResourcePolicy::default(),
+        }
+    }
+
+    /// Finds the first field that is out of range.
+    pub fn validate(&self) -> Result<(), InvalidSpec> {
+        require(!self.target.kind.is_empty(), "scaleTargetRef.kind", "must not be empty")?;
+        require(!self.target.name.is_empty(), "scaleTargetRef.name", "must not be empty")?;
+        require(self.min_replicas >= 1, "minReplicas", "must be at least 1")?;
+        require(self.max_replicas >= self.min_replicas, "maxReplicas", "must not be less than minReplicas")?;
+        require(self.interval.is_positive(), "interval", "must be at least 1")?;
+        let has_a_job = self.mode != Mode::SizeOnly || self.target.resizable_kind().is_some();
+        require(has_a_job, "mode", "SizeOnly needs a Deployment or a StatefulSet")?;
+        self.policy.validate()?;
+        match &self.learning {
+            Learning::Forecast => Ok(()),
+            Learning::QLearning(params) => params.validate(),
+        }
+    }
+}
+
+impl ResourcePolicy {
+    fn validate(&self) -> Result<(), InvalidSpec> {
+        for resource in Resource::ALL {
+            let field = |map| format!("resourcePolicy.{map}.{}", resource.name());
+            let (min, max) = (resource.of(&self.min_allowed), resource.of(&self.max_allowed));
+            require(max != Some(0), &field("maxAllowed"), "must be more than 0")?;
+            require(max.is_none() || min <= max, &field("minAllowed"), "must not be more than maxAllowed")?;
+            let is_share = self.target_utilization[resource].is_none_or(|target| target > 0.0 && target <= 1.0);
+            require(is_share, &field("targetUtilization"), "must be from 1 to 100")?;
+        }
+        Ok(())
+    }
+}
+
+impl QParams {
+    fn validate(&self) -> Result<(), InvalidSpec> {
+        let check = |holds, field, problem| require(holds, &format!("qLearningParams.{field}"), problem);
+        check(self.learning_rate > 0.0 && self.learning_rate <= 1.0, "learningRate", "must be above 0 and at most 1")?;
+        check((0.0..1.0).contains(&self.discount_factor), "discountFactor", "must be at least 0 and below 1")?;
+        check((0.0..=1.0).contains(&self.epsilon), "epsilon", "must be from 0 to 1")?;
+        check(self.cpu_cost >= 0.0, "cpuCost", "must not be negative")?;
+        check(self.memory_cost >= 0.0, "memoryCost", "must not be negative")?;
+        check(self.underprovisioning_penalty >= 0.0, "underprovisioningPenalty", "must not be negative")
+    }
+}
+
+fn require(holds: bool, field: &str, problem: &str) -> Result<(), InvalidSpec> {
+    if holds { Ok(()) } else { Err(InvalidSpec { field: format!("spec.{field}"), problem: problem.into() }) }
+}
