@@ -1,7 +1,8 @@
 # Every field that Plimsoll reads of the kinds that it has no CRD for. Nothing else goes into a snapshot.
 #
 # A bare name stands for the field's whole value, and `{}` for the mere fact that it is there. A list is described by
-# its items. Of `annotations`, only the keys in wire/meta.rs count.
+# its items. Of `annotations`, only the keys in wire/meta.rs count. A node's `status.addresses` is left out on purpose:
+# it serves only to match live sources of load, and a snapshot is made to be shared.
 
 parts:
   metadata: &metadata
@@ -42,7 +43,7 @@ parts:
       lastState: *containerState }
   podSpec: &podSpec
     <<: { nodeName, schedulerName, priority, priorityClassName, runtimeClassName, preemptionPolicy, overhead,
-          hostNetwork, nodeSelector, terminationGracePeriodSeconds }
+          hostNetwork, nodeSelector, terminationGracePeriodSeconds, restartPolicy }
     initContainers: *containers
     containers: *containers
     resources: *resources
@@ -67,16 +68,23 @@ parts:
     status: { capacity, allocatable, conditions: *conditions, images: { names, sizeBytes } }
   workloadSpec: &workloadSpec
     { replicas, selector: *selector, template: { metadata: *metadata, spec: *podSpec }, ordinals: { start },
-      volumeClaimTemplates: *claim, parallelism, completions, suspend }
+      volumeClaimTemplates: *claim, parallelism, completions, suspend, minReadySeconds,
+      strategy: { type, rollingUpdate: { maxSurge } } }
   workloadStatus: &workloadStatus
     { observedGeneration, replicas, readyReplicas, updatedReplicas, updateRevision, succeeded, conditions: *conditions }
   workload: &workload { spec: *workloadSpec, status: *workloadStatus }
   target: &target { apiVersion, kind, name }
   machinery: &machinery
     spec:
-      { clusterName, replicas, providerID, providerIDList,
-        template: { metadata: *metadata, spec: { infrastructureRef: { apiVersion, apiGroup, kind, name } } } }
-    status: { nodeRef: { name }, failureMessage, deprecated: { v1beta1: { failureMessage } } }
+      <<: { clusterName, replicas, paused, providerID, providerIDList, failureDomains }
+      template:
+        metadata: *metadata
+        spec:
+          { infrastructureRef: { apiVersion, apiGroup, kind, name }, failureDomain,
+            taints: { key, value, effect, propagation } }
+    status:
+      { nodeRef: { name }, replicas, updatedReplicas, conditions: *conditions, v1beta2: { conditions: *conditions },
+        failureMessage, deprecated: { v1beta1: { failureMessage } } }
 
 # Each kind also has these.
 common: { apiVersion, kind, metadata: *metadata }
@@ -91,8 +99,8 @@ kinds:
   Namespace: {}
   Service: { spec: { selector } }
   PodDisruptionBudget:
-    spec: { selector: *selector, minAvailable, maxUnavailable }
-    status: { disruptionsAllowed, disruptedPods }
+    spec: { selector: *selector, minAvailable, maxUnavailable, unhealthyPodEvictionPolicy }
+    status: { disruptionsAllowed, currentHealthy, desiredHealthy, disruptedPods }
 
   Deployment: *workload
   ReplicaSet: *workload
@@ -127,6 +135,7 @@ kinds:
     status: { used }
 
   NodeGroup: { spec: { minSize, maxSize, hourlyPrice, template: *node } }
+  Cluster: { spec: { paused }, status: { conditions: *conditions, v1beta2: { conditions: *conditions } } }
   MachineDeployment: *machinery
   MachineSet: *machinery
   MachinePool: *machinery
