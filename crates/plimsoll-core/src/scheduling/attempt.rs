@@ -79,12 +79,12 @@ impl Scheduler {
         let held = model.cluster_mut().unplace(&key).map(|seat| seat.node);
         let scores = self.keeps_scores.then(|| model.explain(&pod));
 
-        let verdict = match model.choose_near(&pod, held) {
+        let decision = match model.choose_near(&pod, held) {
             Some(node) => Decision::Fits(node),
             None => self.make_room(model, &pod, held),
         };
         on_judging(Judging::Ends);
-        let (outcome, node) = match verdict {
+        let (outcome, node) = match decision {
             Decision::Fits(node) => (self.seat(model, outbox, &pod, node), Some(node)),
             Decision::Preempts(diagnosis, placement) => {
                 let node = placement.node;
@@ -112,7 +112,7 @@ impl Scheduler {
         let under_way =
             held.zip(self.holds.get(pod.key())).is_some_and(|(node, hold)| hold.is_under_way(model.cluster(), node));
         let is_promise = matches!(self.holds.get(pod.key()), Some(Hold::Promise));
-        let verdict = model.trial(|model| {
+        let decision = model.trial(|model| {
             model.unplace_all(&lesser);
             if let Some(node) = (!lesser.is_empty()).then(|| model.choose_near(pod, held)).flatten() {
                 return Decision::Fits(node);
@@ -127,17 +127,17 @@ impl Scheduler {
                 Err(why) => Decision::Waits(diagnosis, why),
             }
         });
-        let placements = [match &verdict {
+        let placements = [match &decision {
             Decision::Fits(node) => Placement::free(pod, *node),
             Decision::Preempts(_, placement) => placement.clone(),
-            Decision::GivesWay(_) | Decision::Waits(..) => return verdict,
+            Decision::GivesWay(_) | Decision::Waits(..) => return decision,
         }];
         let displaced = model.in_the_way(&placements, &lesser);
         if let Some(owner) = self.owner_of(model, &placements, &displaced) {
             return Decision::GivesWay(owner);
         }
         self.displace(model, &displaced);
-        verdict
+        decision
     }
 
     pub(super) fn seat(

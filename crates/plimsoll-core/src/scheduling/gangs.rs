@@ -116,7 +116,7 @@ impl Model {
         gang: &Gang,
         entitlement: Entitlement<'_>,
     ) -> Result<Vec<Placement>, Shortfall> {
-        let placements = self.search_berths(gang, entitlement)?;
+        let placements = self.search_placements(gang, entitlement)?;
         if !matches!(entitlement, Entitlement::Preemption)
             || placements.iter().all(|placement| placement.victims.is_empty())
         {
@@ -125,7 +125,7 @@ impl Model {
         let chosen =
             Gang { waiting: placements.iter().map(|placement| placement.pod.clone()).collect(), ..gang.clone() };
         let claimants: FxHashSet<_> = gang.first_members().iter().map(|pod| pod.key()).collect();
-        // Other members than expected have found room, and they may have a lesser entitlement.
+        // Other members than expected have found room, and they may have a lesser claim.
         if chosen.waiting.iter().any(|pod| !claimants.contains(pod.key())) {
             return self.placements(&chosen, entitlement);
         }
@@ -133,14 +133,14 @@ impl Model {
             model.vacate(&placements);
             placements.iter().for_each(|placement| model.place(&placement.pod, placement.node, Tenure::Held));
             let gang = model.gang(&placements[0].pod);
-            gang.is_none_or(|gang| model.search_berths(&gang, Entitlement::FreeRoom).is_ok())
+            gang.is_none_or(|gang| model.search_placements(&gang, Entitlement::FreeRoom).is_ok())
         });
         would_start
             .then_some(placements)
             .ok_or_else(|| Shortfall { gang: gang.key.clone(), cause: Cause::NeedsItsVictims })
     }
 
-    fn search_berths(&mut self, gang: &Gang, entitlement: Entitlement<'_>) -> Result<Vec<Placement>, Shortfall> {
+    fn search_placements(&mut self, gang: &Gang, entitlement: Entitlement<'_>) -> Result<Vec<Placement>, Shortfall> {
         let shortfall = |cause| Shortfall { gang: gang.key.clone(), cause };
         if let Some(resource) = lacking_min_resource(self.cluster(), &gang.key) {
             return Err(shortfall(Cause::MinResources(resource)));

@@ -12,7 +12,7 @@ use plimsoll_core::object::{Kind, Object};
 use plimsoll_core::scheduling::Profiles;
 
 use self::scale_down::ScaleDown;
-use self::scale_up::{ScaleUp};
+use self::scale_up::{Progress, ScaleUp};
 use crate::cluster::Cluster;
 
 const SCAN_INTERVAL: SignedDuration = SignedDuration::from_secs(10);
@@ -24,7 +24,7 @@ pub(super) struct ClusterAutoscaler {
     down: Option<ScaleDown>,
     /// Whether a pod or node has changed since the last scan. If not, that scan's findings stand.
     changed: bool,
-    verdict: ScaleUp,
+    verdict: Progress,
     next_scan: Option<Timestamp>,
 }
 
@@ -35,7 +35,7 @@ impl ClusterAutoscaler {
             up: ScaleUp::new(groups),
             down: scale_down_below.map(ScaleDown::new),
             changed: true,
-            verdict: ScaleUp::Idle,
+            verdict: Progress::Idle,
             next_scan: None,
         }
     }
@@ -67,17 +67,17 @@ impl ClusterAutoscaler {
         self.next_scan = Some(cluster.now + SCAN_INTERVAL);
         self.model.cluster_mut().advance(cluster.now);
         let changed = std::mem::take(&mut self.changed);
-        if changed || matches!(self.verdict, ScaleUp::Ordered | ScaleUp::Retry) {
+        if changed || matches!(self.verdict, Progress::Ordered | Progress::Retry) {
             self.verdict = self.up.scan(&mut self.model, cluster);
         }
         if let Some(down) = &mut self.down {
             down.finish_removals(cluster);
             // A scan that buys ends there, and none removes a node while pods that have room still wait.
-            if self.verdict == ScaleUp::Ordered {
+            if self.verdict == Progress::Ordered {
                 down.pause_after_purchase(cluster.now);
                 self.changed |= changed;
             } else {
-                down.scan(&mut self.model, cluster, changed, self.verdict != ScaleUp::Absorbing);
+                down.scan(&mut self.model, cluster, changed, self.verdict != Progress::Absorbing);
             }
         }
         true

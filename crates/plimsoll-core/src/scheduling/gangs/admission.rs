@@ -111,13 +111,16 @@ impl Scheduler {
             .for_each(|other| self.queue.take(other.key(), now));
 
         let is_under_way = self.is_room_on_its_way(model.cluster(), gang) || wait.awaits_victims(model.cluster());
-        match self.find_berths(model, gang, if is_under_way { Entitlement::FreeRoom } else { Entitlement::Preemption })
-        {
+        match self.find_placements(
+            model,
+            gang,
+            if is_under_way { Entitlement::FreeRoom } else { Entitlement::Preemption },
+        ) {
             Ok(placements) if placements.iter().all(|placement| placement.victims.is_empty()) => {
                 return self.start(model, outbox, gang, placements);
             }
             Ok(placements) => {
-                self.hold_berths(model, gang, &placements, &mut wait, terms);
+                self.hold_placements(model, gang, &placements, &mut wait, terms);
                 wait.preempting = true;
                 self.preempt_for(model, outbox, gang, placements);
             }
@@ -183,7 +186,7 @@ impl Scheduler {
     }
 
     /// Looks in the free room first, then in what is held for lesser pods and what `entitlement` allows.
-    fn find_berths(
+    fn find_placements(
         &mut self,
         model: &mut Model,
         gang: &Gang,
@@ -234,7 +237,7 @@ impl Scheduler {
         held.into_iter().for_each(|pod| self.release(model, pod.key()));
     }
 
-    fn hold_berths(
+    fn hold_placements(
         &mut self,
         model: &mut Model,
         gang: &Gang,
@@ -279,7 +282,7 @@ impl Scheduler {
         }
         match model.placements(gang, Entitlement::Rule(&WillEnd)) {
             Ok(placements) => {
-                self.hold_berths(model, gang, &placements, wait, terms);
+                self.hold_placements(model, gang, &placements, wait, terms);
                 wait.preempting = false;
             }
             // The search is costly, so a gang that would not fit even then waits a full period before the next.

@@ -20,7 +20,7 @@ const MAX_BACKOFF: SignedDuration = SignedDuration::from_mins(30);
 const BACKOFF_RESET: SignedDuration = SignedDuration::from_hours(3);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum ScaleUp {
+pub(super) enum Progress {
     /// No pod waits, or none that a node would help.
     Idle,
     /// Pods wait for room that exists or is coming.
@@ -46,13 +46,13 @@ impl ScaleUp {
         Self { backoffs: vec![None; groups] }
     }
 
-    pub(super) fn scan(&mut self, model: &mut Model, cluster: &mut Cluster<'_>) -> ScaleUp {
+    pub(super) fn scan(&mut self, model: &mut Model, cluster: &mut Cluster<'_>) -> Progress {
         let now = cluster.now;
         let pending = cluster.unbound.iter().filter_map(|&pod| model.cluster().pod(cluster.pods[pod].object.key()));
         let pending = pending.filter(|pod| pod.priority() >= EXPENDABLE_BELOW && pod.status.nominated_node.is_none());
         let pending = pending.cloned().sorted_by_key(|pod| (-pod.priority(), pod.meta.created)).collect_vec();
         if pending.iter().all(|pod| pod.meta.created.is_some_and(|created| now < created + YOUNGEST_POD)) {
-            return if pending.is_empty() { ScaleUp::Idle } else { ScaleUp::Retry };
+            return if pending.is_empty() { Progress::Idle } else { Progress::Retry };
         }
         let is_open = |group: &usize| self.backoffs[*group].is_none_or(|(since, length)| now >= since + length);
         let open = (0..self.backoffs.len()).filter(is_open).collect_vec();
@@ -63,15 +63,15 @@ impl ScaleUp {
             (homeless.len() < pending.len(), options.min_by(|a, b| a.waste.total_cmp(&b.waste)))
         });
         match best {
-            Some(Purchase { group, nodes, .. }) if cluster.order(group, nodes).is_ok() => ScaleUp::Ordered,
+            Some(Purchase { group, nodes, .. }) if cluster.order(group, nodes).is_ok() => Progress::Ordered,
             Some(Purchase { group, .. }) => {
                 let recent = self.backoffs[group].filter(|(since, _)| now < *since + BACKOFF_RESET);
                 self.backoffs[group] = Some((now, recent.map_or(FIRST_BACKOFF, |(_, last)| MAX_BACKOFF.min(last * 2))));
-                ScaleUp::Retry
+                Progress::Retry
             }
-            None if open.len() < self.backoffs.len() => ScaleUp::Retry,
-            None if absorbed => ScaleUp::Absorbing,
-            None => ScaleUp::Idle,
+            None if open.len() < self.backoffs.len() => Progress::Retry,
+            None if absorbed => Progress::Absorbing,
+            None => Progress::Idle,
         }
     }
 }
