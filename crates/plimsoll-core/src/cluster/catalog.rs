@@ -43,7 +43,18 @@ impl Catalog {
 
     /// A namespace's labels, if its object is known.
     pub fn namespace_labels(&self, namespace: &str) -> Option<&Labels> {
-        self.namespaces.named(namespace).map(|namespace| &namespace.meta.labels)
+        self.namespace(namespace).map(|meta| &meta.labels)
+    }
+
+    /// A namespace's metadata, if its object is known.
+    pub fn namespace(&self, name: &str) -> Option<&Meta> {
+        self.namespaces.named(name).map(|namespace| &namespace.meta)
+    }
+
+    /// Whether every resize, scaling and move in a namespace has been stopped, as by `plimsoll freeze`.
+    pub fn is_frozen(&self, namespace: &str) -> bool {
+        let value = self.namespace(namespace).and_then(|meta| meta.annotations.get(Namespace::FROZEN_ANNOTATION));
+        value.is_some_and(|value| !value.eq_ignore_ascii_case("false"))
     }
 
     /// The Services that select a pod.

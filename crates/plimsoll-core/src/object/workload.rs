@@ -165,6 +165,9 @@ pub struct Namespace {
 }
 
 impl Namespace {
+    /// With any value but `false`: nothing in the namespace is resized, scaled or moved.
+    pub const FROZEN_ANNOTATION: &str = "plimsoll.dev/frozen";
+
     /// A namespace, with the label that the API server gives each one.
     pub fn new(mut meta: Meta) -> Self {
         meta.labels = meta.labels.with("kubernetes.io/metadata.name", meta.key.name.clone());
