@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::admission::tolerate;
@@ -11,8 +12,10 @@ use crate::object::{
     VolumeClaim, VolumeSource, Workload, WorkloadKind,
 };
 
-/// The most pods that workloads may lack between them: twice what Kubernetes supports in a cluster.
+/// The most pods, and the most claims, that workloads may lack: twice the pods that Kubernetes supports in a cluster.
 const MOST_MISSING: usize = 300_000;
+/// The most that those may weigh together, since a small file can ask for many copies of a large template.
+const MOST_BYTES: usize = 1 << 30;
 
 /// The node conditions under which the DaemonSet controller still runs its pods.
 const DAEMON_TOLERATIONS: [(&str, TaintEffect); 6] = [
@@ -24,16 +27,68 @@ const DAEMON_TOLERATIONS: [(&str, TaintEffect); 6] = [
     ("node.kubernetes.io/unschedulable", TaintEffect::NoSchedule),
 ];
 
-/// Workloads ask for more pods than any cluster could run.
+/// Workloads ask for more than any cluster could hold.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{kind} {key}: {field}: the workloads lack more than {MOST_MISSING} pods in all, which is the limit")]
+#[error("{kind} {key}: {field}: the workloads lack more than {limit} in all, which is the limit")]
 pub struct TooManyReplicas {
     kind: &'static str,
     key: ObjectKey,
     field: &'static str,
+    limit: String,
+}
+
+/// What workloads lack, counted before any of it is made.
+#[derive(Default)]
+struct Tally {
+    pods: usize,
+    claims: usize,
+    bytes: usize,
+}
+
+impl Tally {
+    fn add(&mut self, workload: &Workload, pods: usize) -> Result<(), TooManyReplicas> {
+        let volumes = workload.template.spec.volumes.iter();
+        let ephemeral = volumes.filter(|volume| matches!(volume.source, VolumeSource::Ephemeral(_))).count();
+        self.pods += pods;
+        self.claims += pods * (workload.claim_templates.len() + ephemeral);
+        self.bytes += pods * workload.bytes_per_replica();
+        let limit = match self {
+            Self { pods, .. } if *pods > MOST_MISSING => format!("{MOST_MISSING} pods"),
+            Self { claims, .. } if *claims > MOST_MISSING => format!("{MOST_MISSING} volume claims"),
+            Self { bytes, .. } if *bytes > MOST_BYTES => format!("{} GiB of pods and claims", MOST_BYTES >> 30),
+            _ => return Ok(()),
+        };
+        let field = match workload.kind {
+            WorkloadKind::DaemonSet => "spec.template",
+            WorkloadKind::Job => "spec.parallelism",
+            _ => "spec.replicas",
+        };
+        Err(TooManyReplicas { kind: workload.kind.name(), key: workload.meta.key.clone(), field, limit })
+    }
+}
+
+/// Estimates the memory of a value from the parts that it offers for hashing, so that no field can be overlooked.
+#[derive(Default)]
+struct ByteCount(usize);
+
+impl Hasher for ByteCount {
+    fn write(&mut self, part: &[u8]) {
+        self.0 += part.len().max(size_of::<usize>());
+    }
+
+    fn finish(&self) -> u64 {
+        self.0 as u64
+    }
 }
 
 impl Workload {
+    fn bytes_per_replica(&self) -> usize {
+        let mut bytes = ByteCount::default();
+        (&self.meta.key, &self.template.labels, &self.template.spec).hash(&mut bytes);
+        self.claim_templates.iter().for_each(|claim| (&claim.meta.key, &claim.wants, &claim.selector).hash(&mut bytes));
+        bytes.0
+    }
+
     /// The pod that this DaemonSet would make for a node, before admission; `None` if it would make none.
     pub fn daemon_pod(&self, node: &Node) -> Option<Pod> {
         if !self.template.spec.nodes.selects(node) {
@@ -67,20 +122,20 @@ impl Cluster {
         use WorkloadKind::*;
         let owned = self.pods_by_workload();
         let mut taken = FxHashSet::default();
-        let mut missing = Vec::new();
+        let (mut missing, mut tally) = (Vec::new(), Tally::default());
         for kind in [DaemonSet, StatefulSet, Deployment, ReplicaSet, ReplicationController, Job] {
             // A Deployment answers for its ReplicaSets.
             let own_master = |workload: &&Workload| self.catalog.controller_of(&workload.meta).is_none();
             let live = self.catalog.workloads(kind).filter(own_master).filter(|w| w.meta.deleted.is_none());
             for workload in live.sorted_by_key(|workload| &workload.meta.key) {
                 let key = &workload.meta.key;
-                let field = if kind == WorkloadKind::Job { "spec.parallelism" } else { "spec.replicas" };
-                let too_many = || TooManyReplicas { kind: kind.name(), key: key.clone(), field };
                 let pods = owned.get(&(kind, key)).map_or(&[][..], Vec::as_slice);
-                let lacking = (workload.replicas as usize).saturating_sub(pods.len());
-                if missing.len() + lacking > MOST_MISSING {
-                    return Err(too_many());
-                }
+                let wanted = match kind {
+                    DaemonSet => self.nodes_allowed(&workload.template.spec.nodes).len(),
+                    _ => workload.replicas as usize,
+                };
+                let lacking = wanted.saturating_sub(pods.len());
+                tally.add(workload, lacking)?;
                 let mut is_free = |pod: &Pod| self.pod(pod.key()).is_none() && taken.insert(pod.key().clone());
                 match kind {
                     DaemonSet => missing.extend(self.missing_daemons(workload, pods).filter(is_free)),

@@ -5,13 +5,13 @@ use serde_json::{Value, json};
 
 use crate::support::{assert_bad_input, json, plimsoll, stdout};
 
-fn run(objects: &[Value], flags: &[&str]) -> std::process::Output {
+pub(crate) fn run(objects: &[Value], flags: &[&str]) -> std::process::Output {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
     plimsoll(&[("cluster.json", &list)], &[&["plan", "-f", "cluster.json"], flags].concat())
 }
 
 /// For each pod, its name and either its node or the reasons in its message.
-fn outcomes(objects: &[Value]) -> Vec<String> {
+pub(crate) fn outcomes(objects: &[Value]) -> Vec<String> {
     let plan = json(run(objects, &["-o", "json"]));
     let outcome = |pod: &Value| {
         let reasons = pod["message"]
@@ -22,7 +22,7 @@ fn outcomes(objects: &[Value]) -> Vec<String> {
     plan["pods"].as_array().unwrap().iter().map(outcome).collect()
 }
 
-fn object(api_version: &str, kind: &str, name: &str, fields: Value) -> Value {
+pub(crate) fn object(api_version: &str, kind: &str, name: &str, fields: Value) -> Value {
     merged(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}), fields)
 }
 
@@ -180,4 +180,26 @@ fn bad_input_names_the_file_the_object_and_the_field() {
     assert_bad_input(run(&[deployment(pod("web"), 2_000_000_000)], &[]), &["Deployment default/web", "limit"]);
     assert_bad_input(plimsoll(&[], &["plan", "-f", "absent.yaml"]), &["absent.yaml"]);
     assert_bad_input(plimsoll(&[], &["plan"]), &["--kubeconfig", "plan -f"]);
+}
+
+#[test]
+fn every_way_to_multiply_a_template_is_limited() {
+    let workload = |kind, template: Value, more| {
+        let spec = merged(json!({"replicas": 100_000, "template": {"spec": template}}), more);
+        object("apps/v1", kind, "many", json!({"spec": spec}))
+    };
+    let several = |count, make: fn(String) -> Value| Value::from_iter((0..count).map(|n| make(format!("v{n}"))));
+    let claims = json!({"volumeClaimTemplates": several(4, |name| json!({"metadata": {"name": name}}))});
+    let ephemeral =
+        json!({"volumes": several(4, |name| json!({"name": name, "ephemeral": {"volumeClaimTemplate": {}}}))});
+    let containers = json!({"containers": several(1000, |name| json!({"name": name}))});
+    let refused = |objects: &[Value], limit| assert_bad_input(run(objects, &[]), &["default/many", limit]);
+    refused(&[workload("StatefulSet", json!({}), claims)], "300000 volume claims");
+    refused(&[workload("Deployment", ephemeral, json!({}))], "300000 volume claims");
+    refused(&[workload("Deployment", containers, json!({}))], "1 GiB");
+
+    let ephemeral =
+        json!({"volumes": several(600, |name| json!({"name": name, "ephemeral": {"volumeClaimTemplate": {}}}))});
+    let nodes = (0..600).map(|number| node(&format!("n{number}")).into());
+    refused(&Vec::from_iter(nodes.chain([workload("DaemonSet", ephemeral, json!({}))])), "300000 volume claims");
 }
