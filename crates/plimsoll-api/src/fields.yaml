@@ -36,14 +36,15 @@ parts:
     status: { phase }
   containers: &containers
     { name, image, resources: *resources, ports: { containerPort, hostPort, protocol, hostIP }, restartPolicy,
-      resizePolicy: { resourceName, restartPolicy } }
+      resizePolicy: { resourceName, restartPolicy }, restartPolicyRules: { action },
+      volumeMounts: { bindMountOptions } }
   containerState: &containerState { terminated: { reason, finishedAt } }
   containerStatuses: &containerStatuses
     { name, allocatedResources, resources: *resources, restartCount, state: *containerState,
       lastState: *containerState }
   podSpec: &podSpec
     <<: { nodeName, schedulerName, priority, priorityClassName, runtimeClassName, preemptionPolicy, overhead,
-          hostNetwork, nodeSelector, terminationGracePeriodSeconds, restartPolicy }
+          hostNetwork, hostUsers, nodeSelector, terminationGracePeriodSeconds, restartPolicy }
     initContainers: *containers
     containers: *containers
     resources: *resources
@@ -62,14 +63,16 @@ parts:
         hostPath: {}, emptyDir: { medium } }
     schedulingGates: { name }
     resourceClaims: {}
+    schedulingGroup: {}
+    workloadRef: {}
   node: &node
     metadata: *metadata
     spec: { providerID, unschedulable, taints: { key, value, effect } }
-    status: { capacity, allocatable, conditions: *conditions, images: { names, sizeBytes } }
+    status: { capacity, allocatable, conditions: *conditions, images: { names, sizeBytes }, declaredFeatures }
   workloadSpec: &workloadSpec
     { replicas, selector: *selector, template: { metadata: *metadata, spec: *podSpec }, ordinals: { start },
       volumeClaimTemplates: *claim, parallelism, completions, suspend, minReadySeconds,
-      strategy: { type, rollingUpdate: { maxSurge } } }
+      strategy: { type, rollingUpdate: { maxSurge } }, scheduling: {} }
   workloadStatus: &workloadStatus
     { observedGeneration, replicas, readyReplicas, updatedReplicas, updateRevision, succeeded, conditions: *conditions }
   workload: &workload { spec: *workloadSpec, status: *workloadStatus }
@@ -94,8 +97,8 @@ kinds:
   Pod:
     spec: *podSpec
     status:
-      { phase, conditions: { <<: *conditions, message }, startTime, nominatedNodeName,
-        initContainerStatuses: *containerStatuses, containerStatuses: *containerStatuses }
+      { phase, conditions: { <<: *conditions, message }, startTime, nominatedNodeName, allocatedResources,
+        resources: *resources, initContainerStatuses: *containerStatuses, containerStatuses: *containerStatuses }
   Namespace: {}
   Service: { spec: { selector } }
   PodDisruptionBudget:
@@ -121,7 +124,7 @@ kinds:
     status: { phase }
   StorageClass: { provisioner, volumeBindingMode, allowedTopologies: { matchLabelExpressions: { key, values } } }
   CSIStorageCapacity: { storageClassName, nodeTopology: *selector, capacity, maximumVolumeSize }
-  CSIDriver: { spec: { storageCapacity } }
+  CSIDriver: { spec: { storageCapacity, preventPodSchedulingIfMissing } }
   CSINode: { spec: { drivers: { name, allocatable: { count } } } }
   VolumeAttachment: { spec: { nodeName, source: { persistentVolumeName } } }
 

@@ -47,6 +47,13 @@ pub fn read(paths: &[PathBuf], namespace: &str, mut sink: impl FnMut(Object)) ->
             Err(flaw) if document.kind == "PlacementPolicy" && flaw.problem.path.starts_with("spec") => {
                 others.push(document.with_flaw(flaw));
             }
+            Err(flaw) if document.is_from_later_kubernetes(&flaw) => {
+                tracing::warn!("{flaw}");
+                match document.salvage(&flaw) {
+                    Some(stand_in) => sink(stand_in),
+                    None => others.push(document),
+                }
+            }
             Err(error) => return Err(error),
         }
         Ok(())

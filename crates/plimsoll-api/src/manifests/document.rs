@@ -1,6 +1,6 @@
 //! One object from a file, before its kind is known.
 
-use plimsoll_core::object::{Name, Object};
+use plimsoll_core::object::{Name, Object, ObjectKey};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -43,6 +43,7 @@ struct Names {
     name: Name,
     generate_name: Name,
     namespace: Name,
+    uid: Name,
 }
 
 /// A List or a snapshot, with its members still as text.
@@ -110,7 +111,7 @@ impl Document {
         let mut convert = || {
             let Some(resource) = self.resource()? else { return Ok(None) };
             self.check()?;
-            let Names { name, generate_name, namespace } = &self.names;
+            let Names { name, generate_name, namespace, .. } = &self.names;
             if !name.is_empty() && namespace.is_empty() != resource.namespaced {
                 return resource.decode(&self.json).map(Some);
             }
@@ -126,6 +127,18 @@ impl Document {
             resource.decode(&tree.to_string()).map(Some)
         };
         convert().map_err(|problem| self.invalid(problem))
+    }
+
+    /// Whether an API server has accepted what is unknown here, which then comes from a later Kubernetes.
+    pub(super) fn is_from_later_kubernetes(&self, flaw: &InvalidFile) -> bool {
+        let is_unknown = ["unknown variant", "unknown field"].iter().any(|it| flaw.problem.problem.starts_with(it));
+        is_unknown && !self.names.uid.is_empty()
+    }
+
+    /// What `run` makes of such an object; `None` if it leaves it out.
+    pub(super) fn salvage(&self, flaw: &InvalidFile) -> Option<Object> {
+        let key = ObjectKey::new(self.names.namespace.clone(), self.names.name.clone());
+        self.resource().ok()??.salvage(&key, &self.json, flaw.problem.clone())
     }
 
     /// The row for this kind. A near miss is an error, since skipping the object would quietly change the answer.

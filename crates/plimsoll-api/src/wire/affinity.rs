@@ -2,6 +2,7 @@
 
 use plimsoll_core::object::{
     self, Labels, Name, Operator, PodAffinity, PodAffinityKind, PodTerm, PreferredNodes, SpreadConstraint, TaintEffect,
+    Threshold,
 };
 use serde::Deserialize;
 
@@ -150,9 +151,13 @@ impl TopologySpreadConstraint {
     }
 }
 
+#[derive(Deserialize)]
+#[serde(try_from = "TolerationFields")]
+pub(super) struct Toleration(object::Toleration);
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Toleration {
+struct TolerationFields {
     key: Name,
     operator: TolerationOperator,
     value: Name,
@@ -165,6 +170,8 @@ enum TolerationOperator {
     #[serde(alias = "")]
     Equal,
     Exists,
+    Gt,
+    Lt,
 }
 
 #[derive(Default, Deserialize)]
@@ -179,12 +186,30 @@ enum ToleratedEffect {
 
 impl From<Toleration> for object::Toleration {
     fn from(wire: Toleration) -> Self {
+        wire.0
+    }
+}
+
+impl TryFrom<TolerationFields> for Toleration {
+    type Error = String;
+
+    fn try_from(wire: TolerationFields) -> Result<Self, String> {
+        let number = || {
+            Threshold::number(&wire.value)
+                .ok_or_else(|| format!("Gt and Lt need a whole number with no leading zero, not {:?}", wire.value))
+        };
+        let threshold = match wire.operator {
+            TolerationOperator::Gt => Some(Threshold::Above(number()?)),
+            TolerationOperator::Lt => Some(Threshold::Below(number()?)),
+            TolerationOperator::Equal | TolerationOperator::Exists => None,
+        };
         let effect = match wire.effect {
             ToleratedEffect::Any => None,
             ToleratedEffect::NoSchedule => Some(TaintEffect::NoSchedule),
             ToleratedEffect::PreferNoSchedule => Some(TaintEffect::PreferNoSchedule),
             ToleratedEffect::NoExecute => Some(TaintEffect::NoExecute),
         };
-        Self { key: given(wire.key), value: (wire.operator == TolerationOperator::Equal).then_some(wire.value), effect }
+        let value = (wire.operator == TolerationOperator::Equal).then_some(wire.value);
+        Ok(Self(object::Toleration { key: given(wire.key), value, threshold, effect }))
     }
 }

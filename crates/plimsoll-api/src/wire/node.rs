@@ -25,13 +25,14 @@ struct NodeSpec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct NodeStatus {
     capacity: ResourceList,
     allocatable: Option<ResourceList>,
     conditions: Vec<Condition>,
     images: Vec<ContainerImage>,
     addresses: Option<Vec<NodeAddress>>,
+    declared_features: Vec<Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -72,6 +73,7 @@ impl From<Node> for object::Node {
             ready: ready.map_or(meta.uid.is_empty(), Condition::holds),
             ready_changed: ready.and_then(|ready| ready.last_transition_time),
             images: images.collect(),
+            declared_features: status.declared_features,
             meta,
         }
     }

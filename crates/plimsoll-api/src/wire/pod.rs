@@ -30,6 +30,8 @@ struct PodStatus {
     nominated_node_name: Name,
     init_container_statuses: Vec<ContainerStatus>,
     container_statuses: Vec<ContainerStatus>,
+    allocated_resources: ResourceList,
+    resources: Requirements,
 }
 
 #[derive(Default, Deserialize)]
@@ -71,13 +73,27 @@ impl From<Pod> for object::Pod {
 }
 
 impl PodStatus {
+    /// Only pod-level requests, and devices that bring CPU or memory with them, make this more than a sum of containers.
+    fn allocated_to_pod(&self, spec: &object::PodSpec) -> Option<ResourceList> {
+        let counts = |resource: &str| spec.resources.requests.get(resource).is_some() || spec.unsupported.is_some();
+        let mut largest = ResourceList::default();
+        for (resource, amount) in self.allocated_resources.iter().chain(self.resources.requests.iter()) {
+            if counts(resource) && largest.get(resource) < Some(amount) {
+                largest.set(resource, amount);
+            }
+        }
+        (!largest.is_empty()).then_some(largest)
+    }
+
     fn into_status(self, spec: &object::PodSpec) -> object::PodStatus {
+        let allocated = self.allocated_to_pod(spec).map(Box::new);
         let containers = self.init_container_statuses.into_iter().chain(self.container_statuses);
         let mut status = object::PodStatus {
             phase: self.phase,
             started: self.start_time,
             nominated_node: given(self.nominated_node_name),
             containers: containers.filter_map(|container| container.into_news(spec)).collect(),
+            allocated,
             ..Default::default()
         };
         for condition in self.conditions {
@@ -159,13 +175,13 @@ mod tests {
 
     #[test]
     fn a_pod_with_a_value_from_a_newer_kubernetes_keeps_its_requests() {
-        let pod = salvaged("2", "Gt");
+        let pod = salvaged("2", "SemverGt");
         assert_eq!((pod.node.as_deref(), PodSize::of(&pod).requests.cpu), (Some("n1"), Millicores(2000)));
         assert_eq!(pod.spec.unsupported.as_deref(), Some("this value of spec.tolerations[0].operator"));
     }
 
     #[test]
     fn a_pod_whose_requests_cannot_be_read_fills_its_node() {
-        assert!(PodSize::of(&salvaged("two", "Gt")).requests.cpu > Millicores::from_cores(1e6));
+        assert!(PodSize::of(&salvaged("two", "SemverGt")).requests.cpu > Millicores::from_cores(1e6));
     }
 }

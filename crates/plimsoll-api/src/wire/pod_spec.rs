@@ -28,6 +28,7 @@ pub(super) struct PodSpec {
     resources: Resources,
     overhead: ResourceList,
     host_network: bool,
+    host_users: Option<bool>,
     node_selector: LabelMap,
     tolerations: Vec<Toleration>,
     affinity: Affinity,
@@ -35,6 +36,8 @@ pub(super) struct PodSpec {
     volumes: Vec<Volume>,
     scheduling_gates: Vec<Gate>,
     resource_claims: Vec<IgnoredAny>,
+    #[serde(alias = "workloadRef")]
+    pub(super) scheduling_group: Option<IgnoredAny>,
     termination_grace_period_seconds: Option<i64>,
     restart_policy: Name,
 }
@@ -60,6 +63,20 @@ struct Container {
     ports: Vec<Port>,
     restart_policy: Name,
     resize_policy: Vec<ResizePolicy>,
+    restart_policy_rules: Vec<RestartRule>,
+    volume_mounts: Vec<VolumeMount>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RestartRule {
+    action: Name,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct VolumeMount {
+    bind_mount_options: Vec<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -117,6 +134,7 @@ impl TryFrom<ResourceList> for PodResourceList {
 impl PodSpec {
     /// The spec of a pod with these labels in this namespace.
     pub(super) fn into_spec(self, namespace: &Name, labels: &Labels) -> object::PodSpec {
+        let (required_features, unsupported) = (self.required_features(), self.unsupported().map(Name::new_static));
         let stored = Labels::default();
         let holder = Holder { namespace, unmerged_labels: if self.priority.is_some() { &stored } else { labels } };
         let attracting = self.affinity.pod_affinity.into_terms(PodAffinityKind::Required, 1, holder);
@@ -138,6 +156,7 @@ impl PodSpec {
             resources: Requirements { requests: self.resources.requests.0, limits: self.resources.limits.0 },
             overhead: self.overhead,
             nodes: Arc::new(NodeConstraints { selector: self.node_selector.into(), required, tolerations }),
+            required_features,
             preferred_nodes,
             affinity: attracting.chain(repelling).collect(),
             spread: self.topology_spread_constraints.into_iter().map(|spread| spread.into_constraint(labels)).collect(),
@@ -145,11 +164,29 @@ impl PodSpec {
             gates: self.scheduling_gates.into_iter().map(|gate| gate.name).collect(),
             grace_seconds: self.termination_grace_period_seconds,
             runs_to_completion: matches!(self.restart_policy.as_str(), "Never" | "OnFailure"),
-            unsupported: (!self.resource_claims.is_empty()).then_some(Name::new_static("DRA resource claims")),
+            unsupported,
         };
         spec.containers.shrink_to_fit();
         default_pod_level_requests(&mut spec);
         spec
+    }
+
+    /// What the kubelet must declare, under the names that it uses.
+    fn required_features(&self) -> Box<[Name]> {
+        let containers = || self.init_containers.iter().chain(&self.containers);
+        let mut rules = containers().flat_map(|container| &container.restart_policy_rules);
+        let mut mounts = containers().flat_map(|container| &container.volume_mounts);
+        let features = [
+            ("RestartAllContainersOnContainerExits", rules.any(|rule| rule.action == "RestartAllContainers")),
+            ("UserNamespacesHostNetworkSupport", self.host_network && self.host_users == Some(false)),
+            ("VolumeBindMountOptions", mounts.any(|mount| !mount.bind_mount_options.is_empty())),
+        ];
+        features.into_iter().filter(|(_, is_needed)| *is_needed).map(|(name, _)| Name::new_static(name)).collect()
+    }
+
+    fn unsupported(&self) -> Option<&'static str> {
+        let claims = (!self.resource_claims.is_empty()).then_some("DRA resource claims");
+        claims.or(self.scheduling_group.map(|_| "a scheduling.k8s.io pod group"))
     }
 }
 

@@ -228,11 +228,16 @@ pub(crate) struct Specified<S> {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct CsiDriver {
     storage_capacity: bool,
+    prevent_pod_scheduling_if_missing: bool,
 }
 
 impl From<Specified<CsiDriver>> for Object {
     fn from(wire: Specified<CsiDriver>) -> Self {
-        object::CsiDriver { meta: wire.metadata.into(), reports_capacity: wire.spec.storage_capacity }.into()
+        Self::from(object::CsiDriver {
+            meta: wire.metadata.into(),
+            reports_capacity: wire.spec.storage_capacity,
+            must_be_installed: wire.spec.prevent_pod_scheduling_if_missing,
+        })
     }
 }
 
@@ -257,7 +262,9 @@ struct VolumeSlots {
 
 impl From<Specified<CsiNode>> for Object {
     fn from(wire: Specified<CsiNode>) -> Self {
-        let limits = wire.spec.drivers.into_iter().filter_map(|driver| Some((driver.name, driver.allocatable.count?)));
+        let limit =
+            |driver: CsiNodeDriver| (driver.name, driver.allocatable.count.unwrap_or(object::CsiNode::UNLIMITED));
+        let limits = wire.spec.drivers.into_iter().map(limit);
         object::CsiNode { meta: wire.metadata.into(), limits: limits.collect() }.into()
     }
 }

@@ -2,6 +2,7 @@
 
 use plimsoll_core::object::{self, Meta, Name, Object, PodTemplate, Selector, WorkloadKind, WorkloadStatus};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use std::sync::Arc;
 
 use super::Condition;
@@ -32,6 +33,7 @@ struct Spec<S> {
     suspend: bool,
     strategy: Strategy,
     min_ready_seconds: u32,
+    scheduling: Option<IgnoredAny>,
 }
 
 impl<S> Default for Spec<S> {
@@ -48,6 +50,7 @@ impl<S> Default for Spec<S> {
             suspend: false,
             strategy: Strategy::default(),
             min_ready_seconds: 0,
+            scheduling: None,
         }
     }
 }
@@ -105,7 +108,9 @@ impl<S: Into<Selector>> Workload<S> {
         };
         let (Self { spec, status, .. }, meta) =
             (Self { metadata: Metadata::default(), ..self }, Meta::from(self.metadata));
-        let Template { metadata: Metadata { mut labels, annotations, .. }, spec: pod_spec } = spec.template;
+        let Template { metadata: Metadata { mut labels, annotations, .. }, spec: mut pod_spec } = spec.template;
+        // The Job controller makes a pod group of this, and puts each pod in it.
+        pod_spec.scheduling_group = pod_spec.scheduling_group.or(spec.scheduling);
         if kind == WorkloadKind::Job && spec.selector.is_none() {
             for key in ["batch.kubernetes.io/job-name", "job-name"] {
                 labels = labels.with(key, meta.key.name.clone());

@@ -58,6 +58,10 @@ impl Storage {
         claim.selected_node.as_ref().or_else(|| self.promised_nodes.get(&claim.meta.key))
     }
 
+    pub(crate) fn is_installed(&self, driver: &str, node: &str) -> bool {
+        self.csi_nodes.named(node).is_some_and(|node| node.limits.iter().any(|(installed, _)| installed == driver))
+    }
+
     pub(crate) fn attachments_on<'a>(&'a self, node: &'a Name) -> impl Iterator<Item = &'a VolumeAttachment> {
         let names = self.attachments_by_node.under([IndexKey::of(node)]);
         names.filter_map(|name| self.attachments.named(name)).filter(move |attachment| attachment.node == *node)

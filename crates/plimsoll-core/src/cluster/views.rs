@@ -14,6 +14,7 @@ pub(super) struct Views {
     selected: Masks<NodeSelector>,
     tolerated: Masks<Vec<Toleration>>,
     cordoned: Masks<()>,
+    declaring: Masks<Vec<Name>>,
     topologies: RefCell<Memo<Name, Arc<Topology>>>,
 }
 
@@ -40,6 +41,10 @@ impl Cluster {
     /// The nodes with no taint that keeps a pod with these tolerations off.
     pub(crate) fn nodes_tolerated(&self, tolerations: &[Toleration]) -> Arc<NodeSet> {
         self.mask(&self.views.tolerated, tolerations, |node| !node.taints.iter().any(|t| t.forbids(tolerations)))
+    }
+
+    pub(crate) fn nodes_declaring(&self, features: &[Name]) -> Arc<NodeSet> {
+        self.mask(&self.views.declaring, features, |node| node.declares(features))
     }
 
     pub(crate) fn nodes_cordoned(&self) -> Arc<NodeSet> {

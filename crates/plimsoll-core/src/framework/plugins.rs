@@ -13,6 +13,7 @@ mod load_ceiling;
 mod load_variation_risk_balancing;
 mod measured;
 mod node_affinity;
+mod node_declared_features;
 mod node_name;
 mod node_ports;
 mod node_resource_topology_match;
@@ -77,5 +78,6 @@ pub fn stock() -> Vec<(Box<dyn Plugin>, i32)> {
         (Box::new(NodeResourcesBalancedAllocation::default()), 1),
         (Box::new(image_locality::ImageLocality), 1),
         (Box::new(built_in::DEFAULT_BINDER), 1),
+        (Box::new(node_declared_features::NodeDeclaredFeatures), 1),
     ]
 }

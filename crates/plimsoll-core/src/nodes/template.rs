@@ -5,7 +5,7 @@ mod storage;
 use itertools::Itertools;
 use std::sync::Arc;
 
-use storage::{StorageTopology, expected_report};
+use storage::{StorageTopology, awaited_drivers, expected_report, install_drivers};
 
 use super::group::GROUP_LABEL;
 use super::record::Correction;
@@ -89,6 +89,8 @@ pub(super) struct Template {
     residents: Vec<Arc<SizedPod>>,
     /// The largest volume that the node's own disks allow, by storage class.
     local_storage: Vec<(Name, Bytes)>,
+    /// The storage drivers that it will run, of those that pods wait for.
+    drivers: Vec<Name>,
     is_scratch_assumed: bool,
     taints: TaintKeys,
 }
@@ -134,6 +136,8 @@ impl Template {
             node.allocatable.set(EPHEMERAL_STORAGE, around.scratch);
         }
 
+        node.declared_features = newest.or(declared).map(|it| it.declared_features.clone()).unwrap_or_default();
+
         let current = Evidence { members: if newest.is_some() { members } else { &[] }, ..evidence };
         let per_node_labels;
         (node.meta.labels, per_node_labels) = labels(current, &around.storage);
@@ -144,6 +148,7 @@ impl Template {
             real_capacity,
             residents: residents(current, around.cluster),
             local_storage: local_storage(current, &around.storage),
+            drivers: awaited_drivers(current.members, around.cluster),
             is_scratch_assumed,
             taints: around.taints.clone(),
         })
@@ -173,6 +178,7 @@ impl Template {
         if let Some(sample) = &self.sample {
             copy_attachments(cluster, sample, node.name());
         }
+        install_drivers(cluster, &self.drivers, node.name());
         self.local_storage.iter().for_each(|(class, largest)| cluster.apply(expected_report(&node, class, *largest)));
         let id = cluster.apply_node(node);
         pods.into_iter().for_each(|pod| model.place(&SizedPod::new(pod), id, Tenure::Assumed));
@@ -197,6 +203,7 @@ impl Template {
                 cluster.apply(expected_report(&started, class, *largest));
             }
         }
+        install_drivers(cluster, &self.drivers, node.name());
         cluster.apply_node(started);
     }
 
@@ -206,11 +213,12 @@ impl Template {
         names.filter(|name| is_extended(name) && node.allocatable.get(name) == 0)
     }
 
-    /// Whether a storage driver has yet to label a node of this group, or to report its capacity.
+    /// Whether a storage driver has yet to register on a node of this group, to label it, or to report its capacity.
     pub(super) fn awaits_storage(&self, node: &Node, around: &Surroundings) -> bool {
         let mut keys = self.node.meta.labels.iter().map(|(key, _)| key).chain(&self.per_node_labels);
         let reported = around.storage.capacities_when_new(node);
         keys.any(|key| around.storage.selects_on(key) && node.meta.labels.get(key).is_none())
+            || self.drivers.iter().any(|driver| !around.cluster.storage().is_installed(driver, node.name()))
             || self.local_storage.iter().any(|(class, _)| !reported.iter().any(|(known, _)| known == class))
     }
 

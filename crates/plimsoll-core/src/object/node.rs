@@ -34,12 +34,18 @@ pub struct Node {
     pub ready_changed: Option<Timestamp>,
     /// The images already pulled, once under each of their names.
     pub images: Vec<Image>,
+    /// What its kubelet can do that others of a version still supported may not.
+    pub declared_features: Vec<Name>,
 }
 
 impl Node {
     /// The node's name.
     pub fn name(&self) -> &Name {
         &self.meta.key.name
+    }
+
+    pub(crate) fn declares(&self, features: &[Name]) -> bool {
+        features.iter().all(|feature| self.declared_features.contains(feature))
     }
 }
 
@@ -82,6 +88,7 @@ impl Taint {
             toleration.effect.is_none_or(|effect| effect == self.effect)
                 && toleration.key.as_ref().is_none_or(|key| *key == self.key)
                 && toleration.value.as_ref().is_none_or(|value| *value == self.value)
+                && toleration.threshold.is_none_or(|threshold| threshold.is_passed_by(&self.value))
         })
     }
 
@@ -103,8 +110,10 @@ impl fmt::Display for Taint {
 pub struct Toleration {
     /// The taint's key.
     pub key: Option<Name>,
-    /// The taint's value; `None` is the operator `Exists`.
+    /// The taint's value, for the operator `Equal`.
     pub value: Option<Name>,
+    /// What the taint's value must pass, for the operators `Gt` and `Lt`.
+    pub threshold: Option<Threshold>,
     /// The taint's effect.
     pub effect: Option<TaintEffect>,
 }
@@ -112,6 +121,30 @@ pub struct Toleration {
 impl Toleration {
     /// Tolerates this key with this effect, whatever its value.
     pub fn exists(key: &str, effect: TaintEffect) -> Self {
-        Self { key: Some(key.into()), value: None, effect: Some(effect) }
+        Self { key: Some(key.into()), effect: Some(effect), ..Self::default() }
+    }
+}
+
+/// A number that a taint's value is compared with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Threshold {
+    /// `Gt`.
+    Above(i64),
+    /// `Lt`.
+    Below(i64),
+}
+
+impl Threshold {
+    /// Reads a number as Kubernetes does here: in decimal, with no plus sign and no leading zero.
+    pub fn number(text: &str) -> Option<i64> {
+        text.parse().ok().filter(|_| text == "0" || !text.trim_start_matches('-').starts_with(['0', '+']))
+    }
+
+    fn is_passed_by(self, value: &str) -> bool {
+        Self::number(value).is_some_and(|value| match self {
+            Self::Above(threshold) => value > threshold,
+            Self::Below(threshold) => value < threshold,
+        })
     }
 }

@@ -65,6 +65,8 @@ pub struct PodSpec {
     pub overhead: ResourceList,
     /// What a node must be like.
     pub nodes: Arc<NodeConstraints>,
+    /// The features that its node must declare.
+    pub required_features: Box<[Name]>,
     /// What a node had better be like.
     pub preferred_nodes: Vec<PreferredNodes>,
     /// Affinity and anti-affinity to other pods.
@@ -184,6 +186,8 @@ pub struct PodStatus {
     pub resize: Option<Resize>,
     /// Only containers that were OOM-killed, or whose resources on the node differ from the spec.
     pub containers: Vec<ContainerStatus>,
+    /// What the kubelet has set aside for the pod as a whole, overhead included, where the containers do not tell.
+    pub allocated: Option<Box<ResourceList>>,
 }
 
 /// A pod's phase.

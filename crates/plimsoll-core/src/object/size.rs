@@ -57,6 +57,10 @@ impl PodSize {
             });
             total.merge(pod_level, |_, pod_level| pod_level);
             total.merge(&spec.overhead, |a, b| a + b);
+            if let Some(allocated) = &status.allocated {
+                let is_infeasible = status.resize == Some(Resize::Infeasible);
+                total.merge(allocated, |asked, allocated| if is_infeasible { allocated } else { asked.max(allocated) });
+            }
             total
         };
         let (nothing, pod_level) = (&ResourceList::default(), &spec.resources.requests);
@@ -96,8 +100,7 @@ fn containers_total(spec: &PodSpec, requests_of: impl Fn(&Container) -> Resource
 
 fn charged(container: &Container, pod: &PodStatus) -> ResourceList {
     let status = pod.containers.iter().find(|status| status.name == container.name);
-    let resizable = status.filter(|_| container.kind != ContainerKind::Init);
-    let Some((status, applied)) = resizable.and_then(|status| Some((status, status.applied.as_ref()?))) else {
+    let Some((status, applied)) = status.and_then(|status| Some((status, status.applied.as_ref()?))) else {
         return container.resources.requests.clone();
     };
     let mut requests = applied.requests.clone();

@@ -149,6 +149,8 @@ pub struct CsiDriver {
     pub meta: Meta,
     /// Whether it publishes [`StorageCapacity`] objects.
     pub reports_capacity: bool,
+    /// `preventPodSchedulingIfMissing`: pods with its volumes go only to nodes on which it has registered.
+    pub must_be_installed: bool,
 }
 
 /// A CSINode, named after its node.
@@ -156,8 +158,13 @@ pub struct CsiDriver {
 pub struct CsiNode {
     /// The node's name.
     pub meta: Meta,
-    /// How many volumes each driver can attach, for the drivers that have a limit.
+    /// How many volumes each installed driver can attach; [`Self::UNLIMITED`] if it does not say.
     pub limits: Vec<(Name, u32)>,
+}
+
+impl CsiNode {
+    /// The limit of a driver that has none.
+    pub const UNLIMITED: u32 = u32::MAX;
 }
 
 /// A VolumeAttachment: a volume that takes up one of a node's slots, whether or not a pod there uses it.

@@ -133,8 +133,8 @@ impl Scheduler {
         let same_domains =
             before.as_ref().is_some_and(|was| (&was.meta.labels, &was.taints) == (&node.meta.labels, &node.taints));
         let same_room = before.is_some_and(|was| {
-            (was.unschedulable, &was.allocatable, &was.meta.annotations)
-                == (node.unschedulable, &node.allocatable, &node.meta.annotations)
+            (was.unschedulable, &was.allocatable, &was.meta.annotations, &was.declared_features)
+                == (node.unschedulable, &node.allocatable, &node.meta.annotations, &node.declared_features)
         });
         if !same_domains {
             self.wake(model, Change::Topology);

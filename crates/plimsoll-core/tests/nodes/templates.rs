@@ -83,7 +83,7 @@ fn deploy_database(world: &mut World, gib: i64, volume: Option<PersistentVolume>
 }
 
 fn report_capacity(world: &mut World, key: &str, value: &str, gib: i64) {
-    world.apply(CsiDriver { meta: global(DRIVER), reports_capacity: true });
+    world.apply(CsiDriver { meta: global(DRIVER), reports_capacity: true, ..CsiDriver::default() });
     world.apply(StorageCapacity {
         meta: Meta::named(ObjectKey::new("kube-system", value)),
         class: "disk".into(),

@@ -2,6 +2,7 @@
 
 mod config;
 mod explain;
+mod later_kubernetes;
 mod lending;
 mod migrate;
 mod nodes;

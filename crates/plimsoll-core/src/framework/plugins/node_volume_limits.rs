@@ -1,10 +1,11 @@
-//! NodeVolumeLimits: a node can attach only so many of each CSI driver's volumes.
+//! NodeVolumeLimits: a node can attach only so many of each CSI driver's volumes, and none without the driver.
 
+use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use crate::cluster::{Cluster, NodeId, SizedPod, Storage};
 use crate::framework::{Change, Feasible, Plugin, Point, Reason, Wake};
-use crate::object::{CsiVolume, Pod, VolumeSource};
+use crate::object::{CsiVolume, Name, Pod, VolumeSource};
 
 #[derive(Clone, Debug)]
 pub(super) struct NodeVolumeLimits;
@@ -56,8 +57,15 @@ impl Plugin for NodeVolumeLimits {
     }
 
     fn filter(&mut self, cluster: &Cluster, pod: &SizedPod, nodes: &mut Feasible) {
-        let wanted: FxHashSet<_> = attached_for(cluster.storage(), pod).collect();
+        let storage = cluster.storage();
+        let wanted: FxHashSet<_> = attached_for(storage, pod).collect();
         if !wanted.is_empty() {
+            let insists = |driver: &&Name| storage.drivers.named(driver).is_some_and(|it| it.must_be_installed);
+            for driver in wanted.iter().map(|volume| &volume.driver).filter(insists).sorted().dedup() {
+                let missing = Reason::curable(format!("{driver} CSI driver is not installed on the node"));
+                let has_driver = |node| storage.is_installed(driver, cluster.node_name(node));
+                nodes.retain(|node| has_driver(node).then_some(()).ok_or_else(|| missing.clone()));
+            }
             let exceeded = || Reason::curable("node(s) exceed max volume count");
             nodes.retain(|node| has_slots(cluster, node, &wanted).then_some(()).ok_or_else(exceeded));
         }

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::cluster::Cluster;
 use crate::object::{
-    HOSTNAME_LABEL, Labels, Meta, Name, Node, NodeSelector, ObjectKey, Operator, Requirement, Selector,
+    CsiNode, HOSTNAME_LABEL, Labels, Meta, Name, Node, NodeSelector, ObjectKey, Operator, Requirement, Selector,
     StorageCapacity, ZONE_LABEL,
 };
 use crate::units::Bytes;
@@ -169,5 +169,25 @@ pub(super) fn expected_report(node: &Node, class: &Name, largest: Bytes) -> Stor
         class: class.clone(),
         nodes: [Requirement::equals(HOSTNAME_LABEL, host.clone())].into_iter().collect(),
         largest,
+    }
+}
+
+/// The drivers that pods wait for and that a group runs. A group with no members is taken to run them all.
+pub(super) fn awaited_drivers(members: &[&Node], cluster: &Cluster) -> Vec<Name> {
+    let storage = cluster.storage();
+    let awaited = storage.drivers.iter().filter(|driver| driver.must_be_installed).map(|driver| &driver.meta.key.name);
+    let runs_here =
+        |driver: &&Name| members.is_empty() || members.iter().any(|it| storage.is_installed(driver, it.name()));
+    awaited.filter(runs_here).cloned().collect()
+}
+
+/// Registers the drivers on a node that is expected to run them.
+pub(super) fn install_drivers(cluster: &mut Cluster, drivers: &[Name], node: &Name) {
+    for driver in drivers {
+        if !cluster.storage().is_installed(driver, node) {
+            let mut limits = cluster.storage().csi_nodes.named(node).map(|it| it.limits.clone()).unwrap_or_default();
+            limits.push((driver.clone(), CsiNode::UNLIMITED));
+            cluster.apply(CsiNode { meta: Meta::named(ObjectKey::global(node.clone())), limits });
+        }
     }
 }
