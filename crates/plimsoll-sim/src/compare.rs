@@ -8,7 +8,7 @@ use std::thread;
 use itertools::Itertools;
 
 use crate::baseline::vpa;
-use crate::outcome::{Attempt, Comparison, Lending, Outcome, Saving, Stack, Thresholds};
+use crate::outcome::{Attempt, Baseline, Comparison, Lending, Outcome, Saving, Stack, Thresholds, VpaMode};
 use crate::scenario::{JobMode, Scenario};
 use crate::stack::Trial;
 use crate::trace::{GIB, Usage};
@@ -16,9 +16,20 @@ use crate::trace::{GIB, Usage};
 /// Cluster Autoscaler's thresholds in the sweep, its default first.
 const SCALE_DOWN_THRESHOLDS: [f64; 3] = [0.5, 0.7, 0.9];
 /// The pod autoscalers' settings in the sweep, their defaults first: what is added to the HPA's target, and the VPA's
-/// CPU percentile and margin.
-const POD_SETTINGS: [(i32, f64, f64); 6] =
-    [(0, 0.9, 0.15), (-10, 0.95, 0.25), (-5, 0.95, 0.15), (5, 0.9, 0.25), (10, 0.8, 0.25), (20, 0.7, 0.15)];
+/// mode, CPU percentile and margin.
+const POD_SETTINGS: [(i32, VpaMode, f64, f64); 11] = [
+    (0, VpaMode::RequestsAndLimits, 0.9, 0.15),
+    (-10, VpaMode::RequestsAndLimits, 0.95, 0.25),
+    (-5, VpaMode::RequestsAndLimits, 0.95, 0.15),
+    (5, VpaMode::RequestsAndLimits, 0.9, 0.25),
+    (10, VpaMode::RequestsAndLimits, 0.8, 0.25),
+    (20, VpaMode::RequestsAndLimits, 0.7, 0.15),
+    (0, VpaMode::RequestsOnly, 0.9, 0.15),
+    (-10, VpaMode::RequestsOnly, 0.95, 0.25),
+    (20, VpaMode::RequestsOnly, 0.7, 0.15),
+    (0, VpaMode::Once, 0.95, 0.15),
+    (0, VpaMode::Off, 0.9, 0.15),
+];
 /// About how much longer Plimsoll takes to simulate than another stack. Only the progress shown depends on it.
 const PLIMSOLL_EFFORT: u64 = 10;
 
@@ -41,6 +52,9 @@ impl Scenario {
         let mut tuned = outcomes.split_off(trials.len() - sweep.len());
         let mut next = || outcomes.remove(0);
         let (plimsoll, unlent, stock, provisioned) = (next(), ours.lends.then(&mut next), next(), next());
+        let stacks = [&provisioned, &stock].map(|outcome| (outcome.name.name().to_owned(), outcome));
+        let baselines = stacks.into_iter().chain(sweep.iter().map(Thresholds::to_string).zip(&tuned));
+        let cheapest_as_harmless = cheapest_as_harmless(baselines, &plimsoll);
         let (chosen, sweep) = choose(&sweep, &tuned, &stock);
         Comparison {
             lower_bound_cost: self.lower_bound(),
@@ -48,6 +62,7 @@ impl Scenario {
             lending: unlent.map(|unlent| lending(&plimsoll, &unlent)),
             stacks: [provisioned, stock, tuned.swap_remove(chosen), plimsoll],
             sweep,
+            cheapest_as_harmless,
             hours: self.duration().as_secs_f64() / 3600.0,
             jobs: self.jobs.len() as u64,
             synthetic: self.synthetic,
@@ -62,17 +77,23 @@ impl Scenario {
             hpa_target_percent: self.options.hpa_target_percent,
             vpa_cpu_percentile: vpa.cpu_percentile,
             vpa_margin: vpa.margin,
+            vpa_mode: VpaMode::RequestsAndLimits,
         };
         let lends = stack == Stack::Plimsoll && self.jobs.iter().any(|job| job.mode == JobMode::Borrowers);
         Trial { stack, thresholds, lends }
     }
 
     fn sweep(&self) -> Vec<Thresholds> {
-        let pod_settings = if self.services.is_empty() { &POD_SETTINGS[..1] } else { &POD_SETTINGS };
-        let settings = |(scale_down_utilization, &(more, vpa_cpu_percentile, vpa_margin)): (f64, &(i32, f64, f64))| {
+        let (any_hpa, any_vpa) =
+            (self.services.iter().any(|it| it.scales_out), self.services.iter().any(|it| !it.scales_out));
+        // Settings that differ only for an autoscaler that has nothing to scale would give the same result.
+        let pod_settings = POD_SETTINGS.iter().enumerate();
+        let pod_settings = pod_settings.unique_by(|&(index, it)| (any_hpa.then_some(it.0), any_vpa.then_some(index)));
+        let settings = |(scale_down_utilization, (more, vpa_mode, vpa_cpu_percentile, vpa_margin))| {
             let hpa_target_percent = self.options.hpa_target_percent.saturating_add_signed(more).clamp(1, 100);
-            Thresholds { scale_down_utilization, hpa_target_percent, vpa_cpu_percentile, vpa_margin }
+            Thresholds { scale_down_utilization, hpa_target_percent, vpa_cpu_percentile, vpa_margin, vpa_mode }
         };
+        let pod_settings = pod_settings.map(|(_, setting)| *setting).collect_vec();
         SCALE_DOWN_THRESHOLDS.into_iter().cartesian_product(pod_settings).map(settings).collect()
     }
 
@@ -134,11 +155,9 @@ impl Scenario {
 /// The cheapest attempt that does no more harm of any kind than the stock stack, or else the one that serves most.
 fn choose(sweep: &[Thresholds], outcomes: &[Outcome], stock: &Outcome) -> (usize, Vec<Attempt>) {
     let attempt = |(&thresholds, outcome): (&Thresholds, &Outcome)| {
-        let Outcome { cost, unserved_cpu_share, oom_kills, evictions, .. } = *outcome;
-        let safe = unserved_cpu_share <= stock.unserved_cpu_share
-            && oom_kills <= stock.oom_kills
-            && evictions <= stock.evictions;
-        Attempt { thresholds, cost, unserved_cpu_share, oom_kills, evictions, safe, chosen: false }
+        let Outcome { cost, unserved_cpu_share, oom_kills, evictions, resizes, .. } = *outcome;
+        let safe = outcome.is_as_harmless_as(stock);
+        Attempt { thresholds, cost, unserved_cpu_share, oom_kills, evictions, resizes, safe, chosen: false }
     };
     let mut attempts = sweep.iter().zip(outcomes).map(attempt).collect_vec();
     let rank = |of: &Attempt| (!of.safe, if of.safe { 0.0 } else { of.unserved_cpu_share }, of.cost);
@@ -147,6 +166,14 @@ fn choose(sweep: &[Thresholds], outcomes: &[Outcome], stock: &Outcome) -> (usize
     let best = best.expect("the sweep is never empty");
     attempts[best].chosen = true;
     (best, attempts)
+}
+
+fn cheapest_as_harmless<'a>(
+    baselines: impl Iterator<Item = (String, &'a Outcome)>,
+    ours: &Outcome,
+) -> Option<Baseline> {
+    let harmless = baselines.filter(|(_, outcome)| outcome.is_as_harmless_as(ours));
+    harmless.map(|(name, outcome)| Baseline { name, cost: outcome.cost }).min_by(|a, b| a.cost.total_cmp(&b.cost))
 }
 
 fn lending(with: &Outcome, without: &Outcome) -> Lending {

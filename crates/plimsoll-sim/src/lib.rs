@@ -28,5 +28,7 @@ mod stack;
 mod timeline;
 pub mod trace;
 
-pub use outcome::{Attempt, Borrowed, Comparison, Lending, Outcome, Saving, Stack, Thresholds, WorkloadOutcome};
+pub use outcome::{
+    Attempt, Baseline, Borrowed, Comparison, Lending, Outcome, Saving, Stack, Thresholds, VpaMode, WorkloadOutcome,
+};
 pub use scenario::{Error, InvalidShortage, JobMode, Options, Scenario, Shortage};

@@ -23,6 +23,8 @@ pub struct Comparison {
     pub lending: Option<Lending>,
     /// Every setting tried for the tuned stack.
     pub sweep: Vec<Attempt>,
+    /// Of the other stacks and those settings, the cheapest that did no more harm of any kind than Plimsoll.
+    pub cheapest_as_harmless: Option<Baseline>,
     /// How long the load lasted.
     pub hours: f64,
     /// How many batch jobs were submitted.
@@ -87,11 +89,13 @@ pub struct Outcome {
     pub cost: f64,
     /// Every node's time, from its order to its deletion.
     pub node_hours: f64,
+    /// The time that pods spent on nodes.
+    pub pod_hours: f64,
     /// CPU requested by pods on nodes.
     pub requested_core_hours: f64,
     /// Memory requested by pods on nodes.
     pub requested_gib_hours: f64,
-    /// CPU that pods got.
+    /// CPU that pods got once they had started.
     pub used_core_hours: f64,
     /// The share of services' demand for CPU that was lost to limits, contention or having no ready pod.
     pub unserved_cpu_share: f64,
@@ -117,6 +121,25 @@ pub struct Outcome {
     pub(crate) borrowed: Borrowed,
     #[serde(skip)]
     pub(crate) history: Vec<Interval>,
+}
+
+impl Outcome {
+    /// Whether it has no more unserved CPU, OOM kills or evictions than `other`.
+    pub(crate) fn is_as_harmless_as(&self, other: &Self) -> bool {
+        self.unserved_cpu_share <= other.unserved_cpu_share + 1e-9
+            && self.oom_kills <= other.oom_kills
+            && self.evictions <= other.evictions
+    }
+}
+
+/// A stack, or a setting of the sweep.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Baseline {
+    /// The stack's name, or the settings in words.
+    pub name: String,
+    /// As in [`Outcome`].
+    pub cost: f64,
 }
 
 /// What one stack did to one service.
@@ -216,18 +239,35 @@ pub struct Thresholds {
     pub vpa_cpu_percentile: f64,
     /// The VPA's `--recommendation-margin-fraction`.
     pub vpa_margin: f64,
+    /// What is done with the VPA's recommendation.
+    pub vpa_mode: VpaMode,
+}
+
+/// How a baseline sizes the pods that no HPA scales.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub enum VpaMode {
+    /// The VPA's default: limits keep their ratio to requests.
+    RequestsAndLimits,
+    /// Limits stay as written, and bound the requests.
+    RequestsOnly,
+    /// The same, but from one recommendation, as someone would who had watched for a day.
+    Once,
+    /// Pods stay as provisioned.
+    Off,
 }
 
 impl fmt::Display for Thresholds {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "scale-down below {:.0}%, HPA at {}%, VPA at p{:.0} plus {:.0}%",
-            100.0 * self.scale_down_utilization,
-            self.hpa_target_percent,
-            100.0 * self.vpa_cpu_percentile,
-            100.0 * self.vpa_margin
-        )
+        let (threshold, target) = (100.0 * self.scale_down_utilization, self.hpa_target_percent);
+        let size = format!("p{:.0} plus {:.0}%", 100.0 * self.vpa_cpu_percentile, 100.0 * self.vpa_margin);
+        write!(f, "scale-down below {threshold:.0}%, HPA at {target}%, ")?;
+        match self.vpa_mode {
+            VpaMode::RequestsAndLimits => write!(f, "VPA at {size}"),
+            VpaMode::RequestsOnly => write!(f, "VPA at {size} for requests only"),
+            VpaMode::Once => write!(f, "requests set once to {size}"),
+            VpaMode::Off => write!(f, "no VPA"),
+        }
     }
 }
 
@@ -247,6 +287,8 @@ pub struct Attempt {
     pub oom_kills: u64,
     /// As in [`Outcome`].
     pub evictions: u64,
+    /// As in [`Outcome`].
+    pub resizes: u64,
     /// Whether it did no more harm than the stock stack.
     pub safe: bool,
     /// Whether it became the tuned stack.

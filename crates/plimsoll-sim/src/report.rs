@@ -5,7 +5,7 @@ mod figures;
 mod page;
 
 use self::figures::{count, hours, money, percent, signed};
-use crate::outcome::{Comparison, Lending, Outcome, Stack};
+use crate::outcome::{Baseline, Comparison, Lending, Outcome, Stack};
 
 impl Comparison {
     /// What was replayed, in one sentence.
@@ -16,14 +16,29 @@ impl Comparison {
         format!("{load}: {services}{jobs} over {}, seed {}.", hours(self.hours), self.seed)
     }
 
-    /// A header, then a row for each stack in which cost stands beside harm.
+    /// Eight of the columns of [`Self::rows`].
+    #[deprecated(note = "use `rows`, which also has resizes")]
     pub fn table(&self) -> Vec<[String; 8]> {
-        let header =
-            ["Stack", "Cost", "vs stock", "Requested", "Unserved CPU", "OOM kills", "Evictions", "Pods waited"];
+        self.rows().iter().map(|row| [0, 1, 2, 3, 4, 5, 6, row.len() - 1].map(|column| row[column].clone())).collect()
+    }
+
+    /// A header, then a row for each stack in which cost stands beside harm.
+    pub fn rows(&self) -> Vec<Vec<String>> {
+        let header = [
+            "Stack",
+            "Cost",
+            "vs stock",
+            "Requested",
+            "Unserved CPU",
+            "OOM kills",
+            "Evictions",
+            "Resizes",
+            "Pods waited",
+        ];
         let stock = self.of(Stack::Stock).cost;
         let row = |outcome: &Outcome| {
             let compared = outcome.name != Stack::Stock && stock > 0.0;
-            [
+            vec![
                 outcome.name.name().to_owned(),
                 money(outcome.cost),
                 if compared { format!("{:+.0}%", 100.0 * (outcome.cost / stock - 1.0)) } else { String::new() },
@@ -31,16 +46,18 @@ impl Comparison {
                 percent(outcome.unserved_cpu_share),
                 count(outcome.oom_kills),
                 count(outcome.evictions),
+                count(outcome.resizes),
                 hours(outcome.pending_pod_seconds / 3600.0),
             ]
         };
-        [header.map(str::to_owned)].into_iter().chain(self.stacks.iter().map(row)).collect()
+        [header.map(str::to_owned).to_vec()].into_iter().chain(self.stacks.iter().map(row)).collect()
     }
 
     /// The conclusions, a sentence each. Harm that Plimsoll adds is never left out.
     pub fn findings(&self) -> Vec<String> {
         let mut findings = vec![self.verdict()];
         findings.extend([Stack::Stock, Stack::Tuned].into_iter().filter_map(|stack| self.harm_beyond(stack)));
+        findings.push(self.against_the_harmless());
         findings.push(format!("Usage alone, on perfectly packed nodes, would cost {}.", money(self.lower_bound_cost)));
         findings.extend(self.sweep.iter().find(|attempt| attempt.chosen).map(|attempt| {
             let why =
@@ -62,6 +79,14 @@ impl Comparison {
             }
         };
         format!("Plimsoll costs {} and {}.", against(Stack::Stock), against(Stack::Tuned))
+    }
+
+    fn against_the_harmless(&self) -> String {
+        let Some(Baseline { name, cost }) = &self.cheapest_as_harmless else {
+            return "Every other stack and setting does more harm than Plimsoll, of one kind or another.".to_owned();
+        };
+        let ours = money(self.of(Stack::Plimsoll).cost);
+        format!("The cheapest that does no more harm than Plimsoll ({ours}) is {name} ({}).", money(*cost))
     }
 
     fn harm_beyond(&self, stack: Stack) -> Option<String> {

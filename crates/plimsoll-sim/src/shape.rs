@@ -36,6 +36,10 @@ impl Envelope {
         Self { request, limit: Usage { cpu_cores: f64::INFINITY, ..request }, gpus: 0.0 }
     }
 
+    pub(crate) fn is_guaranteed(&self) -> bool {
+        self.request == self.limit
+    }
+
     /// A pod of one container with these totals. What is zero is left out.
     pub(crate) fn to_spec(self) -> PodSpec {
         let list = |amounts: Usage| {
@@ -66,19 +70,39 @@ pub(crate) fn shares(spec: &PodSpec) -> impl Iterator<Item = (&Container, Usage)
     })
 }
 
-/// The spec with new total requests. Containers keep their shares, and limits their ratio to requests.
-pub(crate) fn resized(spec: &PodSpec, request: Usage) -> Arc<PodSpec> {
+/// New total requests for a pod.
+#[derive(Clone, Copy)]
+pub(crate) struct Resizing {
+    pub(crate) request: Usage,
+    pub(crate) limits: Limits,
+}
+
+/// What becomes of a limit when its request changes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Limits {
+    InRatio,
+    /// It stays, and bounds the request.
+    Kept,
+}
+
+/// The spec with new total requests, of which containers keep their shares.
+pub(crate) fn resized(spec: &PodSpec, Resizing { request, limits: rule }: Resizing) -> Arc<PodSpec> {
     let mut resized = spec.clone();
     let running = resized.containers.iter_mut().filter(|container| container.kind != ContainerKind::Init);
     for (container, (_, share)) in running.zip(shares(spec)) {
         let Requirements { requests, limits } = &mut container.resources;
         let amounts = [(CPU, request.cpu_cores * share.cpu_cores), (MEMORY, request.memory_bytes * share.memory_bytes)];
         for (resource, amount) in amounts.into_iter().filter(|(_, amount)| *amount > 0.0) {
-            if let (Some(limit), Some(old)) = (limits.get(resource), requests.get(resource)) {
-                let ratio = if old > Quantity::ZERO { limit.as_f64() / old.as_f64() } else { 1.0 };
-                limits.set(resource, quantity(resource, amount * ratio));
+            let mut request = quantity(resource, amount);
+            match (rule, limits.get(resource), requests.get(resource)) {
+                (Limits::Kept, Some(limit), _) => request = request.min(limit),
+                (Limits::InRatio, Some(limit), Some(old)) => {
+                    let ratio = if old > Quantity::ZERO { limit.as_f64() / old.as_f64() } else { 1.0 };
+                    limits.set(resource, quantity(resource, amount * ratio));
+                }
+                _ => {}
             }
-            requests.set(resource, quantity(resource, amount));
+            requests.set(resource, request);
         }
     }
     Arc::new(resized)

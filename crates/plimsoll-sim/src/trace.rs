@@ -3,6 +3,10 @@
 //! A file's columns tell its kind. Rows may come in any order, and one workload may span several files.
 
 mod cell;
+// Only for this crate's own tests and benchmarks.
+#[doc(hidden)]
+pub mod fleets;
+mod noise;
 mod series;
 mod synthetic;
 mod table;

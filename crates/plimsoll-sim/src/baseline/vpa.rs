@@ -52,6 +52,17 @@ pub struct Recommendation {
 }
 
 impl Recommendation {
+    /// One that tolerates no other size.
+    pub(crate) fn exactly(size: Size) -> Self {
+        Self { target: size, lower: size, upper: size }
+    }
+
+    /// Capped to limits that are not to change.
+    pub(crate) fn at_most(self, limit: Size) -> Self {
+        let capped = |size: Size| Size { cpu: size.cpu.min(limit.cpu), memory: size.memory.min(limit.memory) };
+        Self { target: capped(self.target), lower: capped(self.lower), upper: capped(self.upper) }
+    }
+
     /// Whether the updater would act on a pod. `quick_oom` says that its container was OOM-killed within ten minutes
     /// of starting.
     pub fn calls_for_update(&self, request: Size, age: SignedDuration, quick_oom: bool) -> bool {

@@ -1,5 +1,6 @@
 //! Who gets what when a pod wants more than its limit, or a node's pods more than it has.
 
+use super::replica::Startup;
 use super::{AppId, Cluster, MachineId, PodId, Role, Stage};
 use crate::trace::Usage;
 
@@ -42,7 +43,9 @@ impl Cluster<'_> {
         let (mut owners, mut borrowers) = (Vec::new(), Vec::new());
         for &pod in &self.machines[machine].pods {
             let replica = &self.pods[pod];
-            let cores = replica.demand.cpu_cores.min(replica.envelope.limit.cpu_cores);
+            let starts = replica.startup.is_some_and(|startup| startup.core_seconds > 0.0);
+            let wanted = if starts { self.scenario.options.startup_cores } else { replica.demand.cpu_cores };
+            let cores = wanted.min(replica.envelope.limit.cpu_cores);
             if self.apps[replica.app].borrows() {
                 borrowers.push(Bid { pod, cores, weight: cores.max(LEAST_WEIGHT) });
             } else {
@@ -55,7 +58,9 @@ impl Cluster<'_> {
         for Bid { pod, cores, .. } in owners.into_iter().chain(borrowers) {
             let replica = &mut self.pods[pod];
             let usage = Usage { cpu_cores: cores, ..replica.demand };
-            if std::mem::replace(&mut replica.usage, usage) != usage {
+            if let Some(startup) = &mut replica.startup {
+                *startup = Startup { core_seconds: startup.left(self.now), since: self.now, cores };
+            } else if std::mem::replace(&mut replica.usage, usage) != usage {
                 self.unmeasured_apps.insert(replica.app);
             }
             if replica.is_resizing() {

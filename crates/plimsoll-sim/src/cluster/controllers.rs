@@ -15,7 +15,7 @@ use super::jobs::JobRun;
 use super::ledger::Account;
 use super::{AppId, Cluster, PodId, Sizing, Stage};
 use crate::scenario::Resident;
-use crate::shape;
+use crate::shape::{self, Resizing};
 use crate::trace::Usage;
 
 /// A workload and its pods.
@@ -24,7 +24,7 @@ pub(crate) struct App {
     pub(crate) workload: Workload,
     pub(crate) pods: Vec<PodId>,
     /// The requests that an admission webhook gives its new pods.
-    pub(crate) admitted_request: Option<Usage>,
+    pub(crate) admitted: Option<Resizing>,
     /// A service's CPU over all pods and memory for each, once its load has begun.
     pub(super) demand: Option<Usage>,
     pub(super) revision: u32,
@@ -66,7 +66,7 @@ impl Cluster<'_> {
             role,
             workload,
             pods: Vec::new(),
-            admitted_request: None,
+            admitted: None,
             demand: None,
             revision: 0,
             replica_sets: Vec::new(),
@@ -222,8 +222,8 @@ impl Cluster<'_> {
             }
             _ => owner.new_pod(format!("{}-p{serial}", key.name)),
         };
-        if let Some(request) = app.admitted_request {
-            pod.spec = shape::resized(&pod.spec, request);
+        if let Some(size) = app.admitted {
+            pod.spec = shape::resized(&pod.spec, size);
         }
         pod
     }

@@ -7,8 +7,8 @@ use plimsoll_core::engine::Input;
 use plimsoll_core::object::{CPU, Kind, MEMORY, Phase, Pod, PodSpec, Resize};
 
 use super::agenda::Event;
-use super::replica::Kill;
-use super::{AppId, Cluster, MachineId, PodId, Refusal, Replica, Stage};
+use super::replica::{Kill, Startup};
+use super::{AppId, Cluster, MachineId, PodId, Refusal, Replica, Role, Stage};
 use crate::shape::Envelope;
 use crate::trace::Usage;
 
@@ -53,8 +53,7 @@ impl Cluster<'_> {
         let status = &mut replica.object.status;
         (status.bound, status.started) = (Some(self.now), Some(self.now));
         (status.unscheduled, status.nominated_node) = (None, None);
-        let started = self.after_about(self.scenario.options.pod_startup);
-        self.enter(pod, Stage::Starting, started);
+        self.start(pod, Stage::Starting);
         Ok(())
     }
 
@@ -120,8 +119,20 @@ impl Cluster<'_> {
         let backoff = if crashes == 0 { 0 } else { (5 << crashes.min(6)).min(300) };
         (replica.crashes, replica.restarts) = (crashes + 1, replica.restarts + 1);
         replica.last_kill = Some(Kill { at: self.now, quick, request: replica.envelope.request });
-        let restarted = self.after_about(self.scenario.options.pod_startup) + SignedDuration::from_secs(backoff);
-        self.enter(pod, Stage::Restarting, restarted);
+        match backoff {
+            0 => self.start(pod, Stage::Restarting),
+            _ => self.enter(pod, Stage::Restarting, self.now + SignedDuration::from_secs(backoff)),
+        }
+    }
+
+    /// Runs a pod's process, which for a service has work to do before it is ready.
+    fn start(&mut self, pod: PodId, stage: Stage) {
+        let ready = self.after_about(self.scenario.options.pod_startup);
+        self.enter(pod, stage, ready);
+        let is_service = matches!(self.apps[self.pods[pod].app].role, Role::Service(_));
+        let cores = if is_service { self.scenario.options.startup_cores } else { 0.0 };
+        let core_seconds = cores * ready.duration_since(self.now).as_secs_f64();
+        self.pods[pod].startup = Some(Startup { core_seconds, since: self.now, cores });
     }
 
     /// Puts a pod in a stage in which it serves nothing, and which lasts `until` then.
@@ -129,20 +140,26 @@ impl Cluster<'_> {
         let ticket = self.next_serial();
         let replica = &mut self.pods[pod];
         (replica.stage, replica.ticket, replica.object.status.ready_since) = (stage, ticket, None);
-        (replica.demand, replica.usage) = Default::default();
+        (replica.demand, replica.usage, replica.startup) = Default::default();
         self.agenda.add(until, Event::PodTimer { pod, ticket });
         self.pod_changed(pod);
     }
 
     pub(super) fn pod_timer(&mut self, pod: PodId, ticket: u64) {
-        match self.pods.get_mut(pod).filter(|replica| replica.ticket == ticket) {
-            Some(replica) if replica.stage == Stage::Terminating => self.remove_pod(pod),
-            Some(replica) => {
-                replica.stage = Stage::Ready;
+        let Some(replica) = self.pods.get_mut(pod).filter(|replica| replica.ticket == ticket) else { return };
+        match replica.startup {
+            _ if replica.stage == Stage::Terminating => self.remove_pod(pod),
+            // Its back-off is over.
+            None => self.start(pod, Stage::Restarting),
+            Some(startup) if startup.left(self.now) > 1e-6 => {
+                let at_best = (startup.left(self.now) / self.scenario.options.startup_cores).ceil();
+                self.agenda.add(self.now + SignedDuration::from_secs(at_best as i64), Event::PodTimer { pod, ticket });
+            }
+            Some(_) => {
+                (replica.stage, replica.startup) = (Stage::Ready, None);
                 (replica.object.status.phase, replica.object.status.ready_since) = (Phase::Running, Some(self.now));
                 self.pod_changed(pod);
             }
-            None => {}
         }
     }
 
@@ -196,8 +213,7 @@ impl Cluster<'_> {
         replica.apply_spec();
         self.ledger.resizes += 1;
         if restarts && replica.stage == Stage::Ready {
-            let restarted = self.after_about(self.scenario.options.pod_startup);
-            self.enter(pod, Stage::Restarting, restarted);
+            self.start(pod, Stage::Restarting);
         } else {
             self.pod_changed(pod);
         }

@@ -26,6 +26,7 @@ struct Levels {
     above_request: f64,
     unserved: f64,
     waiting_pods: f64,
+    bound_pods: f64,
     nodes: f64,
     price: f64,
 }
@@ -45,6 +46,7 @@ impl Mul<f64> for Levels {
             above_request: self.above_request * factor,
             unserved: self.unserved * factor,
             waiting_pods: self.waiting_pods * factor,
+            bound_pods: self.bound_pods * factor,
             nodes: self.nodes * factor,
             price: self.price * factor,
         }
@@ -148,6 +150,7 @@ impl Cluster<'_> {
             } else if pod.stage == Stage::Unbound {
                 levels.waiting_pods += 1.0;
             } else {
+                levels.bound_pods += 1.0;
                 levels.used += pod.usage;
                 levels.requested += pod.envelope.request;
                 levels.requested_gpus += pod.envelope.gpus;
@@ -205,6 +208,7 @@ impl Cluster<'_> {
         let Self { mut ledger, apps, period, .. } = self;
         let totals = ledger.meter.read(period.end);
         outcome.cost += totals.price;
+        outcome.pod_hours += totals.bound_pods;
         outcome.node_hours += totals.nodes;
         outcome.requested_core_hours += totals.requested.cpu_cores;
         outcome.requested_gib_hours += totals.requested.memory_bytes / GIB;

@@ -42,6 +42,23 @@ pub(crate) struct Replica {
     /// Restarts since it last ran for long, which set its back-off.
     pub(super) crashes: u32,
     pub(super) ticket: u64,
+    /// Present while its process starts.
+    pub(super) startup: Option<Startup>,
+}
+
+/// The work that a process has to do before it is ready.
+#[derive(Clone, Copy)]
+pub(super) struct Startup {
+    /// What was left at `since`, from when it has had `cores`.
+    pub(super) core_seconds: f64,
+    pub(super) since: Timestamp,
+    pub(super) cores: f64,
+}
+
+impl Startup {
+    pub(super) fn left(self, now: Timestamp) -> f64 {
+        self.core_seconds - self.cores * now.duration_since(self.since).as_secs_f64()
+    }
 }
 
 /// An OOM kill.
@@ -72,6 +89,7 @@ impl Replica {
             restarts: 0,
             crashes: 0,
             ticket: 0,
+            startup: None,
             object,
         }
     }

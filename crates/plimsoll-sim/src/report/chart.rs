@@ -75,6 +75,44 @@ pub(super) fn history(title: &str, history: &[Interval], resource: fn(Usage) -> 
     }
 }
 
+/// One run, in a chart of cost against harm. Runs of the class `tried` are named only under the pointer.
+pub(super) struct Point<'a> {
+    pub(super) name: &'a str,
+    pub(super) class: &'static str,
+    pub(super) cost: f64,
+    pub(super) harm: f64,
+}
+
+/// Harm spans orders of magnitude and is often zero, so it is drawn by its square root.
+pub(super) fn scatter(title: &str, points: &[Point], show: fn(f64) -> String) -> Markup {
+    const LEFT: f64 = 60.0;
+    const RIGHT: f64 = WIDTH - 64.0;
+    const TOP: f64 = 12.0;
+    const BOTTOM: f64 = 170.0;
+    let most = |of: fn(&Point) -> f64| points.iter().map(of).fold(f64::MIN_POSITIVE, f64::max);
+    let (dearest, worst) = (most(|point| point.cost), most(|point| point.harm));
+    let grid = round_step(dearest / 4.0);
+    let x = |harm: f64| tenth(LEFT + (harm.max(0.0) / worst).sqrt() * (RIGHT - LEFT));
+    let y = |cost: f64| tenth(BOTTOM - cost / dearest * (BOTTOM - TOP));
+    html! {
+        svg viewBox={ "0 0 " (WIDTH) " 192" } role="img" aria-label={ "Cost against: " (title) } {
+            @for cost in (0..).map(|n| f64::from(n) * grid).take_while(|cost| *cost <= dearest) {
+                line .grid x1=(LEFT) x2=(RIGHT) y1=(y(cost)) y2=(y(cost)) {}
+                text .axis x=(LEFT - 8.0) y=(y(cost) + 4.0) text-anchor="end" { (money(cost)) }
+            }
+            @for harm in [0.0, worst / 4.0, worst].into_iter().unique_by(|harm| show(*harm)) {
+                text .axis x=(x(harm)) y=(BOTTOM + 17.0) text-anchor="middle" { (show(harm)) }
+            }
+            @for Point { name, class, cost, harm } in points {
+                circle class=(class) cx=(x(*harm)) cy=(y(*cost)) r="4" {
+                    title { (name) ": " (money(*cost)) ", " (show(*harm)) }
+                }
+                @if *class != "tried" { text x=(x(*harm) + 7.0) y=(y(*cost) + 4.0) { (name) } }
+            }
+        }
+    }
+}
+
 /// The next of 1, 2, 5, 10, 20 and so on.
 fn round_step(at_least: f64) -> f64 {
     let power = 10f64.powf(at_least.max(0.01).log10().floor());

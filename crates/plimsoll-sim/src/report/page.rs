@@ -3,10 +3,10 @@
 use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::chart::{self, Bar};
+use super::chart::{self, Bar, Point};
 use super::figures::{amount, count, hours, money, percent, signed};
 use super::price_of_lending;
-use crate::outcome::{Comparison, Stack, WorkloadOutcome, share};
+use crate::outcome::{Attempt, Comparison, Outcome, Stack, WorkloadOutcome, share};
 use crate::trace::{GIB, Usage};
 
 const WORST_SHOWN: usize = 10;
@@ -28,6 +28,7 @@ impl Comparison {
                 body {
                     (self.summary())
                     div .pair { (self.costs()) (self.sources()) }
+                    (self.cost_against_harm())
                     (self.over_time())
                     (self.borrowers())
                     (self.worst_off())
@@ -43,7 +44,7 @@ impl Comparison {
     }
 
     fn summary(&self) -> Markup {
-        let table = self.table();
+        let table = self.rows();
         html! {
             p .subject { (self.subject()) }
             h1 { (self.verdict()) }
@@ -90,6 +91,31 @@ impl Comparison {
             h2 { "Where the saving comes from" }
             (chart::bars("Where the saving comes from", &bars))
             p .note { "Smaller requests, fuller nodes, and batch work that needed no nodes of its own." }
+        } }
+    }
+
+    fn cost_against_harm(&self) -> Markup {
+        let tried = |of: &Attempt| {
+            let harms = [of.unserved_cpu_share, of.oom_kills as f64, of.evictions as f64, of.resizes as f64];
+            (of.thresholds.to_string(), "tried", of.cost, harms)
+        };
+        let stack = |of: &Outcome| {
+            let harms = [of.unserved_cpu_share, of.oom_kills as f64, of.evictions as f64, of.resizes as f64];
+            (of.name.name().to_owned(), if of.name == Stack::Plimsoll { "ours" } else { "theirs" }, of.cost, harms)
+        };
+        let runs = self.sweep.iter().map(tried).chain(self.stacks.iter().map(stack)).collect_vec();
+        let whole: fn(f64) -> String = |number| count(number.round() as u64);
+        let harms = [("Unserved CPU", percent as _), ("OOM kills", whole), ("Evictions", whole), ("Resizes", whole)];
+        html! { section {
+            h2 { "Cost against harm, for every setting tried" }
+            p { (self.against_the_harmless()) }
+            div .pair { @for (index, (title, show)) in harms.into_iter().enumerate() {
+                @let points = runs.iter().map(|(name, class, cost, harms)| {
+                    Point { name, class, cost: *cost, harm: harms[index] }
+                }).collect_vec();
+                figure { figcaption { (title) } (chart::scatter(title, &points, show)) }
+            } }
+            p .note { "Lower and further left is better. The harm's scale is its square root. A ring is one setting." }
         } }
     }
 
@@ -162,7 +188,7 @@ impl Comparison {
         html! { section {
             h2 { "How the tuned stack was chosen" }
             div .scroll { table {
-                tr { @for cell in ["Settings", "Cost", "Unserved CPU", "OOM kills", "Evictions", "As safe as stock"] {
+                tr { @for cell in ["Settings", "Cost", "Unserved CPU", "OOM kills", "Evictions", "Resizes", "As safe as stock"] {
                     th { (cell) }
                 } }
                 @for attempt in &self.sweep { tr .chosen[attempt.chosen] {
@@ -171,6 +197,7 @@ impl Comparison {
                     td { (percent(attempt.unserved_cpu_share)) }
                     td { (count(attempt.oom_kills)) }
                     td { (count(attempt.evictions)) }
+                    td { (count(attempt.resizes)) }
                     td { @if attempt.safe { "yes" } @else { "no" } @if attempt.chosen { ", chosen" } }
                 } }
             } }

@@ -23,6 +23,11 @@ pub struct Options {
     pub node_boot: SignedDuration,
     /// From binding a pod to its being ready, give or take a quarter.
     pub pod_startup: SignedDuration,
+    /// The cores that a service's pod burns for that time. Given less, it takes longer.
+    pub startup_cores: f64,
+    /// The spread of a service's CPU from one half minute to the next, within a step of its trace: the standard deviation
+    /// of a log-normal factor's logarithm. Each step keeps its mean.
+    pub noise: f64,
     /// How often each service is rolled out, if at all.
     pub rollout_interval: Option<SignedDuration>,
     /// When groups have no machines to sell.
@@ -38,6 +43,8 @@ impl Default for Options {
             hpa_target_percent: 60,
             node_boot: SignedDuration::from_mins(2),
             pod_startup: SignedDuration::from_secs(30),
+            startup_cores: 0.5,
+            noise: 0.0,
             rollout_interval: None,
             sold_out: Vec::new(),
         }
@@ -53,6 +60,8 @@ impl Options {
         require((1..=100).contains(&self.hpa_target_percent), "--hpa-target must be from 1 to 100")?;
         require(at_most(self.node_boot, 60), "--node-boot must be at most an hour")?;
         require(at_most(self.pod_startup, 60), "--pod-startup must be at most an hour")?;
+        require((0.0..=64.0).contains(&self.startup_cores), "--startup-cores must be from 0 to 64")?;
+        require((0.0..=2.0).contains(&self.noise), "--noise must be from 0 to 2")?;
         let sensible = |interval: SignedDuration| (600..=4000 * 86_400).contains(&interval.as_secs());
         require(self.rollout_interval.is_none_or(sensible), "--rollout-interval must be from ten minutes to ten years")
     }

@@ -66,6 +66,9 @@ pub(super) fn from_traces(
             None => from_rates(name, &traces.request_rates[name], known, replicas, options)?,
         });
     }
+    for (index, service) in (0..).zip(&mut services).filter(|_| options.noise > 0.0) {
+        service.load = service.load.with_noise(options.noise, options.seed, index);
+    }
     let is_traced = |name: &&String| traces.usage.contains_key(*name) || traces.request_rates.contains_key(*name);
     let untraced = traces.provisions.keys().filter(|name| !is_traced(name)).collect_vec();
     if let Some(first) = untraced.first() {

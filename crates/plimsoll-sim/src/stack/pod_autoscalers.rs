@@ -1,22 +1,26 @@
 //! An HPA for each service that can scale out, and a VPA for each of the others.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
-use plimsoll_core::object::{Phase, Resize};
+use plimsoll_core::object::{Phase, PodSpec, Resize};
 use plimsoll_core::units::Millicores;
 use rustc_hash::FxHashMap;
 
 use crate::baseline::hpa::{self, Behavior, Census, Stabilizer};
 use crate::baseline::vpa::{self, Recommendation, Recommender, Size};
 use crate::cluster::{AppId, Cluster, PodId, Replica, Role, Stage};
-use crate::outcome::Thresholds;
+use crate::outcome::{Thresholds, VpaMode};
 use crate::scenario::Scenario;
-use crate::shape;
+use crate::shape::{self, Limits, Resizing};
 use crate::trace::Usage;
 
 /// The VPA evicts a pod whose resize has waited this long for room, or this long to be applied.
 const LONGEST_DEFERRAL: SignedDuration = SignedDuration::from_mins(5);
 const LONGEST_RESIZE: SignedDuration = SignedDuration::from_hours(1);
+/// How long a workload is watched before it is sized once, or half of the load's time if that is less.
+const WATCHED_FOR: SignedDuration = SignedDuration::from_hours(24);
 
 pub(super) struct PodAutoscalers {
     thresholds: Thresholds,
@@ -26,13 +30,15 @@ pub(super) struct PodAutoscalers {
     horizontal: FxHashMap<AppId, Stabilizer>,
     vertical: FxHashMap<AppId, Recommender>,
     vertical_round: Timestamp,
+    watched_for: SignedDuration,
 }
 
 impl PodAutoscalers {
     pub(super) fn new(scenario: &Scenario, thresholds: Thresholds, in_place: bool) -> Self {
         let any_scales_out = scenario.services.iter().any(|service| service.scales_out);
         let (horizontal, vertical) = Default::default();
-        Self { thresholds, in_place, any_scales_out, horizontal, vertical, vertical_round: Timestamp::MIN }
+        let watched_for = WATCHED_FOR.min(scenario.duration() / 2);
+        Self { thresholds, in_place, any_scales_out, horizontal, vertical, vertical_round: Timestamp::MIN, watched_for }
     }
 
     /// Call after each scrape, whose period is the HPA's.
@@ -47,7 +53,7 @@ impl PodAutoscalers {
             if service.scales_out {
                 self.scale_out(cluster, app, service.replica_bounds());
             } else if vertical_is_due {
-                self.scale_up(cluster, app);
+                self.scale_up(cluster, app, service.load.start());
             }
         }
         if vertical_is_due {
@@ -75,21 +81,32 @@ impl PodAutoscalers {
         }
     }
 
-    fn scale_up(&mut self, cluster: &mut Cluster<'_>, app: AppId) {
-        let Some(recommendation) = self.recommend(cluster, app) else { return };
+    fn scale_up(&mut self, cluster: &mut Cluster<'_>, app: AppId, began: Timestamp) {
+        let recommendation = match (self.thresholds.vpa_mode, cluster.apps[app].admitted) {
+            (VpaMode::Off, _) => None,
+            (VpaMode::Once, Some(Resizing { request, .. })) => Some(Recommendation::exactly(size_of(request))),
+            (VpaMode::Once, None) => self.recommend(cluster, app).filter(|_| cluster.now >= began + self.watched_for),
+            _ => self.recommend(cluster, app),
+        };
+        let Some(mut recommendation) = recommendation else { return };
+        let limits =
+            if self.thresholds.vpa_mode == VpaMode::RequestsAndLimits { Limits::InRatio } else { Limits::Kept };
+        if let Some((_, pod)) = live_pods(cluster, app).next().filter(|_| limits == Limits::Kept) {
+            recommendation = recommendation.at_most(size_of(pod.envelope.limit));
+        }
         let Size { cpu, memory } = recommendation.target;
-        let target = Usage { cpu_cores: cpu.cores(), memory_bytes: memory.0 as f64 };
-        cluster.apps[app].admitted_request = Some(target);
+        let target = Resizing { request: Usage { cpu_cores: cpu.cores(), memory_bytes: memory.0 as f64 }, limits };
+        cluster.apps[app].admitted = Some(target);
 
         let outdated = live_pods(cluster, app)
-            .filter_map(|(id, pod)| Some((id, self.update_for(pod, cluster.now, &recommendation)?)));
+            .filter_map(|(id, pod)| Some((id, self.update_for(pod, cluster.now, &recommendation, target)?)));
         for (pod, update) in outdated.collect_vec() {
             // At most half of the replicas are down at once, or one if there is only one.
             let replicas = cluster.apps[app].workload.replicas as usize;
             let running = live_pods(cluster, app).filter(|(_, pod)| pod.object.status.phase == Phase::Running).count();
             let is_spare = running + (replicas / 2).max(1) > replicas;
             match update {
-                Update::Resize => cluster.resize(pod, shape::resized(&cluster.pods[pod].object.spec, target)),
+                Update::Resize(spec) => cluster.resize(pod, spec),
                 // A refusal is tried again in the next round.
                 Update::Evict if is_spare || cluster.pods[pod].object.status.phase == Phase::Pending => {
                     _ = cluster.evict(pod)
@@ -115,7 +132,13 @@ impl PodAutoscalers {
         recommender.recommend()
     }
 
-    fn update_for(&self, pod: &Replica, now: Timestamp, recommendation: &Recommendation) -> Option<Update> {
+    fn update_for(
+        &self,
+        pod: &Replica,
+        now: Timestamp,
+        recommendation: &Recommendation,
+        target: Resizing,
+    ) -> Option<Update> {
         if pod.is_resizing() {
             let patience = match pod.object.status.resize? {
                 Resize::Infeasible => SignedDuration::ZERO,
@@ -124,16 +147,28 @@ impl PodAutoscalers {
             };
             return (now.duration_since(pod.resize_asked) >= patience).then_some(Update::Evict);
         }
-        let request = Size { cpu: pod.envelope.request.cpu(), memory: pod.envelope.request.memory() };
+        let request = size_of(pod.envelope.request);
         let age = pod.object.status.started.map_or(SignedDuration::ZERO, |started| now.duration_since(started));
         let is_outdated = recommendation.calls_for_update(request, age, pod.last_kill.is_some_and(|kill| kill.quick));
-        is_outdated.then_some(if self.in_place && pod.stage != Stage::Unbound { Update::Resize } else { Update::Evict })
+        let resized =
+            is_outdated.then(|| shape::resized(&pod.object.spec, target)).filter(|it| *it != pod.object.spec)?;
+        // The API server refuses a resize that would change the QoS class.
+        let keeps_class = shape::Envelope::of(&resized).is_guaranteed() == pod.envelope.is_guaranteed();
+        Some(if self.in_place && keeps_class && pod.stage != Stage::Unbound {
+            Update::Resize(resized)
+        } else {
+            Update::Evict
+        })
     }
 }
 
 enum Update {
-    Resize,
+    Resize(Arc<PodSpec>),
     Evict,
+}
+
+fn size_of(amounts: Usage) -> Size {
+    Size { cpu: Millicores((amounts.cpu_cores * 1e3).round() as i64), memory: amounts.memory() }
 }
 
 fn live_pods<'a>(cluster: &'a Cluster<'_>, app: AppId) -> impl Iterator<Item = (PodId, &'a Replica)> {

@@ -42,6 +42,11 @@ impl<T: Copy> Series<T> {
         Ok(Self { samples, step })
     }
 
+    /// From samples in order, of which the last holds until `end`.
+    pub(super) fn until(samples: Vec<(Timestamp, T)>, end: Timestamp) -> Self {
+        Self { step: end.duration_since(samples[samples.len() - 1].0), samples }
+    }
+
     /// The samples, oldest first. There is at least one.
     pub fn samples(&self) -> &[(Timestamp, T)] {
         &self.samples

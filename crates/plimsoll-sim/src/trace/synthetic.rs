@@ -10,7 +10,7 @@ use super::{GIB, Job, Provision, Series, Traces, Usage};
 
 /// A Monday, at midnight.
 const START: Timestamp = Timestamp::constant(1_767_571_200, 0);
-const DAY: f64 = 86_400.0;
+pub(super) const DAY: f64 = 86_400.0;
 
 impl Traces {
     /// Usage of `workloads` services over `hours`, with daily cycles, noise and bursts, and provisioned with room to
@@ -89,7 +89,7 @@ impl Wave {
     }
 }
 
-fn stream(seed: u64, index: u32) -> Pcg64Mcg {
+pub(super) fn stream(seed: u64, index: u32) -> Pcg64Mcg {
     Pcg64Mcg::seed_from_u64(seed.rotate_left(32) ^ u64::from(index))
 }
 
@@ -98,7 +98,12 @@ fn spread(rng: &mut Pcg64Mcg, low: f64, high: f64) -> f64 {
     rng.random_range(low.ln()..high.ln()).exp()
 }
 
-fn series<T: Copy>(hours: u32, step: usize, merge: fn(T, T) -> T, mut value: impl FnMut(f64) -> T) -> Series<T> {
+pub(super) fn series<T: Copy>(
+    hours: u32,
+    step: usize,
+    merge: fn(T, T) -> T,
+    mut value: impl FnMut(f64) -> T,
+) -> Series<T> {
     let seconds = (0..3600 * i64::from(hours).clamp(1, super::MAX_SPAN.as_hours())).step_by(step);
     let samples = seconds.map(|second| (START + SignedDuration::from_secs(second), value(second as f64)));
     Series::new(samples.collect(), merge).expect("the span is within the limit")

@@ -1,7 +1,7 @@
 //! All stacks side by side, and what is reported of them.
 
 use plimsoll_sim::trace::Traces;
-use plimsoll_sim::{Comparison, Stack};
+use plimsoll_sim::{Comparison, Stack, VpaMode};
 
 use crate::fixture::{Setup, assert_near};
 
@@ -39,6 +39,22 @@ fn the_figures_agree_with_each_other() {
 }
 
 #[test]
+fn the_sweep_keeps_limits_or_sizes_once_and_the_cheapest_harmless_baseline_is_named() {
+    // A VPA that lowers the limit with the request has the pod killed in the last hour.
+    let load = |minute| (if minute < 150 { 0.1 } else { 0.2 }, if minute < 180 { 1.0 } else { 3.0 });
+    let comparison = compare(&Setup::default().usage("db", 240, load).provision("db", 6.0, 4.0));
+    let attempt = |mode| comparison.sweep.iter().find(|attempt| attempt.thresholds.vpa_mode == mode).unwrap();
+    let kills = [VpaMode::RequestsAndLimits, VpaMode::RequestsOnly, VpaMode::Once].map(|mode| attempt(mode).oom_kills);
+    assert!(kills[0] > 0 && kills[1..] == [0, 0], "{kills:?}");
+    assert_eq!([VpaMode::Once, VpaMode::Off].map(|mode| attempt(mode).resizes), [1, 0]);
+
+    let named = comparison.cheapest_as_harmless.as_ref().unwrap();
+    assert!(named.cost <= comparison.of(Stack::Static).cost);
+    assert!(comparison.findings().iter().any(|finding| finding.contains(&named.name)));
+    assert_eq!(comparison.to_html().matches("<circle").count(), 4 * (comparison.sweep.len() + comparison.stacks.len()));
+}
+
+#[test]
 fn borrowers_run_on_idle_capacity_and_give_way_to_the_service() {
     let setup =
         Setup::default().group("large", 16, 1).usage("db", 180, |minute| (if minute < 120 { 1.0 } else { 16.0 }, 1.0));
@@ -64,6 +80,6 @@ fn a_name_from_a_trace_stays_text() {
 fn a_trace_of_one_idle_sample_still_makes_a_report() {
     let comparison = compare(&Setup::default().usage("idle", 1, |_| (0.0, 0.0)));
     let everything =
-        [comparison.to_html(), comparison.findings().concat(), comparison.table().concat().concat()].concat();
+        [comparison.to_html(), comparison.findings().concat(), comparison.rows().concat().concat()].concat();
     assert!(!everything.contains("NaN") && !everything.contains("inf"), "{everything}");
 }

@@ -32,6 +32,25 @@ fn a_pod_may_pass_its_request_but_not_its_limit() {
 }
 
 #[test]
+fn noise_keeps_the_mean_of_each_step_and_passes_a_limit_that_the_mean_does_not() {
+    let limited = "workload,cpu_request_cores,memory_request_bytes,cpu_limit_cores\nweb,1,2e9,1.1";
+    let setup = one_small_node().usage("web", 60, |_| (1.0, 1.0)).csv(limited);
+    let [plain, noisy] = [0.0, 0.3].map(|noise| setup.clone().with(|it| it.noise = noise).replay(Stack::Static));
+    assert_near(noisy.workloads[0].demand_core_hours, 1.0);
+    assert!(plain.unserved_cpu_share == 0.0 && noisy.unserved_cpu_share > 0.01, "{noisy:?}");
+}
+
+#[test]
+fn a_pod_starts_more_slowly_under_a_cpu_limit_below_what_starting_takes() {
+    let seconds_down = |limit: f64| {
+        let size = format!("workload,cpu_request_cores,memory_request_bytes,cpu_limit_cores\nweb,0.1,2e9,{limit}");
+        let setup = one_small_node().usage("web", 60, |minute| (0.1, if minute == 10 { 3.0 } else { 1.0 })).csv(&size);
+        3600.0 * setup.with(|it| it.pod_startup = SignedDuration::from_mins(2)).replay(Stack::Static).unserved_cpu_share
+    };
+    assert!((seconds_down(0.25) - 2.0 * seconds_down(0.5)).abs() < 2.0);
+}
+
+#[test]
 fn a_busy_node_is_shared_in_proportion_to_requests() {
     let setup = one_small_node().usage("big", 60, |_| (5.0, 1.0)).usage("small", 60, |_| (5.0, 1.0));
     let outcome = setup.provision("big", 1.5, 2.0).provision("small", 0.5, 2.0).replay(Stack::Static);

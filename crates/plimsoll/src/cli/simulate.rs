@@ -76,6 +76,12 @@ struct WorldFlags {
     /// From binding a pod to its being ready [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pod_startup: Option<SignedDuration>,
+    /// What a service's pod burns while it starts. Given less, it takes longer
+    #[arg(long, value_name = "CORES", default_value_t = Options::default().startup_cores)]
+    startup_cores: f64,
+    /// Vary each service's CPU every 30 s by a log-normal factor, keeping each step's mean. Try 0.3
+    #[arg(long, value_name = "SIGMA", default_value_t = Options::default().noise)]
+    noise: f64,
     /// Roll each service out this often
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     rollout_interval: Option<SignedDuration>,
@@ -105,6 +111,8 @@ impl WorldFlags {
         options.hpa_target_percent = self.hpa_target;
         options.node_boot = self.node_boot.unwrap_or(options.node_boot);
         options.pod_startup = self.pod_startup.unwrap_or(options.pod_startup);
+        options.startup_cores = self.startup_cores;
+        options.noise = self.noise;
         options.rollout_interval = self.rollout_interval;
         options.sold_out = self.sold_out.clone();
         options.jobs_as = self.jobs_as.map(|mode| match mode {
@@ -182,7 +190,7 @@ impl Args {
 
 fn summarise(comparison: &Comparison, report: Option<&Path>, out: &mut dyn Write) -> io::Result<()> {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).add_rows(comparison.table());
+    table.load_style(presets::NOTHING).add_rows(comparison.rows());
     table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
     writeln!(out, "{}\n\n{}\n", comparison.subject(), table.trim_fmt())?;
     comparison.findings().iter().try_for_each(|finding| writeln!(out, "{finding}"))?;
