@@ -152,9 +152,9 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: plimsoll
-        app.kubernetes.io/instance: "plimsoll"
         app.kubernetes.io/component: controller
+        app.kubernetes.io/instance: plimsoll
+        app.kubernetes.io/name: plimsoll
       annotations:
         plimsoll.dev/config-checksum: 7813488c292fa683483e8db24a46a15617328ca0489a89bee99937ab521dd972
     spec:

@@ -1,10 +1,15 @@
 # Each part is switched on by itself, and is given only the rights that it needs.
 
+# The name of the Deployment and its rights, and the stem of the others. Empty takes it from the release.
+fullnameOverride: ""
+
 image:
   # Build it from the Dockerfile, and push it where your nodes can pull it.
   repository: plimsoll
   # Empty is the chart's appVersion.
   tag: ""
+  # Such as sha256:1f2e..., which pins the image whatever the tag.
+  digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
@@ -22,6 +27,14 @@ workloads:
   enabled: true
   # Where usage and its history come from. Empty is metrics-server.
   prometheusAddress: ""
+  # A Secret in the release's namespace, and which of its keys hold what. Give a token, or a user and a password.
+  prometheusSecret:
+    name: ""
+    tokenKey: ""
+    usernameKey: ""
+    passwordKey: ""
+    # PEM certificates to trust in place of the system's.
+    caKey: ""
   # What a HybridScaler may scale, as resource.group. Add rollouts.argoproj.io, for example.
   targets: [deployments.apps, statefulsets.apps, replicasets.apps, replicationcontrollers]
 
@@ -38,7 +51,7 @@ nodes:
   # Where Cluster API's infrastructure templates are, which give the size of a node in an empty group.
   infrastructureGroups: [infrastructure.cluster.x-k8s.io]
 
-# The Deployment that runs the three parts above.
+# The Deployment that runs the parts above.
 controller:
   replicas: 2
   # Further flags of `plimsoll run`, such as --cores-total=0:640.
@@ -51,7 +64,12 @@ controller:
   priorityClassName: system-cluster-critical
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: []
+  # Empty prefers a different node for each replica.
+  affinity: {}
+  # One without a labelSelector spreads the replicas.
+  topologySpreadConstraints: []
   podAnnotations: {}
+  podLabels: {}
 
 agent:
   # Run the agent on every node.
@@ -70,7 +88,10 @@ agent:
   priorityClassName: system-node-critical
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: [{operator: Exists}]
+  affinity: {}
   podAnnotations: {}
+  podLabels: {}
+  serviceAccountAnnotations: {}
 
 monitoring:
   # A PodMonitor and a PrometheusRule, for the Prometheus Operator.

@@ -1,5 +1,6 @@
 {{- define "plimsoll.name" -}}
-{{ contains "plimsoll" .Release.Name | ternary .Release.Name (print .Release.Name "-plimsoll") | trunc 50 | trimSuffix "-" }}
+{{- $usual := contains "plimsoll" .Release.Name | ternary .Release.Name (print .Release.Name "-plimsoll") }}
+{{- .Values.fullnameOverride | default $usual | trunc 50 | trimSuffix "-" }}
 {{- end }}
 
 {{- define "plimsoll.labels" -}}
@@ -7,8 +8,15 @@ app.kubernetes.io/name: plimsoll
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{/* Selects the controller's pods. */}}
+{{- define "plimsoll.controllerLabels" -}}
+{{ include "plimsoll.labels" . }}
+app.kubernetes.io/component: controller
+{{- end }}
+
 {{- define "plimsoll.image" -}}
-image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- $image := printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) -}}
+image: {{ list $image .Values.image.digest | compact | join "@" | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 

@@ -17,9 +17,8 @@ spec:
       app.kubernetes.io/component: agent
   template:
     metadata:
-      labels:
-        {{- include "plimsoll.labels" . | nindent 8 }}
-        app.kubernetes.io/component: agent
+      {{- $own := set (include "plimsoll.labels" . | fromYaml) "app.kubernetes.io/component" "agent" }}
+      labels: {{- merge $own (.Values.agent.podLabels | default dict) | toYaml | nindent 8 }}
       annotations: {{ toJson .Values.agent.podAnnotations }}
     spec:
       serviceAccountName: {{ $name }}
@@ -27,6 +26,9 @@ spec:
       terminationGracePeriodSeconds: 65
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       {{- include "plimsoll.placement" .Values.agent | nindent 6 }}
+      {{- with .Values.agent.affinity }}
+      affinity: {{ toJson . }}
+      {{- end }}
       containers:
       - name: agent
         {{- include "plimsoll.image" . | nindent 8 }}

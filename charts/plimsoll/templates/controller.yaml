@@ -4,6 +4,16 @@
 {{- if and .Values.nodes.enabled (eq .Values.nodes.cloudProvider "externalgrpc") (not $cloudConfig) }}
 {{- fail "externalgrpc needs nodes.cloudConfigSecret, the name of a Secret with the key cloud-config" }}
 {{- end }}
+{{- $prometheus := and .Values.workloads.enabled .Values.workloads.prometheusSecret | default dict }}
+{{- $keys := omit $prometheus "name" | values | compact }}
+{{- if and (or $prometheus.name $keys) (not (and $prometheus.name $keys .Values.workloads.prometheusAddress)) }}
+{{- fail "workloads.prometheusSecret needs a name, at least one key, and workloads.prometheusAddress" }}
+{{- end }}
+{{- $env := .Values.controller.extraEnv | default list }}
+{{- with $prometheus.usernameKey }}
+{{- $from := dict "secretKeyRef" (dict "name" $prometheus.name "key" .) }}
+{{- $env = append $env (dict "name" "PLIMSOLL_PROMETHEUS_USERNAME" "valueFrom" $from) }}
+{{- end }}
 {{- $elects := dig "leaderElection" "leaderElect" true .Values.scheduler.config }}
 {{- /* Without a lease, two replicas would both act. */}}
 {{- $replicas := and $elects (not .Values.dryRun) | ternary .Values.controller.replicas (min 1 .Values.controller.replicas) }}
@@ -28,14 +38,10 @@ spec:
   strategy: {type: Recreate}
   {{- end }}
   selector:
-    matchLabels:
-      {{- include "plimsoll.labels" . | nindent 6 }}
-      app.kubernetes.io/component: controller
+    matchLabels: {{- include "plimsoll.controllerLabels" . | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "plimsoll.labels" . | nindent 8 }}
-        app.kubernetes.io/component: controller
+      labels: {{- merge (include "plimsoll.controllerLabels" . | fromYaml) (.Values.controller.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
         plimsoll.dev/config-checksum: {{ include "plimsoll.config" . | sha256sum }}
         {{- with .Values.controller.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
@@ -45,6 +51,16 @@ spec:
       serviceAccountName: {{ $name }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       {{- include "plimsoll.placement" .Values.controller | nindent 6 }}
+      {{- with .Values.controller.topologySpreadConstraints }}
+      topologySpreadConstraints:
+      {{- range . }}
+      {{- $own := dict "labelSelector" (dict "matchLabels" (include "plimsoll.controllerLabels" $ | fromYaml)) }}
+      - {{ hasKey . "labelSelector" | ternary . (merge $own .) | toJson }}
+      {{- end }}
+      {{- end }}
+      {{- if .Values.controller.affinity }}
+      affinity: {{ toJson .Values.controller.affinity }}
+      {{- else }}
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
@@ -52,9 +68,8 @@ spec:
             podAffinityTerm:
               topologyKey: kubernetes.io/hostname
               labelSelector:
-                matchLabels:
-                  {{- include "plimsoll.labels" . | nindent 18 }}
-                  app.kubernetes.io/component: controller
+                matchLabels: {{- include "plimsoll.controllerLabels" . | nindent 18 }}
+      {{- end }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -74,6 +89,11 @@ spec:
         {{- with and .Values.workloads.enabled .Values.workloads.prometheusAddress }}
         - {{ print "--prometheus-address=" . | quote }}
         {{- end }}
+        {{- range $file := list "token" "password" "ca" }}
+        {{- with get $prometheus (print $file "Key") }}
+        - {{ printf "--prometheus-%s-file=/etc/plimsoll/prometheus/%s" $file . | quote }}
+        {{- end }}
+        {{- end }}
         {{- if .Values.nodes.enabled }}
         - --cloud-provider={{ .Values.nodes.cloudProvider }}
         - --scale-down-enabled={{ .Values.nodes.scaleDown }}
@@ -84,7 +104,7 @@ spec:
         {{- range .Values.controller.extraArgs }}
         - {{ quote . }}
         {{- end }}
-        env: {{ toJson .Values.controller.extraEnv }}
+        env: {{ toJson $env }}
         {{- include "plimsoll.probes" . | nindent 8 }}
         resources: {{ toJson .Values.controller.resources }}
         securityContext:
@@ -96,11 +116,17 @@ spec:
         {{- if $cloudConfig }}
         - {name: cloud, mountPath: /etc/plimsoll/cloud, readOnly: true}
         {{- end }}
+        {{- if $prometheus.name }}
+        - {name: prometheus, mountPath: /etc/plimsoll/prometheus, readOnly: true}
+        {{- end }}
         {{- with .Values.controller.extraVolumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
       volumes:
       - {name: config, configMap: {name: {{ $name }}-config}}
       {{- if $cloudConfig }}
       - {name: cloud, secret: {secretName: {{ quote $cloudConfig }}}}
+      {{- end }}
+      {{- with $prometheus.name }}
+      - {name: prometheus, secret: {secretName: {{ quote . }}}}
       {{- end }}
       {{- with .Values.controller.extraVolumes }}{{ toYaml . | nindent 6 }}{{ end }}
 ---
@@ -114,7 +140,5 @@ spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
-    matchLabels:
-      {{- include "plimsoll.labels" . | nindent 6 }}
-      app.kubernetes.io/component: controller
+    matchLabels: {{- include "plimsoll.controllerLabels" . | nindent 6 }}
 {{- end }}
