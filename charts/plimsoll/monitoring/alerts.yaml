@@ -9,6 +9,13 @@ groups:
     annotations:
       summary: No Plimsoll replica leads, so nothing is placed or scaled.
       description: A replica's /readyz page and its log name what it is waiting for.
+  - alert: PlimsollLeaderCannotAct
+    expr: max_over_time(plimsoll_leader_blocked[5m]) == 1 or increase(plimsoll_leader_resignations_total[5m]) > 0
+    for: 10m
+    labels: {severity: critical}
+    annotations:
+      summary: The replica on {{ $labels.instance }} keeps leading without being able to act.
+      description: Its /readyz page and its log name what it is waiting for.
   - alert: PlimsollPanics
     # The second half finds a panic that came before the first scrape.
     expr: increase(plimsoll_panics_total[1h]) > 0 or (plimsoll_panics_total > 0 unless plimsoll_panics_total offset 1h)

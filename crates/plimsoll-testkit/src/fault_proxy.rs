@@ -33,6 +33,8 @@ pub enum Fault {
     Throttle(u32),
     /// Forwards it after a wait.
     Delay(Duration),
+    /// Forwards it at once, and its reply after a wait.
+    DelayReply(Duration),
 }
 
 /// A request that reached the proxy.
@@ -155,7 +157,7 @@ impl Relay {
         let (fault, is_watch) = (self.rule.lock().unwrap()(&seen), seen.is_watch());
         self.seen.lock().unwrap().push(seen);
         match fault {
-            Fault::Pass | Fault::LoseReply => {}
+            Fault::Pass | Fault::LoseReply | Fault::DelayReply(_) => {}
             Fault::Disconnect => return Err("disconnected on purpose".into()),
             Fault::Status(code) => return Ok(refusal(code, None)),
             Fault::Throttle(seconds) => return Ok(refusal(429, Some(seconds))),
@@ -168,8 +170,10 @@ impl Relay {
         head.headers.entry(AUTHORIZATION).or_insert_with(|| self.bearer.clone());
         let forwarded = self.client.request(head.method, format!("{}{}", self.upstream, head.uri));
         let mut reply = Response::from(forwarded.headers(head.headers).body(body).send().await?);
-        if fault == Fault::LoseReply {
-            return Err("reply lost on purpose".into());
+        match fault {
+            Fault::LoseReply => return Err("reply lost on purpose".into()),
+            Fault::DelayReply(wait) => tokio::time::sleep(wait).await,
+            _ => {}
         }
         if is_watch {
             // Or a later cut could hit another request that reuses the connection.

@@ -1,6 +1,7 @@
 //! The `plimsoll` binary against a real API server. docs/performance.md gives the commands and the results.
 
 mod contender;
+mod handovers;
 mod race;
 mod scale;
 mod takeover;
@@ -14,8 +15,11 @@ fn main() {
         ["race", "mixed"] => race::compare(Workload::Mixed),
         ["race", "unique"] => race::compare(Workload::Unique),
         ["takeover"] => takeover::measure(),
+        ["handovers"] => handovers::measure(),
         ["limit"] => scale::at_kubernetes_limit(),
         ["plan"] => scale::beyond_it(),
-        _ => eprintln!("usage: cargo bench --bench scheduler -- race mixed | race unique | takeover | limit | plan"),
+        _ => eprintln!(
+            "usage: cargo bench --bench scheduler -- race mixed | race unique | takeover | handovers | limit | plan"
+        ),
     }
 }

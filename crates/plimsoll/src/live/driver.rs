@@ -86,7 +86,7 @@ impl Driver {
         let (sender, inbox) = mpsc::channel(256);
         Self {
             metrics: Metrics::new(registry, candidate.as_ref().map(Candidate::name)),
-            role: Role::new(api.clone(), candidate, &health),
+            role: Role::new(api.clone(), candidate, &health, registry),
             writer: Writer::new(api.clone(), rate_limit, registry),
             workloads: None,
             clock: Clock::start(),
@@ -232,6 +232,9 @@ impl Driver {
     }
 
     fn is_leading(&mut self) -> bool {
+        if self.unlisted > 0 {
+            return false;
+        }
         let standing = self.role.standing(self.engine.model().cluster());
         if standing == Standing::Deposed {
             self.writer.drop_all();
@@ -244,10 +247,6 @@ impl Driver {
 
     /// Decides and writes what is due, and returns when there is more to do.
     fn act(&mut self) -> Option<Instant> {
-        // While pods or nodes cannot be followed, others may be filling the room that the model shows as free.
-        if self.unlisted > 0 || !(self.health.is_working("pods") && self.health.is_working("nodes")) {
-            return None;
-        }
         self.workloads.iter_mut().for_each(|workloads| workloads.lead(&mut self.engine, self.clock));
         self.engine.tick(self.clock.now());
         let has_more = self.schedules && self.writer.wants_bindings() && self.decide();

@@ -18,6 +18,8 @@ use super::api_server::{ApiError, Call, object_url};
 use super::{ApiServer, Health, spawn_vital};
 
 const PART: &str = "lease";
+const LEAST_PATIENCE: Duration = Duration::from_secs(5);
+const MOST_PATIENCE: Duration = Duration::from_mins(1);
 
 /// The right to act.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,11 +43,21 @@ pub(crate) struct Candidate {
 /// A candidate that is running in the background.
 pub(super) struct Campaign {
     pub(super) mandate: watch::Receiver<Option<Mandate>>,
+    /// How long the Lease may be held without acting. A dead leader would have lost it in about the same time.
+    pub(super) patience: Duration,
+    /// How long a free Lease takes to be noticed by every other candidate.
+    pub(super) time_for_others: Duration,
+    stands: watch::Sender<bool>,
     stop: oneshot::Sender<()>,
     task: JoinHandle<()>,
 }
 
 impl Campaign {
+    /// Says whether this process wants the Lease. At first it does not, and when it stops wanting it, it frees it.
+    pub(super) fn stand(&self, stands: bool) {
+        self.stands.send_if_modified(|known| std::mem::replace(known, stands) != stands);
+    }
+
     /// Frees the Lease if this process holds it, so that a standby need not wait for it to expire.
     pub(super) async fn resign(self) {
         drop(self.stop);
@@ -72,22 +84,39 @@ impl Candidate {
         tracing::info!("standing for the lease {} as {}", self.key, self.identity);
         health.starting(PART);
         let ((announce, mandate), (stop, stopped)) = (watch::channel(None), oneshot::channel());
+        let (stands, wishes) = watch::channel(false);
+        let patience = self.settings.lease_duration.clamp(LEAST_PATIENCE, MOST_PATIENCE);
+        let time_for_others = self.settings.retry_period * 2;
         let task = spawn_vital(async move {
             tokio::select! {
-                () = self.campaign(&health, &announce) => {}
+                () = self.campaign(&health, &announce, wishes) => {}
                 _ = stopped => {}
             }
             if let Err(error) = self.release().await {
                 tracing::warn!("{error}; the lease will run out instead");
             }
         });
-        Campaign { mandate, stop, task }
+        Campaign { mandate, patience, time_for_others, stands, stop, task }
     }
 
-    async fn campaign(&mut self, health: &Health, announce: &watch::Sender<Option<Mandate>>) {
+    async fn campaign(
+        &mut self,
+        health: &Health,
+        announce: &watch::Sender<Option<Mandate>>,
+        mut wishes: watch::Receiver<bool>,
+    ) {
         loop {
-            let started = Instant::now();
-            match timeout(self.settings.renew_deadline / 2, self.round()).await {
+            let (started, stands, limit) =
+                (Instant::now(), *wishes.borrow_and_update(), self.settings.renew_deadline / 2);
+            let round = async {
+                if stands {
+                    return self.round().await;
+                }
+                announce.send_replace(None);
+                self.release().await.map(|()| None)
+            };
+            match timeout(limit, round).await {
+                Ok(Ok(_)) if !stands => {}
                 Ok(Ok(term)) => {
                     health.recover(PART);
                     announce
@@ -99,7 +128,11 @@ impl Candidate {
                 Err(_) => health.fail(PART, self.api.error("update", "leases", None, "no answer in time")),
             }
             let next = started + self.settings.retry_period;
-            sleep_until(self.expiry().filter(|&expiry| expiry > started).map_or(next, |expiry| expiry.min(next))).await;
+            let next = self.expiry().filter(|&expiry| expiry > started).map_or(next, |expiry| expiry.min(next));
+            tokio::select! {
+                () = sleep_until(next) => {}
+                Ok(()) = wishes.changed() => {}
+            }
         }
     }
 

@@ -1,34 +1,52 @@
-//! Whether this process may act, and the steps by which it comes to.
+//! Whether this process may act, the steps by which it comes to, and giving the Lease up when it cannot.
 
 use futures::future::{FutureExt, LocalBoxFuture};
 use plimsoll_core::cluster::Cluster;
 use plimsoll_core::object::ObjectKey;
+use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
+use prometheus_client::registry::Registry;
 use rustc_hash::FxHashSet;
 use std::future::pending;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::lease::Campaign;
+use super::metrics::register;
 use super::watch::unbound_pods;
 use super::{ApiServer, Candidate, Health};
+
+const PART: &str = "leader";
+/// How long a leader may be unable to act before it says so. Every take-over needs a moment.
+const GRACE: Duration = Duration::from_secs(2);
+const CHECK_AGAIN: Duration = Duration::from_secs(1);
 
 /// A process's standing among its replicas.
 pub(super) struct Role {
     api: ApiServer,
+    health: Health,
     /// `None` without leader election.
     campaign: Option<Campaign>,
     /// The term of the mandate that `stage` belongs to.
     term: Option<i32>,
     stage: Stage,
+    /// Since when this process has been the one to act, and has not been able to.
+    blocked_since: Option<Instant>,
+    /// After giving the Lease up, it leaves the others time to take it.
+    stands_from: Instant,
+    blocked: Gauge,
+    resignations: Counter,
 }
+
+type Check = LocalBoxFuture<'static, FxHashSet<ObjectKey>>;
 
 enum Stage {
     Standby,
     /// The last leader's bindings may not have come through the watch yet, so their room would look free. A consistent
     /// read tells which pods are really unbound.
-    Checking(LocalBoxFuture<'static, FxHashSet<ObjectKey>>),
-    /// The model still shows these pods as unbound, though they are not.
-    CatchingUp(Vec<ObjectKey>),
+    Checking(Check),
+    /// The model shows these pods as unbound, and that read did not. Each is either bound or gone, which the watch will
+    /// show, or newer than the read, which the next read will. So the list only shrinks, however many pods arrive.
+    CatchingUp(Vec<ObjectKey>, Check),
     Leading,
 }
 
@@ -42,33 +60,87 @@ pub(super) enum Standing {
 }
 
 impl Role {
-    pub(super) fn new(api: ApiServer, candidate: Option<Candidate>, health: &Health) -> Self {
+    pub(super) fn new(api: ApiServer, candidate: Option<Candidate>, health: &Health, registry: &mut Registry) -> Self {
         let campaign = candidate.map(|candidate| candidate.start(health.clone()));
-        let stage = if campaign.is_some() { Stage::Standby } else { Stage::Leading };
-        Self { api, campaign, term: None, stage }
+        let registry = registry.sub_registry_with_prefix("plimsoll_leader");
+        Self {
+            api,
+            health: health.clone(),
+            stage: if campaign.is_some() { Stage::Standby } else { Stage::Leading },
+            campaign,
+            term: None,
+            blocked_since: None,
+            stands_from: Instant::now(),
+            blocked: register(registry, "blocked", "1 while this process should act and cannot", Gauge::default()),
+            resignations: register(
+                registry,
+                "resignations",
+                "Times that this process gave the Lease up because it could not act",
+                Counter::default(),
+            ),
+        }
     }
 
-    /// Checks the mandate against the clock. Call it before every write: the process may have been paused.
+    /// Checks the mandate against the clock. Call it before every write, since the process may have been paused, and
+    /// every second or so, from when the model has listed everything.
     pub(super) fn standing(&mut self, cluster: &Cluster) -> Standing {
-        let mandate = self.campaign.as_ref().and_then(|campaign| *campaign.mandate.borrow());
-        let term = mandate.filter(|mandate| Instant::now() < mandate.until).map(|mandate| mandate.term);
-        if term != self.term {
-            let was_leading = matches!(self.stage, Stage::Leading);
-            self.term = term;
-            self.stage = term.map_or(Stage::Standby, |_| Stage::Checking(check(self.api.clone()).boxed_local()));
-            if was_leading {
-                tracing::warn!("lost the lease; standing by");
-                return Standing::Deposed;
-            }
-        }
-        if let Stage::CatchingUp(stale) = &mut self.stage {
+        let (now, was_leading) = (Instant::now(), matches!(self.stage, Stage::Leading));
+        // While pods or nodes cannot be followed, others may be filling the room that the model shows as free.
+        let can_see = self.health.is_working("pods") && self.health.is_working("nodes");
+        self.follow_election(now, can_see);
+        if let Stage::CatchingUp(stale, _) = &mut self.stage {
             stale.retain(|key| cluster.pod(key).is_some_and(|pod| pod.node.is_none()));
             if stale.is_empty() {
                 tracing::info!("leading");
                 self.stage = Stage::Leading;
             }
         }
-        if matches!(self.stage, Stage::Leading) { Standing::Leading } else { Standing::Waiting }
+        let obstacle = match self.stage {
+            Stage::Standby => None,
+            _ if !can_see => Some("pods or nodes cannot be watched"),
+            Stage::Checking(_) => Some("the unbound pods cannot be listed"),
+            Stage::CatchingUp(..) => Some("the watch has not shown the last leader's bindings"),
+            Stage::Leading => None,
+        };
+        self.report(now, obstacle);
+        match self.stage {
+            Stage::Leading if can_see => Standing::Leading,
+            Stage::Leading => Standing::Waiting,
+            _ if was_leading => {
+                tracing::warn!("lost the lease; standing by");
+                Standing::Deposed
+            }
+            _ => Standing::Waiting,
+        }
+    }
+
+    /// Stands for the Lease only while that is of use, and starts afresh with each term.
+    fn follow_election(&mut self, now: Instant, can_see: bool) {
+        let Some(campaign) = &self.campaign else { return };
+        if self.blocked_since.is_some_and(|since| now - since > campaign.patience) {
+            tracing::warn!("giving the lease up, so that another replica can act");
+            self.resignations.inc();
+            self.stands_from = now + campaign.time_for_others;
+        }
+        let stands = self.stands_from <= now && (can_see || self.term.is_some());
+        campaign.stand(stands);
+        let mandate = *campaign.mandate.borrow();
+        let term = mandate.filter(|mandate| stands && now < mandate.until).map(|mandate| mandate.term);
+        if term != self.term {
+            self.term = term;
+            self.stage = term.map_or(Stage::Standby, |_| Stage::Checking(check(&self.api, Duration::ZERO)));
+        }
+    }
+
+    fn report(&mut self, now: Instant, obstacle: Option<&str>) {
+        self.blocked_since = obstacle.map(|_| self.blocked_since.unwrap_or(now));
+        let lasting = obstacle.filter(|_| self.blocked_since.is_some_and(|since| now - since > GRACE));
+        self.blocked.set(lasting.is_some().into());
+        match lasting {
+            Some(obstacle) => self.health.fail(PART, format!("this replica leads and cannot act: {obstacle}")),
+            None if self.stands_from <= now => self.health.recover(PART),
+            None => {}
+        }
     }
 
     /// Ends when [`Self::standing`] may have changed. The model must have listed its pods.
@@ -77,7 +149,7 @@ impl Role {
         let until = mandate.borrow().map(|mandate| mandate.until).filter(|_| self.term.is_some());
         let checked = async {
             match &mut self.stage {
-                Stage::Checking(unbound) => unbound.await,
+                Stage::Checking(unbound) | Stage::CatchingUp(_, unbound) => unbound.await,
                 _ => pending().await,
             }
         };
@@ -85,9 +157,15 @@ impl Role {
             Ok(()) = mandate.changed() => {}
             () = sleep_until(until.unwrap_or_else(Instant::now)), if until.is_some() => {}
             unbound = checked => {
-                let waiting = cluster.pods().map(|(pod, _)| pod).filter(|pod| pod.node.is_none());
-                let stale = waiting.map(|pod| pod.key()).filter(|key| !unbound.contains(key));
-                self.stage = Stage::CatchingUp(stale.cloned().collect());
+                let (mut stale, pause) = match &mut self.stage {
+                    Stage::CatchingUp(stale, _) => (std::mem::take(stale), CHECK_AGAIN),
+                    _ => {
+                        let waiting = cluster.pods().filter(|(pod, _)| pod.node.is_none());
+                        (waiting.map(|(pod, _)| pod.key().clone()).collect(), Duration::ZERO)
+                    }
+                };
+                stale.retain(|key| !unbound.contains(key));
+                self.stage = Stage::CatchingUp(stale, check(&self.api, pause));
             }
         }
     }
@@ -99,12 +177,18 @@ impl Role {
     }
 }
 
-async fn check(api: ApiServer) -> FxHashSet<ObjectKey> {
-    loop {
-        match unbound_pods(&api).await {
-            Ok(unbound) => return unbound,
-            Err(error) => tracing::error!("{error}; retrying"),
+/// Reads the unbound pods after a pause, however many tries that takes.
+fn check(api: &ApiServer, pause: Duration) -> Check {
+    let api = api.clone();
+    let read = async move {
+        sleep(pause).await;
+        loop {
+            match unbound_pods(&api).await {
+                Ok(unbound) => return unbound,
+                Err(error) => tracing::error!("{error}; retrying"),
+            }
+            sleep(CHECK_AGAIN).await;
         }
-        sleep(Duration::from_secs(1)).await;
-    }
+    };
+    read.boxed_local()
 }

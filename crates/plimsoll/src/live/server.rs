@@ -2,6 +2,7 @@
 
 use axum::http::{StatusCode, header};
 use axum::{Router, routing::get};
+use itertools::Itertools;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
 use std::{net::SocketAddr, sync::Arc};
@@ -16,28 +17,34 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 /// The flag that says where to serve.
 #[derive(Clone, Debug, clap::Args)]
 pub(crate) struct ListenArgs {
-    /// Where to serve /healthz, /readyz and /metrics over HTTP; `:PORT` is every interface
+    /// Where to serve /healthz, /readyz and /metrics over HTTP; `:PORT` is every interface, by IPv4 and IPv6
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:10290", value_parser = address)]
-    listen: SocketAddr,
+    listen: Addresses,
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let full = match text.split_once(':') {
-        Some(("", port)) => format!("0.0.0.0:{port}"),
-        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
-        _ => text.to_owned(),
+/// The first of these that can be bound is used.
+#[derive(Clone, Debug)]
+struct Addresses(Vec<SocketAddr>);
+
+fn address(text: &str) -> Result<Addresses, &'static str> {
+    let choices = match text.split_once(':') {
+        // Linux serves IPv4 on the first too. The second is for a kernel without IPv6.
+        Some(("", port)) => vec![format!("[::]:{port}"), format!("0.0.0.0:{port}")],
+        Some(("localhost", port)) => vec![format!("127.0.0.1:{port}")],
+        _ => vec![text.to_owned()],
     };
-    full.parse().map_err(|_| "expected an IP address and a port, such as 127.0.0.1:10290")
+    let parsed = choices.iter().map(|choice| choice.parse()).collect::<Result<_, _>>();
+    parsed.map(Addresses).map_err(|_| "expected an IP address and a port, such as 127.0.0.1:10290 or [::1]:10290")
 }
 
 impl ListenArgs {
     /// Serves in the background until the process ends.
     pub(crate) async fn serve(&self, health: Health, mut registry: Registry) -> Result<(), Failure> {
         panics::count(&mut registry);
-        let listener = TcpListener::bind(self.listen)
-            .await
-            .or_fail(format!("listening on {}, which --listen sets", self.listen))?;
-        tracing::info!("serving health and metrics on {}", listener.local_addr().unwrap_or(self.listen));
+        let Addresses(choices) = &self.listen;
+        let listening = || format!("listening on {}, which --listen sets", choices.iter().join(" or "));
+        let listener = TcpListener::bind(&choices[..]).await.or_fail(listening())?;
+        tracing::info!("serving health and metrics on {}", listener.local_addr().or_fail(listening())?);
         let ready = async move || match health.report() {
             problems if problems.is_empty() => (StatusCode::OK, "ok\n".to_owned()),
             problems => (StatusCode::SERVICE_UNAVAILABLE, problems),

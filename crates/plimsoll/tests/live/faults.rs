@@ -3,8 +3,12 @@
 //! With no room to spare, one seat counted twice leaves a pod pending, and one forgotten overcommits a node.
 
 use itertools::Itertools;
-use plimsoll_testkit::{ControlPlane, Fault, FaultProxy, holds_for, node, pod, wait_for};
+use plimsoll_testkit::{
+    ControlPlane, Fault, FaultProxy, SeenRequest, free_port, holds_for, http_get, node, pod, wait_for,
+};
 use serde_json::{Value, json};
+use std::process::Command;
+use std::thread::sleep;
 use std::time::Duration;
 
 use crate::support::{Plimsoll, Run, plimsoll, remove_pod, wait_until_bound, wait_until_refused};
@@ -118,6 +122,67 @@ fn sigterm_hands_over_without_waiting_for_the_lease_and_the_heir_first_catches_u
     wait_for("the heir to lead", || leads(&heir));
     let bindings = proxy.requests().into_iter().filter(|request| request.path.ends_with("/binding"));
     assert!(bindings.unique_by(|request| request.path.clone()).count() <= PODS - bound);
+}
+
+fn asks_for_unbound_pods(request: &SeenRequest) -> bool {
+    request.path.ends_with("/pods") && request.query == "fieldSelector=spec.nodeName%3D"
+}
+
+#[test]
+fn pods_that_arrive_during_every_check_of_a_new_leader_do_not_hold_it_up() {
+    let plane = ControlPlane::start();
+    let proxy = FaultProxy::start(&plane);
+    let late = Fault::DelayReply(Duration::from_secs(1));
+    proxy.inject(move |request| if asks_for_unbound_pods(request) { late } else { Fault::Pass });
+    plane.create(node("only"));
+    let patient = json!({"leaderElection": {"leaseDuration": "1h"}});
+    let scheduler = paced(&plane).config(patient).kubeconfig(proxy.kubeconfig()).spawn();
+    wait_for("the check", || proxy.requests().iter().any(asks_for_unbound_pods));
+    let mut names = (0..).map(|index| format!("p{index}"));
+    wait_for("a binding while pods keep coming", || {
+        sleep(Duration::from_millis(200));
+        plane.create(pod(&names.next().unwrap()));
+        plane.node_of("p0")
+    });
+    wait_for("every pod to be bound", || bound_nodes(&plane).len() == plane.pods().len());
+    assert_eq!(scheduler.metric("plimsoll_leader_resignations_total"), Some(0.0));
+}
+
+#[test]
+fn a_leader_that_cannot_act_says_so_and_gives_the_lease_up() {
+    let plane = ControlPlane::start();
+    let proxy = FaultProxy::start(&plane);
+    plane.create(node("only"));
+    let is_blocked = |it: &Plimsoll| it.metric("plimsoll_leader_blocked") == Some(1.0) && !it.is_ready() && !leads(it);
+    let resignations = |replica: &Plimsoll| replica.metric("plimsoll_leader_resignations_total").unwrap();
+
+    // It cannot finish taking over. Alone, it tries again.
+    proxy.inject(|request| if asks_for_unbound_pods(request) { Fault::Status(500) } else { Fault::Pass });
+    let first = paced(&plane).kubeconfig(proxy.kubeconfig()).spawn();
+    wait_for("the leader to say that it is blocked", || is_blocked(&first));
+    wait_for("it to resign", || resignations(&first) > 0.0);
+    proxy.heal();
+    wait_for("it to lead", || leads(&first) && first.is_ready());
+
+    // It can renew the Lease, but no longer sees pods.
+    let (standby, before) = (paced(&plane).start(), resignations(&first));
+    proxy.inject(|request| if request.path.ends_with("/pods") { Fault::Disconnect } else { Fault::Pass });
+    proxy.cut_watches();
+    wait_for("the leader to say that it is blocked", || is_blocked(&first));
+    plane.create(pod("web"));
+    wait_until_bound(&plane, "web");
+    wait_for("the standby to show that it leads", || leads(&standby));
+    assert_eq!(resignations(&first), before + 1.0);
+}
+
+#[test]
+fn a_port_alone_is_served_by_ipv4_and_ipv6() {
+    let (plane, port) = (ControlPlane::start(), free_port());
+    let _scheduler =
+        plane.spawn(Command::new(env!("CARGO_BIN_EXE_plimsoll")).args(["run", &format!("--listen=:{port}")]));
+    for host in ["127.0.0.1", "[::1]"] {
+        wait_for(host, || http_get(&format!("http://{host}:{port}/healthz")));
+    }
 }
 
 #[test]
