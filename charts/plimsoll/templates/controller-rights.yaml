@@ -87,7 +87,7 @@ rules:
 {{- end }}
 {{- end }}
 {{- if $clusterApi }}
-- {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments, machinesets, machinepools], verbs: [list]}
+- {apiGroups: [cluster.x-k8s.io], resources: [clusters, machinedeployments, machinesets, machinepools], verbs: [list]}
 - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list, watch]}
 {{- with .Values.nodes.infrastructureGroups }}
 - {apiGroups: {{ toJson . }}, resources: ["*"], verbs: [get]}

@@ -4,11 +4,15 @@ mod annotations;
 mod discovery;
 mod node_index;
 mod object;
+mod ownership;
+mod restraints;
+#[cfg(test)]
+mod tests;
 
 use itertools::Itertools;
 use kube::ResourceExt;
 use plimsoll_core::nodes::{GroupOptions, Instance, InstanceState, Inventory, NodeGroup};
-use plimsoll_core::object::{Name, Node, ResourceList};
+use plimsoll_core::object::{Name, Node};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,8 +20,10 @@ use std::sync::Arc;
 use annotations::Annotations;
 pub use annotations::InvalidAnnotation;
 pub use discovery::Discovery;
-use node_index::NodeIndex;
+use node_index::{NodeIndex, node_ref};
 pub use object::{Object, Reference, Spec, Status};
+use ownership::{Belonging, ClusterKey, Ownership};
+use restraints::pool_cannot_shrink;
 
 /// Cluster API's own API group.
 const GROUP: &str = "cluster.x-k8s.io";
@@ -61,7 +67,7 @@ impl Default for Reader {
 /// The objects of a management cluster.
 #[derive(Clone, Debug, Default)]
 pub struct Objects {
-    /// Scalable objects and infrastructure templates, by [`id`].
+    /// Clusters, scalable objects and infrastructure templates, by [`id`].
     by_id: BTreeMap<Name, Object>,
     /// Machines.
     pub machines: Vec<Arc<Object>>,
@@ -80,6 +86,43 @@ impl Objects {
     }
 }
 
+/// What [`Reader::read`] finds.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Reading {
+    /// This cluster's groups. One that must keep its size has that for both bounds, and still counts towards the limits.
+    pub inventory: Inventory,
+    /// The annotations that make a group keep its size.
+    pub problems: Vec<InvalidAnnotation>,
+    /// Why other groups keep their size, or are left out.
+    pub notes: Vec<String>,
+    /// Why each group that may lose no machine may not.
+    kept: FxHashMap<Name, String>,
+}
+
+impl Reading {
+    /// Whether it takes a write to delete a machine, which it does not if that is on its way out; or why it must stay.
+    pub fn is_to_be_deleted(&self, group: &str, machine: &str) -> Result<bool, String> {
+        let found = self.inventory.groups.iter().find(|found| found.id == group);
+        let found = found.ok_or_else(|| format!("{group} is not a group of this cluster"))?;
+        match found.instances.iter().find(|instance| instance.id == machine).map(|instance| &instance.state) {
+            None | Some(InstanceState::Deleting) => Ok(false),
+            Some(InstanceState::Protected(why)) => Err(why.clone()),
+            Some(_) => self.kept.get(group).cloned().map_or(Ok(true), Err),
+        }
+    }
+
+    /// Machines without a node keep their state, so that they are waited for and their failures are noticed.
+    fn keep_machines(&mut self, group: &mut NodeGroup, why: &str) {
+        let why = format!("its group may not shrink: {why}");
+        group.min_size = group.min_size.max(group.target_size);
+        for member in group.instances.iter_mut().filter(|it| it.node.is_some() && it.state != InstanceState::Deleting) {
+            member.state = InstanceState::Protected(why.clone());
+        }
+        self.kept.insert(group.id.clone(), why);
+    }
+}
+
 impl Reader {
     /// The one namespace that can hold node groups, if every discovery rule names it.
     pub fn sole_namespace(&self) -> Option<&str> {
@@ -93,41 +136,78 @@ impl Reader {
 
     /// The namespace and reference of the infrastructure template of each node group.
     pub fn infrastructure(&self, objects: &Objects) -> Vec<(String, Reference)> {
-        let groups = self.candidates(objects).filter(|(_, object)| Annotations::of(self, object).has_bounds());
-        groups.filter_map(|(_, object)| Some((namespace(object).into(), infrastructure_ref(object)?.clone()))).collect()
+        self.groups(objects)
+            .filter_map(|(_, object)| Some((namespace(object).into(), infrastructure_ref(object)?.clone())))
+            .collect()
     }
 
-    /// The node groups among `objects`, with the nodes that their machines have become.
-    ///
-    /// A group with an invalid annotation is reported beside the inventory, and listed in it as fixed at its present
-    /// size, so that it still counts towards the limits.
+    /// The inventory and the problems of [`Self::read`].
     pub fn inventory(&self, objects: &Objects, nodes: &[Arc<Node>]) -> (Inventory, Vec<InvalidAnnotation>) {
-        let (nodes, mut machines) = (NodeIndex::new(nodes, &self.group), self.machines_by_group(objects));
-        let (mut inventory, mut problems) = (Inventory::default(), Vec::new());
-        for (id, object) in self.candidates(objects) {
-            let (target_size, machines) = (object.spec.replicas.unwrap_or(0), machines.remove(id).unwrap_or_default());
-            let fixed = NodeGroup {
-                id: id.clone(),
-                min_size: target_size,
-                max_size: target_size,
-                target_size,
-                instances: self.instances(object, &machines, &nodes),
-                ..NodeGroup::default()
-            };
-            match Annotations::of(self, object).describe(fixed.clone(), capacity(object, objects)) {
-                Ok(group) if group.max_size == 0 => {}
-                // With no Machines to mark, lowering a pool's replicas would remove a node of the cloud's choosing.
-                Ok(group) if machines.is_empty() && id.starts_with("MachinePool/") => {
-                    inventory.groups.push(NodeGroup { min_size: group.min_size.max(target_size), ..group });
-                }
-                Ok(group) => inventory.groups.push(group),
-                Err(problem) => {
-                    problems.push(problem.on(id));
-                    inventory.groups.push(fixed);
-                }
-            }
-        }
+        let Reading { inventory, problems, .. } = self.read(objects, nodes);
         (inventory, problems)
+    }
+
+    /// The node groups among `objects` that belong to the cluster which has these nodes.
+    pub fn read(&self, objects: &Objects, nodes: &[Arc<Node>]) -> Reading {
+        let (index, mut machines) = (NodeIndex::new(nodes, &self.group), self.machines_by_group(objects));
+        let clustered = machines.iter().flat_map(|(group, machines)| {
+            let cluster = objects.by_id.get(group).map(|group| self.cluster_of(group)).filter(|(_, it)| !it.is_empty());
+            machines.iter().map(move |&machine| (cluster.unwrap_or_else(|| self.cluster_of(machine)), machine))
+        });
+        let ownership = Ownership::new(self, objects, &clustered.collect_vec(), (nodes, &index));
+        let mut reading = Reading::default();
+        for (id, object) in self.groups(objects) {
+            let (cluster, machines) = (self.cluster_of(object), machines.remove(id).unwrap_or_default());
+            let belonging = ownership.of(cluster);
+            if matches!(belonging, Belonging::Foreign | Belonging::Unknown) {
+                let note = format!(
+                    "the groups of the Cluster {}/{} are left alone, since none of its Machines is a node here. If it is \
+                     this cluster, name it in --node-group-auto-discovery=clusterapi:clusterName=",
+                    cluster.0, cluster.1
+                );
+                reading.notes.extend((!ownership.is_settled()).then(|| note + cluster.1));
+                continue;
+            }
+            let (target_size, instances) =
+                (object.spec.replicas.unwrap_or(0), self.instances(object, &machines, &index));
+            let members = instances.iter().filter_map(|instance| index.named(instance.node.as_ref()?)).collect_vec();
+            let fixed = NodeGroup { id: id.clone(), target_size, instances, ..NodeGroup::default() };
+            let described = Annotations::of(self, object).describe(fixed.clone(), template(object, objects), &members);
+            let (mut group, freeze) = match described {
+                Ok(group) if group.max_size == 0 => continue,
+                Ok(group) => {
+                    let freeze = self.freeze(object, &machines, objects);
+                    reading.notes.extend(freeze.map(|why| format!("{id} stays at its present size: {why}")));
+                    (group, freeze)
+                }
+                Err(problem) => {
+                    reading.problems.push(problem.on(id));
+                    (fixed, Some("it has an invalid annotation"))
+                }
+            };
+            if freeze.is_some() {
+                (group.min_size, group.max_size) = (target_size, target_size);
+            }
+            let cannot_shrink = match freeze {
+                Some(why) => Some(why.into()),
+                None if belonging == Belonging::Presumed => Some("no node shows that it is this cluster's".into()),
+                None => id.starts_with("MachinePool/").then(|| pool_cannot_shrink(object, &machines)).flatten(),
+            };
+            cannot_shrink.into_iter().for_each(|why| reading.keep_machines(&mut group, &why));
+            reading.inventory.groups.push(group);
+        }
+        reading.notes = reading.notes.into_iter().unique().collect();
+        reading
+    }
+
+    /// The objects that ask to be node groups, of whichever Cluster.
+    fn groups<'a>(&self, objects: &'a Objects) -> impl Iterator<Item = (&'a Name, &'a Object)> {
+        self.candidates(objects).filter(|(_, object)| Annotations::of(self, object).has_bounds())
+    }
+
+    fn cluster_of<'a>(&self, object: &'a Object) -> ClusterKey<'a> {
+        let labelled = || object.labels().get(&format!("{}/cluster-name", self.group)).map(String::as_str);
+        (namespace(object), object.spec.cluster_name.as_deref().or_else(labelled).unwrap_or_default())
     }
 
     fn candidates<'a>(&self, objects: &'a Objects) -> impl Iterator<Item = (&'a Name, &'a Object)> {
@@ -140,13 +220,12 @@ impl Reader {
     }
 
     fn selects(&self, rule: &Discovery, object: &Object) -> bool {
-        let labelled = object.labels().get(&format!("{}/cluster-name", self.group)).map(String::as_str);
-        let cluster = object.spec.cluster_name.as_deref().or(labelled);
         rule.namespace.as_ref().is_none_or(|wanted| wanted == namespace(object))
-            && rule.cluster.as_deref().is_none_or(|wanted| cluster == Some(wanted))
+            && rule.cluster.as_deref().is_none_or(|wanted| self.cluster_of(object).1 == wanted)
             && rule.labels.iter().all(|(key, value)| object.labels().get(key) == Some(value))
     }
 
+    /// Machines that nothing owns are under the empty id.
     fn machines_by_group<'a>(&self, objects: &'a Objects) -> FxHashMap<Name, Vec<&'a Object>> {
         let deployment_label = format!("{}/deployment-name", self.group);
         let mut by_group: FxHashMap<_, Vec<_>> = FxHashMap::default();
@@ -160,9 +239,7 @@ impl Reader {
                     .get(&deployment_label)
                     .map(|name| id("MachineDeployment", namespace(machine), name)),
             };
-            if let Some(group) = deployment.or(owner) {
-                by_group.entry(group).or_default().push(&**machine);
-            }
+            by_group.entry(deployment.or(owner).unwrap_or_default()).or_default().push(&**machine);
         }
         by_group.values_mut().for_each(|machines| machines.sort_by_key(|machine| &machine.metadata.name));
         by_group
@@ -170,7 +247,8 @@ impl Reader {
 
     fn instances(&self, group: &Object, machines: &[&Object], nodes: &NodeIndex) -> Vec<Instance> {
         if machines.is_empty() {
-            let listed = |id: &Name| Instance { id: id.clone(), node: nodes.with_id(id), state: InstanceState::Alive };
+            let node = |id: &str| nodes.with_id(id).map(|(node, _)| node.name().clone());
+            let listed = |id: &Name| Instance { id: id.clone(), node: node(id), state: InstanceState::Alive };
             return group.spec.provider_ids.iter().flatten().map(listed).collect();
         }
         // A marked Machine is on its way out only once the replicas have been lowered.
@@ -178,16 +256,21 @@ impl Reader {
         let mut surplus = staying.saturating_sub(group.spec.replicas.unwrap_or(0) as usize);
         let mark = self.delete_annotation();
         let instance = |machine: &&Object| {
+            let node = nodes.of_machine(machine).map(|(node, _)| node.name().clone());
             let state = if machine.metadata.deletion_timestamp.is_some() {
                 InstanceState::Deleting
             } else if surplus > 0 && machine.annotations().contains_key(&mark) {
                 surplus -= 1;
                 InstanceState::Deleting
+            } else if node.is_none() && node_ref(machine).is_some() {
+                InstanceState::Protected("its Machine has a node that is not in this cluster".into())
+            } else if self.is_paused(machine) {
+                InstanceState::Protected("its Machine is paused".into())
             } else {
                 let failure = machine.status.as_ref().and_then(Status::failure);
                 failure.cloned().map_or(InstanceState::Alive, InstanceState::Failed)
             };
-            Instance { id: machine.name_any().into(), node: nodes.of_machine(machine), state }
+            Instance { id: machine.name_any().into(), node, state }
         };
         machines.iter().map(instance).collect()
     }
@@ -197,7 +280,8 @@ fn infrastructure_ref(group: &Object) -> Option<&Reference> {
     group.spec.template.as_ref()?.spec.infrastructure_ref.as_ref()
 }
 
-fn capacity<'a>(group: &Object, objects: &'a Objects) -> Option<&'a ResourceList> {
+/// What a group's infrastructure template reports.
+fn template<'a>(group: &Object, objects: &'a Objects) -> Option<&'a Status> {
     let reference = infrastructure_ref(group)?;
-    objects.by_id.get(&id(&reference.kind, namespace(group), &reference.name))?.status.as_ref()?.capacity.as_ref()
+    objects.by_id.get(&id(&reference.kind, namespace(group), &reference.name))?.status.as_ref()
 }

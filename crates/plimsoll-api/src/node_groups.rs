@@ -71,7 +71,8 @@ impl GroupFiles {
 
     fn add(&mut self, document: &Document, reader: &Reader) -> Result<bool, InvalidFile> {
         let (group, kind) = (document.api_version.split('/').next().unwrap_or_default(), document.kind.as_str());
-        let is_machinery = group == reader.group && (kind == "Machine" || SCALABLE_KINDS.contains(&kind));
+        let is_machinery =
+            group == reader.group && (matches!(kind, "Cluster" | "Machine") || SCALABLE_KINDS.contains(&kind));
         if group.eq_ignore_ascii_case("plimsoll.dev") && kind.eq_ignore_ascii_case("NodeGroup") {
             let group = node_group(document)?;
             self.own.insert(group.id.clone(), group);
@@ -86,6 +87,11 @@ impl GroupFiles {
             return Ok(false);
         }
         Ok(true)
+    }
+
+    /// Why some of Cluster API's groups keep their size, or are not in the inventory.
+    pub fn notes(&self, reader: &Reader, nodes: &[Arc<Node>]) -> Vec<String> {
+        reader.read(&self.cluster_api, nodes).notes
     }
 
     /// The groups, with their members among `nodes`. A NodeGroup's size is the number of nodes that carry its label.

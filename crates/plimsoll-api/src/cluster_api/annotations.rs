@@ -1,17 +1,21 @@
 //! The annotations that make a scalable object a node group: bounds, template, options and price.
 
+use itertools::Itertools;
 use kube::ResourceExt;
 use plimsoll_core::nodes::{GroupOptions, NodeGroup};
 use plimsoll_core::object::{
-    CPU, EPHEMERAL_STORAGE, Labels, MEMORY, Meta, Name, Node, PODS, ResourceList, Resources, Taint, TaintEffect,
+    CPU, EPHEMERAL_STORAGE, Labels, MEMORY, Meta, Name, Node, PODS, Resources, Taint, TaintEffect, ZONE_LABEL,
 };
 use plimsoll_core::quantity::Quantity;
 use std::sync::Arc;
 
-use super::{Object, Reader};
+use super::object::{MachineSpec, MachineTaint};
+use super::{Object, Reader, Status};
 use crate::node_groups::DEFAULT_MAX_PODS;
 
 const CAPACITY: &str = "capacity.cluster-autoscaler.kubernetes.io";
+const OS_LABEL: &str = "kubernetes.io/os";
+const ARCH_LABEL: &str = "kubernetes.io/arch";
 const PRICE: &str = "plimsoll.dev/hourly-price";
 
 /// An annotation whose value cannot be used.
@@ -47,8 +51,8 @@ impl<'a> Annotations<'a> {
         self.object.annotations().contains_key(&self.bound_key("max"))
     }
 
-    /// Completes a group. `capacity` is what its infrastructure template reports.
-    pub(super) fn describe(&self, group: NodeGroup, capacity: Option<&ResourceList>) -> Result<NodeGroup> {
+    /// Completes a group. `reported` is the status of its infrastructure template.
+    pub(super) fn describe(&self, group: NodeGroup, reported: Option<&Status>, members: &[&Node]) -> Result<NodeGroup> {
         let min_size = self.get(self.bound_key("min"), "a whole number", |text| text.parse().ok())?.unwrap_or(0);
         let at_least_min = |text: &str| text.parse().ok().filter(|max| *max >= min_size);
         let max_size = self.get(self.bound_key("max"), "a whole number, at least the minimum size", at_least_min)?;
@@ -57,7 +61,7 @@ impl<'a> Annotations<'a> {
         Ok(NodeGroup {
             min_size,
             max_size,
-            template: self.template(capacity.cloned().unwrap_or_default())?.map(Arc::new),
+            template: self.template(reported, members)?.map(Arc::new),
             hourly_price: self.get(PRICE.into(), "a number that is not negative", price)?,
             options: Some(self.options()?),
             ..group
@@ -74,7 +78,8 @@ impl<'a> Annotations<'a> {
         parse(value.trim()).map(Some).ok_or_else(invalid)
     }
 
-    fn template(&self, mut capacity: ResourceList) -> Result<Option<Node>> {
+    fn template(&self, reported: Option<&Status>, members: &[&Node]) -> Result<Option<Node>> {
+        let mut capacity = reported.and_then(|status| status.capacity.clone()).unwrap_or_default();
         let key = |name| format!("{CAPACITY}/{name}");
         let gpu = self.get(key("gpu-type"), "a resource name", |text| Some(Name::from(text)))?;
         let named = [("cpu", CPU), ("memory", MEMORY), ("ephemeral-disk", EPHEMERAL_STORAGE), ("maxPods", PODS)];
@@ -92,20 +97,51 @@ impl<'a> Annotations<'a> {
         let pods = capacity.get(PODS).map_or(DEFAULT_MAX_PODS, Quantity::units);
         let capacity = Resources::from(&capacity).with(PODS, pods);
         Ok(Some(Node {
-            meta: Meta { labels: self.labels(labels.unwrap_or_default()), ..Meta::default() },
-            taints: taints.unwrap_or_default(),
+            meta: Meta { labels: self.labels(reported, labels.unwrap_or_default()), ..Meta::default() },
+            taints: self.taints(taints.unwrap_or_default(), members),
             allocatable: capacity.clone(),
             capacity,
             ..Node::default()
         }))
     }
 
-    fn labels(&self, annotated: Vec<(Name, Name)>) -> Labels {
-        let standard = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", self.reader.default_arch.as_str())];
+    fn machine(&self) -> Option<&MachineSpec> {
+        Some(&self.object.spec.template.as_ref()?.spec)
+    }
+
+    /// A taint that is set only at the start may be one that something then removes, which a member would show.
+    fn taints(&self, annotated: Vec<Taint>, members: &[&Node]) -> Vec<Taint> {
+        let lasting = |it: &MachineTaint| {
+            let value = it.value.clone().unwrap_or_default();
+            let taint = Taint { key: it.key.clone(), value, effect: effect(&it.effect)? };
+            let is_removed = it.propagation.as_deref() == Some("OnInitialization")
+                && members.iter().any(|member| member.ready && !member.taints.contains(&taint));
+            (!is_removed).then_some(taint)
+        };
+        let of_machines = self.machine().and_then(|machine| machine.taints.as_ref()).into_iter().flatten();
+        let all = annotated.into_iter().chain(of_machines.filter_map(lasting));
+        all.unique_by(|taint| (taint.key.clone(), taint.effect)).collect()
+    }
+
+    fn labels(&self, reported: Option<&Status>, annotated: Vec<(Name, Name)>) -> Labels {
+        let info = reported.and_then(|status| status.node_info.as_ref());
+        let zone = match self.object.spec.failure_domains.as_deref() {
+            Some([only]) => Some(only),
+            _ => self.machine().and_then(|machine| machine.failure_domain.as_ref()),
+        };
+        // On Azure a failure domain is a bare number, and the zone label also has the region.
+        let zone = zone.filter(|zone| zone.parse::<u32>().is_err());
+        let told = [
+            (OS_LABEL, info.and_then(|info| info.operating_system.as_ref())),
+            (ARCH_LABEL, info.and_then(|info| info.architecture.as_ref())),
+            (ZONE_LABEL, zone),
+        ];
+        let told = told.into_iter().filter_map(|(key, value)| Some((key, value.filter(|it| !it.is_empty())?.as_str())));
+        let standard = [(OS_LABEL, "linux"), (ARCH_LABEL, self.reader.default_arch.as_str())].into_iter().chain(told);
         let of_machines =
             self.object.spec.template.iter().flat_map(|template| template.metadata.labels.iter().flatten());
         let passed_on = of_machines.filter(|(key, _)| reaches_node(key)).map(|(key, value)| (&**key, &**value));
-        standard.into_iter().chain(passed_on).map(|(key, value)| (key.into(), value.into())).chain(annotated).collect()
+        standard.chain(passed_on).map(|(key, value)| (key.into(), value.into())).chain(annotated).collect()
     }
 
     fn options(&self) -> Result<GroupOptions> {
@@ -146,8 +182,11 @@ fn label(text: &str) -> Option<(Name, Name)> {
 }
 
 fn taint(text: &str) -> Option<Taint> {
-    let (pair, effect) = text.rsplit_once(':')?;
+    let (pair, kind) = text.rsplit_once(':')?;
     let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-    let effect: TaintEffect = serde_json::from_value(effect.into()).ok()?;
-    Some(Taint { key: key.into(), value: value.into(), effect })
+    Some(Taint { key: key.into(), value: value.into(), effect: effect(kind)? })
+}
+
+fn effect(text: &str) -> Option<TaintEffect> {
+    serde_json::from_value(text.into()).ok()
 }

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use plimsoll_core::object::{Name, ResourceList};
 use serde::Deserialize;
 
-/// A MachineDeployment, MachineSet, MachinePool, Machine or infrastructure template. The few fields that are read do
+/// A Cluster, MachineDeployment, MachineSet, MachinePool, Machine or infrastructure template. The few fields that are read do
 /// not clash, so one shape serves every kind and version.
 pub type Object = kube::core::Object<Spec, Status>;
 
@@ -14,6 +14,9 @@ pub type Object = kube::core::Object<Spec, Status>;
 pub struct Spec {
     pub(super) cluster_name: Option<Name>,
     pub(super) replicas: Option<u32>,
+    pub(super) paused: Option<bool>,
+    /// A MachinePool's.
+    pub(super) failure_domains: Option<Vec<Name>>,
     #[serde(rename = "providerID")]
     pub(super) provider_id: Option<Name>,
     #[serde(rename = "providerIDList")]
@@ -32,6 +35,18 @@ pub(super) struct MachineTemplate {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct MachineSpec {
     pub(super) infrastructure_ref: Option<Reference>,
+    pub(super) failure_domain: Option<Name>,
+    pub(super) taints: Option<Vec<MachineTaint>>,
+}
+
+/// The effect stays text, since infrastructure templates have taints in the same place and spell it their own way.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct MachineTaint {
+    pub(super) key: Name,
+    pub(super) value: Option<Name>,
+    pub(super) effect: Name,
+    pub(super) propagation: Option<Name>,
 }
 
 /// Points at an infrastructure template or a node.
@@ -64,6 +79,26 @@ pub struct Status {
     failure_message: Option<String>,
     deprecated: Option<Deprecated>,
     pub(super) capacity: Option<ResourceList>,
+    pub(super) node_info: Option<NodeInfo>,
+    pub(super) replicas: Option<u32>,
+    pub(super) updated_replicas: Option<u32>,
+    conditions: Option<Vec<Condition>>,
+    /// Where `v1beta1` shows the conditions of `v1beta2`.
+    v1beta2: Option<Box<Status>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct NodeInfo {
+    pub(super) architecture: Option<Name>,
+    pub(super) operating_system: Option<Name>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: Name,
+    status: Name,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -73,6 +108,11 @@ struct Deprecated {
 }
 
 impl Status {
+    pub(super) fn is(&self, condition: &str) -> bool {
+        self.conditions.iter().flatten().any(|it| it.r#type == condition && it.status == "True")
+            || self.v1beta2.as_ref().is_some_and(|newer| newer.is(condition))
+    }
+
     pub(super) fn failure(&self) -> Option<&String> {
         self.failure_message.as_ref().or_else(|| self.deprecated.as_ref()?.v1beta1.as_ref()?.failure())
     }

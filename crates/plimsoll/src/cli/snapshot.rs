@@ -14,9 +14,10 @@ const METRICS: &[&str] = &["metrics.k8s.io/v1beta1"];
 const CLUSTER_API: &[&str] = &["cluster.x-k8s.io/v1beta2", "cluster.x-k8s.io/v1beta1"];
 
 /// What a plan can do without: load and node groups. Each has its kind, its plural and its versions.
-const EXTRAS: [(&str, &str, &[&str]); 6] = [
+const EXTRAS: [(&str, &str, &[&str]); 7] = [
     ("NodeMetrics", "nodes", METRICS),
     ("PodMetrics", "pods", METRICS),
+    ("Cluster", "clusters", CLUSTER_API),
     ("MachineDeployment", "machinedeployments", CLUSTER_API),
     ("MachineSet", "machinesets", CLUSTER_API),
     ("MachinePool", "machinepools", CLUSTER_API),
