@@ -6,16 +6,23 @@ mod cluster_api;
 mod externalgrpc;
 
 use async_trait::async_trait;
+use backon::ExponentialBuilder;
 use plimsoll_api::cluster_api::{Discovery, Reader};
 use plimsoll_core::engine::WriteFailure;
-use plimsoll_core::nodes::{GroupOptions, Instance, Inventory};
+use plimsoll_core::nodes::{Expander, GroupOptions, Instance, Inventory, Settings};
 use plimsoll_core::object::Node;
 use std::env;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::connection::ConnectionArgs;
 use crate::failure::Failure;
+use crate::flags::Switch;
+
+/// How a request that is safe to repeat outlasts a passing error: six more tries, over about six seconds.
+pub(crate) const RETRIES: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_times(6);
 
 /// A source of machines. Calls come one at a time, and none is repeated before a new inventory has been read.
 ///
@@ -33,6 +40,17 @@ pub trait Provider: Send {
 
     /// Deletes one machine, and lowers its group's target size by one.
     async fn delete(&mut self, group: &str, instance: &Instance, node: Option<&Node>) -> Result<(), WriteFailure>;
+
+    /// Finds out whether [`Self::delete`] would be allowed, and changes nothing. It is asked before a node is drained.
+    async fn may_delete(&mut self, _group: &str, _instance: &Instance) -> Result<(), WriteFailure> {
+        Ok(())
+    }
+
+    /// How long after an order of unknown outcome another could still buy the same machines again. When the record of
+    /// orders is lost, nothing is done for this long.
+    fn settling_time(&self) -> Duration {
+        Duration::from_mins(2)
+    }
 
     /// Takes back whatever an interrupted [`Self::delete`] left on a machine that is to stay after all.
     async fn keep(&mut self, _group: &str, _instance: &Instance) -> Result<(), WriteFailure> {
@@ -69,6 +87,10 @@ pub(crate) struct ProviderArgs {
     #[arg(long, value_name = "RULE")]
     node_group_auto_discovery: Vec<Discovery>,
 
+    /// Choose and replace nodes by externalgrpc's prices. Many servers report placeholders
+    #[arg(long, switch = false)]
+    trust_provider_prices: bool,
+
     /// Stands in where --cloud-provider is not given.
     #[arg(skip)]
     pub(crate) own: Option<OwnProvider>,
@@ -77,6 +99,18 @@ pub(crate) struct ProviderArgs {
 impl ProviderArgs {
     pub(crate) fn is_given(&self) -> bool {
         self.cloud_provider.is_some() || self.own.is_some()
+    }
+
+    /// The settings to use with the provider's groups. Prices that the operator has not vouched for replace no node, and
+    /// choose no group unless `--expander` says so.
+    pub(crate) fn restrain(&self, mut settings: Settings) -> Settings {
+        if self.cloud_provider == Some(CloudProvider::ExternalGrpc) && !self.trust_provider_prices {
+            settings.down.min_replacement_saving = 1.0;
+            if settings.up.expanders.is_empty() {
+                settings.up.expanders.push(Expander::LeastWaste);
+            }
+        }
+        settings
     }
 
     /// How Cluster API's objects are read, from a cluster or from files. The variables are Cluster Autoscaler's.

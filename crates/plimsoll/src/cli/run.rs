@@ -94,6 +94,7 @@ impl Args {
         Ok(Some(NodeSetup {
             provider,
             flags: self.nodes.clone(),
+            settings: self.provider.restrain(self.nodes.settings()),
             scan_interval: self.scan_interval.max(SHORTEST_SCAN_INTERVAL),
             api: ApiServer::connect_without_retries(cluster).await?,
             namespace: namespace.into(),

@@ -153,6 +153,8 @@ impl SituationArgs {
         let files = GroupFiles::take_from(documents, &reader).map_err(Failure::bad_input)?;
         let provider =
             if self.files.is_empty() { self.provider.provider(connection, settings.group).await? } else { None };
+        let settings = if provider.is_some() { self.provider.restrain(settings) } else { settings };
+        files.notes(&reader, &nodes).iter().for_each(|note| eprintln!("note: {note}"));
         let mut inventory = match provider {
             Some(mut provider) => {
                 let unread = |error| Failure::other(format!("cannot read the node groups: {error}"));

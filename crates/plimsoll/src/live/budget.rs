@@ -29,19 +29,24 @@ type Ledgers = BTreeMap<Spender, Ledger>;
 pub(crate) struct Stored {
     paused: bool,
     ledgers: Ledgers,
-    /// Entries that count as nothing spent, until their controller next writes them.
+    /// What counts as nothing spent, until its controller next writes the entry.
     unreadable: Vec<String>,
 }
 
 impl Stored {
-    fn of(data: &config_map::Data) -> Self {
+    fn of(data: &config_map::Data, now: Timestamp) -> Self {
         // Whoever wrote anything but "false" there wanted the disruptions to stop.
         let paused = data.get("paused").is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"));
         let read = |&spender| {
             let ledger = serde_json::from_str(data.get(&entry(spender))?);
             Some(ledger.map(|ledger| (spender, ledger)).map_err(|error| format!("{}: {error}", entry(spender))))
         };
-        let (ledgers, unreadable) = Spender::ALL.iter().filter_map(read).partition_result();
+        let (mut ledgers, mut unreadable): (Ledgers, Vec<_>) = Spender::ALL.iter().filter_map(read).partition_result();
+        for (spender, ledger) in &mut ledgers {
+            if ledger.drop_future(now) {
+                unreadable.push(format!("{}: a part is dated in the future", entry(*spender)));
+            }
+        }
         Self { paused, ledgers, unreadable }
     }
 
@@ -129,7 +134,7 @@ impl Follower {
             // So that it is there to be patched when someone needs the pause in a hurry.
             config_map::write(&self.api, &self.key, "budget", json!({})).await?;
         }
-        let stored = Stored::of(&data.unwrap_or_default());
+        let stored = Stored::of(&data.unwrap_or_default(), Timestamp::now());
         if self.last.as_ref() != Some(&stored) {
             if stored.paused != self.last.as_ref().is_some_and(|last| last.paused) {
                 tracing::info!("disruptions are {}", if stored.paused { "paused" } else { "no longer paused" });
@@ -158,7 +163,7 @@ mod tests {
     use super::*;
 
     fn stored(entries: &[(&str, &str)]) -> Stored {
-        Stored::of(&entries.iter().map(|&(key, value)| (key.into(), value.into())).collect())
+        Stored::of(&entries.iter().map(|&(key, value)| (key.into(), value.into())).collect(), Timestamp::UNIX_EPOCH)
     }
 
     /// Written by release 0.1. It must open in every later one, so never change it.

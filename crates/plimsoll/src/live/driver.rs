@@ -142,7 +142,7 @@ impl Driver {
     /// Turns node scaling on, and with it the disruption budget.
     pub(crate) fn scale_nodes(&mut self, setup: NodeSetup, registry: &mut Registry) {
         self.follow_budget(&setup.namespace, registry);
-        self.engine.scale_nodes(setup.flags.settings());
+        self.engine.scale_nodes(setup.settings.clone());
         self.nodes = self.budget.clone().map(|budget| NodeDriver::new(setup, budget, self.health.clone(), registry));
     }
 

@@ -4,18 +4,22 @@
 //! pods go beside them.
 
 mod metrics;
+mod refusals;
 mod rival;
+mod store;
 mod writes;
 
 use futures::future::{FutureExt, LocalBoxFuture};
 use futures::stream::{FuturesUnordered, StreamExt};
+use jiff::Timestamp;
 use plimsoll_api::node_groups::{PRIORITIES_CONFIG_MAP, priorities};
 use plimsoll_core::cluster::Cluster;
 use plimsoll_core::engine::WriteFailure;
-use plimsoll_core::nodes::{Expander, NodeAction, NodeInput, Priorities, Record, Status, Survey, taints};
-use plimsoll_core::object::{Node, ObjectKey};
+use plimsoll_core::nodes::{
+    Expander, Instance, Inventory, NodeAction, NodeInput, Priorities, Record, Settings, Status, Survey, taints,
+};
+use plimsoll_core::object::{Name, Node};
 use prometheus_client::registry::Registry;
-use serde_json::json;
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::future::pending;
@@ -30,16 +34,18 @@ use super::{ApiServer, Health, config_map};
 use crate::flags::NodeFlags;
 use crate::providers::Provider;
 use metrics::Metrics;
+use refusals::Refusals;
+use store::Store;
 
-const CONFIG_MAP: &str = "plimsoll-nodes";
-const RECORD: &str = "record";
 const PART: &str = "node groups";
+const RECORD_PART: &str = "node orders";
 const WRITES_IN_FLIGHT: usize = 16;
 
 /// What node scaling is set up with.
 pub(crate) struct NodeSetup {
     pub(crate) provider: Box<dyn Provider>,
     pub(crate) flags: NodeFlags,
+    pub(crate) settings: Settings,
     pub(crate) scan_interval: Duration,
     /// It must not repeat requests: an eviction that a budget refuses would be retried past the end of its drain.
     pub(crate) api: ApiServer,
@@ -58,11 +64,14 @@ struct Shared {
     api: ApiServer,
     provider: Mutex<Box<dyn Provider>>,
     flags: NodeFlags,
-    record: ObjectKey,
+    store: Store,
     budget: BudgetStore,
     health: Health,
     metrics: Metrics,
     rival: Mutex<rival::Lookout>,
+    /// What the last scan gave the provider, and got back.
+    scanned: RefCell<(Vec<Arc<Node>>, Arc<Inventory>)>,
+    refusals: RefCell<Refusals>,
     /// The standing problems that have been logged.
     warned: RefCell<Vec<String>>,
 }
@@ -91,14 +100,16 @@ enum Finished {
 impl NodeDriver {
     pub(super) fn new(setup: NodeSetup, budget: BudgetStore, health: Health, registry: &mut Registry) -> Self {
         let shared = Shared {
+            store: Store::new(setup.api.clone(), &setup.namespace),
             api: setup.api,
             provider: Mutex::new(setup.provider),
             flags: setup.flags,
-            record: ObjectKey::new(setup.namespace, CONFIG_MAP),
             budget,
             health,
             metrics: Metrics::new(registry),
             rival: Mutex::default(),
+            scanned: RefCell::default(),
+            refusals: RefCell::default(),
             warned: RefCell::default(),
         };
         Self { shared: Rc::new(shared), scan_interval: setup.scan_interval, term: Term::default() }
@@ -134,11 +145,12 @@ impl NodeDriver {
         if let Some(record) = term.unsaved.take_if(|_| !term.cannot_save) {
             self.start(|shared| async move { Finished::Save(shared.save(record).await) });
         } else if let Some(call) = term.calls.pop_front() {
-            let refusal = term.cannot_save.then(|| WriteFailure::Refused("the request could not be recorded".into()));
+            let is_recorded = !term.cannot_save;
             self.start(|shared| async move {
-                Finished::Call(match refusal {
-                    Some(refusal) => Some(NodeInput::Failed(Box::new(call), refusal)),
-                    None => shared.send(call).await,
+                Finished::Call(match call {
+                    _ if is_recorded => shared.send(call).await,
+                    NodeAction::Resize { group, from, to } if to > from => Some(NodeInput::OrderNotSent(group)),
+                    _ => Some(NodeInput::Failed(Box::new(call), WriteFailure::Refused("it was not recorded".into()))),
                 })
             });
         } else if term.next_scan.is_none_or(|due| due <= Instant::now()) {
@@ -175,7 +187,7 @@ impl NodeDriver {
     pub(super) fn drop_all(&mut self) {
         self.term = Term::default();
         self.shared.metrics.clear();
-        self.shared.health.recover(PART);
+        [PART, RECORD_PART].into_iter().for_each(|part| self.shared.health.recover(part));
     }
 
     fn start<F: Future<Output = Finished> + 'static>(&mut self, work: impl FnOnce(Rc<Shared>) -> F) {
@@ -194,7 +206,8 @@ impl Shared {
     /// Everything that a round starts from, or nothing if any of it cannot be read.
     async fn scan(&self, nodes: Vec<Arc<Node>>, is_restored: bool) -> Vec<NodeInput> {
         let read = async {
-            let record = if is_restored { None } else { Some(self.stored_record().await?) };
+            let settling_time = self.provider.lock().await.settling_time();
+            let record = if is_restored { None } else { Some(self.store.read(settling_time).await?) };
             let has_rival = self.rival.lock().await.is_there(&self.api).await.map_err(|error| error.to_string())?;
             let priorities = self.priorities().await?;
             let inventory = self.provider.lock().await.inventory(&nodes).await;
@@ -202,11 +215,16 @@ impl Shared {
             for name in self.flags.narrow(&mut inventory) {
                 self.warn_once(format!("--nodes names the group {name:?}, which the provider does not have"));
             }
-            let round = [
-                NodeInput::Rival(has_rival),
-                NodeInput::Priorities(priorities),
-                NodeInput::Inventory(Arc::new(inventory)),
-            ];
+            let due = self.refusals.borrow().due();
+            for (group, machine) in due {
+                // The answer is noted.
+                let _ = self.may_delete(&group, &machine).await;
+            }
+            self.refusals.borrow_mut().protect(&mut inventory);
+            let inventory = Arc::new(inventory);
+            self.scanned.replace((nodes, inventory.clone()));
+            let round =
+                [NodeInput::Rival(has_rival), NodeInput::Priorities(priorities), NodeInput::Inventory(inventory)];
             Ok::<_, String>(record.map(NodeInput::Restore).into_iter().chain(round).collect())
         };
         let outcome = read.await.inspect(|_| self.health.recover(PART));
@@ -214,20 +232,11 @@ impl Shared {
         outcome.inspect_err(|problem| self.health.fail(PART, problem)).unwrap_or_default()
     }
 
-    async fn stored_record(&self) -> Result<Record, String> {
-        let data = config_map::read(&self.api, &self.record).await.map_err(|error| error.to_string())?;
-        let unreadable =
-            |error| format!("cannot read the ConfigMap {}, which may name orders in flight: {error}", self.record);
-        data.unwrap_or_default()
-            .get(RECORD)
-            .map_or(Ok(Record::default()), |text| serde_json::from_str(text).map_err(unreadable))
-    }
-
     async fn priorities(&self) -> Result<Priorities, String> {
         if !self.flags.expanders().contains(&Expander::Priority) {
             return Ok(Priorities::default());
         }
-        let key = self.record.sibling(PRIORITIES_CONFIG_MAP);
+        let key = self.store.key.sibling(PRIORITIES_CONFIG_MAP);
         let data = config_map::read(&self.api, &key).await.map_err(|error| error.to_string())?;
         let table =
             data.map_or(Err("it does not exist".into()), |data| priorities(&data).map_err(|error| error.to_string()));
@@ -238,10 +247,9 @@ impl Shared {
     }
 
     async fn save(&self, record: Record) -> Result<(), Record> {
-        let saved =
-            config_map::write(&self.api, &self.record, "nodes", json!({RECORD: json!(record).to_string()})).await;
+        let saved = self.store.write(&record).await.inspect(|()| self.health.recover(RECORD_PART));
         saved.map_err(|error| {
-            tracing::error!("{error}; no node is ordered or deleted until that works");
+            self.health.fail(RECORD_PART, format!("{error}; no node is ordered or deleted until that works"));
             record
         })
     }
@@ -262,12 +270,13 @@ impl Shared {
             }
             NodeAction::Delete { group, instance, node } => {
                 tracing::info!("deleting the machine {:?} of the group {group:?}", instance.id);
-                self.provider.lock().await.delete(group, instance, node.as_deref()).await
+                let outcome = self.provider.lock().await.delete(group, instance, node.as_deref()).await;
+                if !matches!(outcome, Err(WriteFailure::Unknown(_))) {
+                    self.refusals.borrow_mut().tried(group, instance, outcome.as_ref().err().map(ToString::to_string));
+                }
+                outcome
             }
-            NodeAction::Taint { node, since } => {
-                tracing::info!("draining the node {}", node.name());
-                writes::change_taints(&self.api, node, |all| taints::add(all, *since)).await
-            }
+            NodeAction::Taint { node, since } => self.begin_drain(node, *since).await,
             NodeAction::Untaint { node, machine } => {
                 tracing::info!("keeping the node {} after all", node.name());
                 let kept = match machine {
@@ -290,7 +299,39 @@ impl Shared {
             NodeAction::Evict { .. } | NodeAction::SetDeletionCost { .. } => tracing::debug!("{failure}"),
             _ => tracing::warn!("node scaling: {failure}"),
         }
-        Some(NodeInput::Failed(Box::new(action), failure))
+        Some(match (action, failure) {
+            (NodeAction::Resize { group, from, to }, WriteFailure::Refused(_))
+                if to > from && self.provider_is_down().await =>
+            {
+                NodeInput::OrderNotSent(group)
+            }
+            (action, failure) => NodeInput::Failed(Box::new(action), failure),
+        })
+    }
+
+    /// A provider that cannot even be read has said nothing about the group that it did not grow.
+    async fn provider_is_down(&self) -> bool {
+        let nodes = self.scanned.borrow().0.clone();
+        self.provider.lock().await.inventory(&nodes).await.is_err()
+    }
+
+    /// No pod is evicted before the taint is seen, and so none for a machine that could not then be deleted.
+    async fn begin_drain(&self, node: &Node, since: Timestamp) -> Result<(), WriteFailure> {
+        let inventory = self.scanned.borrow().1.clone();
+        let mut machines = inventory.groups.iter().flat_map(|group| group.instances.iter().map(|it| (&group.id, it)));
+        let Some((group, machine)) = machines.find(|(_, machine)| machine.node.as_ref() == Some(node.name())) else {
+            return Err(WriteFailure::Refused(format!("the node {} is no longer in a group", node.name())));
+        };
+        let kept = |why| WriteFailure::Refused(format!("the node {} could not be deleted: {why}", node.name()));
+        self.may_delete(group, machine).await.map_err(kept)?;
+        tracing::info!("draining the node {}", node.name());
+        writes::change_taints(&self.api, node, |all| taints::add(all, since)).await
+    }
+
+    async fn may_delete(&self, group: &Name, machine: &Instance) -> Result<(), WriteFailure> {
+        let answer = self.provider.lock().await.may_delete(group, machine).await;
+        self.refusals.borrow_mut().asked(group, machine, answer.as_ref().err().map(ToString::to_string));
+        answer
     }
 
     fn report(&self, status: &Status) {

@@ -1,31 +1,30 @@
 //! Cluster API as a provider: a group grows by its `scale` subresource, and loses the Machine that is marked.
 
+mod writes;
+
 use async_trait::async_trait;
+use backon::Retryable;
 use futures::StreamExt;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::api::{ApiResource, GroupVersionKind, ListParams};
 use kube::error::DiscoveryError;
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, Client, ResourceExt, discovery};
-use plimsoll_api::cluster_api::{InvalidAnnotation, Object, Objects, Reader, Reference, SCALABLE_KINDS};
+use plimsoll_api::cluster_api::{Object, Objects, Reader, Reading, Reference, SCALABLE_KINDS};
 use plimsoll_core::engine::WriteFailure;
 use plimsoll_core::nodes::{GroupOptions, Instance, InstanceState, Inventory};
 use plimsoll_core::object::{Name, Node};
 use rustc_hash::{FxHashMap, FxHashSet};
-use serde_json::json;
 use std::time::Duration;
 use std::{env, sync::Arc};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::{Provider, ProviderArgs};
+use super::{Provider, ProviderArgs, RETRIES};
 use crate::connection::ConnectionArgs;
 use crate::failure::Failure;
+use writes::{MARK, Writer, may_pass};
 
-/// The value of the delete annotation, by which Plimsoll knows its own marks.
-const MARK: &str = "plimsoll";
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// Status updates change an object's version all the time, so a conflict is worth a few more tries.
-const SCALE_ATTEMPTS: usize = 5;
 
 pub(super) struct ClusterApi {
     client: Client,
@@ -34,7 +33,11 @@ pub(super) struct ClusterApi {
     /// Machines are many, so they are watched. The rest is listed each time, which shows every finished write.
     machines: Option<(reflector::Store<Object>, JoinSet<()>)>,
     infrastructure: FxHashMap<(String, String), ApiResource>,
-    reported: Vec<InvalidAnnotation>,
+    /// The nodes of the last inventory.
+    nodes: Vec<Arc<Node>>,
+    /// The standing problems that have been logged, and the kinds that could not be listed.
+    reported: FxHashSet<String>,
+    forbidden: FxHashSet<&'static str>,
     /// The Machines that Plimsoll has marked and that are staying all the same, by group.
     marked_in_vain: Vec<(Name, Instance)>,
 }
@@ -52,7 +55,9 @@ impl ClusterApi {
             version: env::var("CAPI_VERSION").ok(),
             machines: None,
             infrastructure: FxHashMap::default(),
-            reported: Vec::new(),
+            nodes: Vec::new(),
+            reported: FxHashSet::default(),
+            forbidden: FxHashSet::default(),
             marked_in_vain: Vec::new(),
         })
     }
@@ -94,25 +99,37 @@ impl ClusterApi {
         Ok(store.state())
     }
 
+    /// Everything but the infrastructure templates.
     async fn objects(&mut self) -> Result<Objects, WriteFailure> {
         let mut objects = Objects::default();
-        for kind in SCALABLE_KINDS {
-            match self.api::<Object>(kind, None).await?.0.list(&ListParams::default()).await {
+        for kind in SCALABLE_KINDS.into_iter().chain(["Cluster"]) {
+            let (api, _) = self.api::<Object>(kind, None).await?;
+            let list = || async { api.list(&ListParams::default()).await };
+            match list.retry(RETRIES.with_max_times(2)).when(may_pass).await {
                 Ok(list) => list.into_iter().for_each(|object| drop(objects.insert(kind, object))),
-                // MachinePools are an optional feature.
-                Err(kube::Error::Api(status)) if status.code == 404 && kind == "MachinePool" => {}
+                // MachinePools are an optional feature, and Cluster Autoscaler's roles may cover neither kind.
+                Err(kube::Error::Api(status))
+                    if matches!((status.code, kind), (403 | 404, "MachinePool" | "Cluster")) =>
+                {
+                    if status.code == 403 && self.forbidden.insert(kind) {
+                        tracing::warn!("{kind}s are not looked at: {}", status.message);
+                    }
+                }
                 Err(error) => return Err(failure(error)),
             }
         }
         objects.machines = self.machines().await?;
-        for (namespace, reference) in self.reader.infrastructure(&objects) {
+        Ok(objects)
+    }
+
+    async fn add_infrastructure(&mut self, objects: &mut Objects) {
+        for (namespace, reference) in self.reader.infrastructure(objects) {
             // Cluster Autoscaler's role does not cover these either, and annotations or a member can stand in.
             match self.infrastructure_template(&namespace, &reference).await {
                 Ok(template) => drop(objects.insert(&reference.kind, template)),
                 Err(error) => tracing::debug!("reading {} {namespace}/{}: {error}", reference.kind, reference.name),
             }
         }
-        Ok(objects)
     }
 
     async fn infrastructure_template(&mut self, namespace: &str, reference: &Reference) -> kube::Result<Object> {
@@ -125,44 +142,40 @@ impl ClusterApi {
         Api::namespaced_with(self.client.clone(), namespace, &self.infrastructure[&key]).get(&reference.name).await
     }
 
-    /// Sets the replicas to what `change` makes of their first reading, unless someone else changes them meanwhile.
-    async fn scale(&mut self, group: &str, change: impl Fn(u32) -> (u32, u32)) -> Result<(), WriteFailure> {
-        let [kind, namespace, name] = parts(group)?;
-        let (api, _) = self.api::<DynamicObject>(kind, Some(namespace)).await?;
-        let mut wanted = None;
-        for _ in 0..SCALE_ATTEMPTS {
-            let scale = api.get_scale(name).await.map_err(failure)?;
-            let replicas = scale.spec.and_then(|spec| spec.replicas).unwrap_or(0).unsigned_abs();
-            let (from, to) = *wanted.get_or_insert_with(|| change(replicas));
-            // The client repeats a request after a 503 or 504, so a conflict may be with our own first attempt.
-            if replicas == to {
-                return Ok(());
-            }
-            if replicas != from {
-                break;
-            }
-            let patch =
-                json!({"metadata": {"resourceVersion": scale.metadata.resource_version}, "spec": {"replicas": to}});
-            match api.patch_scale(name, &PatchParams::default(), &Patch::Merge(patch)).await {
-                Err(kube::Error::Api(status)) if status.is_conflict() => {}
-                outcome => return outcome.map(drop).map_err(failure),
-            }
-        }
-        Err(WriteFailure::Refused("something else is changing its replicas".into()))
+    async fn writer(&mut self, kind: &str, namespace: &str, dry_run: bool) -> Result<Writer, WriteFailure> {
+        Ok(Writer { api: self.api(kind, Some(namespace)).await.map_err(refusal)?.0, dry_run })
     }
 
-    /// Sets or removes Plimsoll's mark. Returns whether the Machine is still to be deleted.
-    async fn mark(&mut self, group: &str, machine: &Instance, mark: Option<&str>) -> Result<bool, WriteFailure> {
-        let (api, _) = self.api::<Object>("Machine", Some(parts(group)?[1])).await?;
-        let found = api.get_opt(&machine.id).await.map_err(failure)?;
-        let Some(found) = found.filter(|found| found.metadata.deletion_timestamp.is_none()) else { return Ok(false) };
-        let key = self.reader.delete_annotation();
-        if found.annotations().get(&key).is_none_or(|present| present == MARK) {
-            let patch = Patch::Merge(json!({"metadata": {"annotations": {key: mark}}}));
-            api.patch(&machine.id, &PatchParams::default(), &patch).await.map_err(failure)?;
+    /// Marks a Machine and lowers its group's replicas. A group may have been paused or begun a rollout since the last
+    /// inventory, so it is read again first.
+    async fn remove(&mut self, group: &str, machine: &Instance, dry_run: bool) -> Result<(), WriteFailure> {
+        let objects = self.objects().await.map_err(refusal)?;
+        let reading = self.reader.read(&objects, &self.nodes);
+        if !reading.is_to_be_deleted(group, &machine.id).map_err(WriteFailure::Refused)? {
+            return Ok(());
         }
-        Ok(true)
+        let ([kind, namespace, name], key) = (parts(group)?, self.reader.delete_annotation());
+        let machines = self.writer("Machine", namespace, dry_run).await?;
+        // With no mark, or with two, the MachineSet might take a Machine that has not been drained.
+        while let Some(index) = self.marked_in_vain.iter().position(|(id, _)| id == group && !dry_run) {
+            machines.mark(&self.marked_in_vain[index].1, &key, None).await?;
+            self.marked_in_vain.swap_remove(index);
+        }
+        if !machines.mark(machine, &key, Some(MARK)).await? {
+            return Ok(());
+        }
+        let groups = self.writer(kind, namespace, dry_run).await?;
+        let lowered = groups.scale(name, |replicas| (replicas, replicas.saturating_sub(1))).await;
+        if let Err(WriteFailure::Refused(_)) = lowered {
+            machines.mark(machine, &key, None).await?;
+        }
+        lowered
     }
+}
+
+/// A failure to read has changed nothing.
+fn refusal(failure: WriteFailure) -> WriteFailure {
+    WriteFailure::Refused(failure.to_string())
 }
 
 fn failure(error: kube::Error) -> WriteFailure {
@@ -192,14 +205,16 @@ impl Provider for ClusterApi {
     async fn inventory(&mut self, nodes: &[Arc<Node>]) -> Result<Inventory, WriteFailure> {
         in_time(async move {
             // An upgrade of Cluster API may have retired the version in use, so a failure starts discovery afresh.
-            let objects = self.objects().await.inspect_err(|_| {
+            let mut objects = self.objects().await.inspect_err(|_| {
                 (self.version, self.machines) = (env::var("CAPI_VERSION").ok(), None);
             })?;
-            let (inventory, problems) = self.reader.inventory(&objects, nodes);
-            for problem in problems.iter().filter(|problem| !self.reported.contains(problem)) {
-                tracing::warn!("{} stays at its present size: its annotation {problem}", problem.group);
-            }
-            self.reported = problems;
+            self.add_infrastructure(&mut objects).await;
+            let Reading { inventory, problems, mut notes, .. } = self.reader.read(&objects, nodes);
+            notes.extend(
+                problems.iter().map(|it| format!("{} stays at its present size: its annotation {it}", it.group)),
+            );
+            notes.iter().filter(|note| !self.reported.contains(*note)).for_each(|note| tracing::warn!("{note}"));
+            (self.reported, self.nodes) = (notes.into_iter().collect(), nodes.to_vec());
 
             let key = self.reader.delete_annotation();
             let marked =
@@ -214,29 +229,27 @@ impl Provider for ClusterApi {
     }
 
     async fn resize(&mut self, group: &str, from: u32, to: u32) -> Result<(), WriteFailure> {
-        in_time(self.scale(group, move |_| (from, to))).await
+        let [kind, namespace, name] = parts(group)?;
+        in_time(async { self.writer(kind, namespace, false).await?.scale(name, |_| (from, to)).await }).await
     }
 
     async fn delete(&mut self, group: &str, instance: &Instance, _: Option<&Node>) -> Result<(), WriteFailure> {
-        in_time(async move {
-            // With no mark, or with two, the MachineSet might take a Machine that has not been drained.
-            while let Some(index) = self.marked_in_vain.iter().position(|(id, _)| id == group) {
-                self.mark(group, &self.marked_in_vain[index].1.clone(), None).await?;
-                self.marked_in_vain.swap_remove(index);
-            }
-            if !self.mark(group, instance, Some(MARK)).await? {
-                return Ok(());
-            }
-            let lowered = self.scale(group, |replicas| (replicas, replicas.saturating_sub(1))).await;
-            if let Err(WriteFailure::Refused(_)) = lowered {
-                self.mark(group, instance, None).await?;
-            }
-            lowered
-        })
-        .await
+        in_time(self.remove(group, instance, false)).await
+    }
+
+    async fn may_delete(&mut self, group: &str, instance: &Instance) -> Result<(), WriteFailure> {
+        in_time(self.remove(group, instance, true)).await
+    }
+
+    /// An order names the size that it starts from, so of two for the same machines only one takes effect.
+    fn settling_time(&self) -> Duration {
+        Duration::ZERO
     }
 
     async fn keep(&mut self, group: &str, instance: &Instance) -> Result<(), WriteFailure> {
-        in_time(self.mark(group, instance, None)).await.map(drop)
+        let (namespace, key) = (parts(group)?[1], self.reader.delete_annotation());
+        in_time(async { self.writer("Machine", namespace, false).await?.mark(instance, &key, None).await })
+            .await
+            .map(drop)
     }
 }

@@ -5,6 +5,7 @@ mod convert;
 mod wire;
 
 use async_trait::async_trait;
+use backon::Retryable;
 use futures::future::join_all;
 use jiff::Timestamp;
 use plimsoll_core::engine::WriteFailure;
@@ -16,9 +17,9 @@ use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 use tonic::transport::Channel;
-use tonic::{Code, Request, Status};
+use tonic::{Code, ConnectError, Request, Status};
 
-use super::{Provider, ProviderArgs};
+use super::{Provider, ProviderArgs, RETRIES};
 use crate::failure::Failure;
 
 const SERVICE: &str = "clusterautoscaler.cloudprovider.v1.externalgrpc.CloudProvider";
@@ -50,13 +51,18 @@ impl ExternalGrpc {
         Ok(client.unary(request, path, tonic_prost::ProstCodec::default()).await?.into_inner())
     }
 
+    /// Makes a call that changes something. It is repeated only while it has provably not left this process.
+    async fn write(&self, rpc: &str, message: impl Message + Clone + 'static) -> Result<(), WriteFailure> {
+        (|| self.call(rpc, message.clone())).retry(RETRIES).when(was_not_sent).await.map_err(failure)
+    }
+
     /// Makes a call that a server need not implement.
     async fn optional<R>(&self, rpc: &str, message: impl Message + 'static) -> Result<Option<R>, Status>
     where
         R: Message + Default + 'static,
     {
         match self.call(rpc, message).await {
-            Err(status) if status.code() == Code::Unimplemented => Ok(None),
+            Err(status) if is_unimplemented(&status) => Ok(None),
             reply => reply.map(Some),
         }
     }
@@ -139,13 +145,27 @@ fn tolerate<T>(reply: Result<Option<T>, Status>, what: &str, group: &str) -> Opt
     })
 }
 
+/// A Go server that returns Cluster Autoscaler's own `ErrNotImplemented` sends it with the code Unknown.
+fn is_unimplemented(status: &Status) -> bool {
+    let says_so = || ["not implemented", "unimplemented"].iter().any(|it| status.message().to_lowercase().contains(it));
+    status.code() == Code::Unimplemented || (status.code() == Code::Unknown && says_so())
+}
+
+fn causes(status: &Status) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    std::iter::successors(status.source(), |&cause| cause.source())
+}
+
+fn was_not_sent(status: &Status) -> bool {
+    causes(status).any(|cause| cause.is::<ConnectError>())
+}
+
 /// A status that the server chose is its last word. After a timeout or a broken connection it may still be at work.
 fn failure(status: Status) -> WriteFailure {
-    let causes = std::iter::successors(status.source(), |&cause| cause.source());
-    let cause = causes.last().map(|cause| format!(": {cause}")).unwrap_or_default();
+    let cause = causes(&status).last().map(|cause| format!(": {cause}")).unwrap_or_default();
     let message = format!("{:?}: {}{cause}", status.code(), status.message());
     let cut_short = matches!(status.code(), Code::DeadlineExceeded | Code::Cancelled | Code::Unavailable);
-    if cut_short || status.source().is_some() { WriteFailure::Unknown(message) } else { WriteFailure::Refused(message) }
+    let may_be_at_work = (cut_short || status.source().is_some()) && !was_not_sent(&status);
+    if may_be_at_work { WriteFailure::Unknown(message) } else { WriteFailure::Refused(message) }
 }
 
 #[async_trait]
@@ -157,7 +177,7 @@ impl Provider for ExternalGrpc {
     async fn resize(&mut self, group: &str, from: u32, to: u32) -> Result<(), WriteFailure> {
         let rpc = if to > from { "NodeGroupIncreaseSize" } else { "NodeGroupDecreaseTargetSize" };
         let request = wire::ResizeRequest { delta: to.wrapping_sub(from).cast_signed(), id: group.into() };
-        self.call(rpc, request).await.map_err(failure)
+        self.write(rpc, request).await
     }
 
     async fn delete(&mut self, group: &str, instance: &Instance, node: Option<&Node>) -> Result<(), WriteFailure> {
@@ -165,6 +185,29 @@ impl Provider for ExternalGrpc {
         let unregistered = || wire::NodeRef { provider_id: id.clone(), name: id.clone(), ..Default::default() };
         let request =
             wire::DeleteNodesRequest { nodes: vec![node.map_or_else(unregistered, Into::into)], id: group.into() };
-        self.call("NodeGroupDeleteNodes", request).await.map_err(failure)
+        self.write("NodeGroupDeleteNodes", request).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_order_that_finds_no_server_is_known_not_to_have_been_sent() {
+        // A port that is held and not listened on refuses every connection.
+        let deaf = tokio::net::TcpSocket::new_v4().unwrap();
+        deaf.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let address = format!("http://{}", deaf.local_addr().unwrap());
+        let channel = Channel::from_shared(address).unwrap().connect_lazy();
+        let provider = ExternalGrpc {
+            channel,
+            timeout: Duration::from_secs(5),
+            options: GroupOptions::default(),
+            gpu_label: None,
+        };
+        let status = provider.call::<()>("NodeGroupIncreaseSize", ()).await.unwrap_err();
+        assert!(was_not_sent(&status) && matches!(failure(status), WriteFailure::Refused(_)));
+        assert!(matches!(failure(Status::unavailable("the cloud is down")), WriteFailure::Unknown(_)));
     }
 }

@@ -3,6 +3,8 @@
 
 pub(crate) mod cluster_api;
 mod grpc;
+mod ownership;
+mod recovery;
 mod simulated;
 
 use plimsoll_testkit::{ControlPlane, FakeKubelet, Fault, FaultProxy, deployment, holds_for, pod, wait_for};
@@ -10,7 +12,7 @@ use serde_json::{Value, json};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::support::{Plimsoll, Run, items, plimsoll, wait_for_event};
+use crate::support::{Plimsoll, Run, command, items, plimsoll, wait_for_event};
 use cluster_api::{Cloud, GROUP, replicas};
 use grpc::{Generation, Server};
 
@@ -106,7 +108,7 @@ fn cluster_api_v1beta1_survives_a_lost_reply_a_refused_eviction_a_crash_and_a_pa
     let (_kubelet, _cloud) = (FakeKubelet::start(&plane), Cloud::start(&plane, "v1beta1"));
     let proxy = FaultProxy::start(&plane);
     proxy.inject(|request| match request.method.as_str() {
-        "PATCH" if request.path.ends_with("/scale") => Fault::LoseReply,
+        "PATCH" if request.path.ends_with("/scale") && !request.query.contains("dryRun") => Fault::LoseReply,
         "POST" if request.path.ends_with("/eviction") => Fault::Status(429),
         _ => Fault::Pass,
     });
@@ -148,6 +150,29 @@ fn externalgrpc_with_mutual_tls_grows_and_shrinks_and_an_order_that_times_out_is
     grows_and_shrinks(&plane, &plimsoll);
     assert_eq!((server.state().orders.as_slice(), requests(&plimsoll, "order", "unknown")), (&[3][..], Some(1.0)));
     wait_for("the cost", || plimsoll.metric("plimsoll_node_group_hourly_cost{group=\"pool\"}") == Some(0.25));
+}
+
+#[test]
+fn externalgrpc_prices_replace_nodes_only_if_they_are_trusted_and_a_call_may_be_unimplemented_in_gos_way() {
+    let plane = ControlPlane::with_manager();
+    let (_kubelet, server) = (FakeKubelet::start(&plane), Server::start(&plane, Generation::New));
+    server.state().unknown = Some("NodeGroupGetOptions");
+    plane.create(deployment(pod("large").cpu("3"), 1));
+    let provider = ["--cloud-provider=externalgrpc", "--cloud-config", &server.config];
+    let buyer = scaler(&plane, &provider).start();
+    wait_for("the pod to run", || running(&plane) == 1);
+    drop(buyer);
+
+    server.state().has_bargain = true;
+    let plan = |flag| {
+        let printed = command(&plane, &[&["plan", "-o=json", flag], &provider[..]].concat());
+        serde_json::from_str::<Value>(&printed).unwrap()["scaleUp"].take()
+    };
+    assert_eq!(plan("--expander=price"), json!({}));
+    assert_eq!(plan("--trust-provider-prices"), json!({"bargain": 1}));
+    let wary = scaler(&plane, &provider).start();
+    wait_for("the node to be kept", || wary.metric(r#"plimsoll_nodes_kept{reason="busy"}"#) == Some(1.0));
+    assert_eq!(server.state().orders, [1]);
 }
 
 #[test]

@@ -30,12 +30,13 @@ impl Lookout {
             Some((spec.renew_time.or(spec.acquire_time)?.0, length))
         });
         let (renewals, lengths): (Vec<_>, Vec<_>) = held.unzip();
-        if self.renewals.replace(renewals.clone()).is_some_and(|before| renewals.iter().any(|it| !before.contains(it)))
-        {
+        let (now, before) = (Timestamp::now(), self.renewals.replace(renewals.clone()));
+        // A date in the future says nothing of a Lease's age, so that runs from the first look.
+        if renewals.iter().any(|it| before.as_ref().map_or(*it > now, |before| !before.contains(it))) {
             self.renewed = Some(Instant::now());
         }
         let is_live = |(renewal, length): (&Timestamp, &SignedDuration)| {
-            Timestamp::now().duration_since(*renewal) < *length
+            now.duration_since(*renewal).abs() < *length
                 || self.renewed.is_some_and(|seen| seen.elapsed() < length.unsigned_abs())
         };
         Ok(renewals.iter().zip(&lengths).any(is_live))

@@ -12,7 +12,7 @@ const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
 /// The controller runs until this is dropped.
 pub(crate) struct Cloud(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
 
-fn collection(version: &str, plural: &str) -> String {
+pub(super) fn collection(version: &str, plural: &str) -> String {
     format!("/apis/cluster.x-k8s.io/{version}/namespaces/default/{plural}")
 }
 
@@ -20,7 +20,7 @@ pub(super) fn replicas(api: &Api, version: &str) -> u64 {
     api.get(&(collection(version, "machinedeployments") + "/workers"))["spec"]["replicas"].as_u64().unwrap()
 }
 
-fn define(api: &Api, group: &str, version: &str, kind: &str) {
+pub(super) fn define(api: &Api, group: &str, version: &str, kind: &str) {
     let plural = format!("{}s", kind.to_lowercase());
     let scale = json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"});
     api.create(json!({
@@ -37,7 +37,7 @@ fn define(api: &Api, group: &str, version: &str, kind: &str) {
     wait_for(kind, || api.request("GET", &format!("/apis/{group}/{version}/{plural}"), None).is_ok());
 }
 
-fn object(version: &str, kind: &str, name: &str, owner: Option<&Value>) -> Value {
+pub(super) fn object(version: &str, kind: &str, name: &str, owner: Option<&Value>) -> Value {
     let reference = |owner: &Value| json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": owner["metadata"]["name"], "uid": owner["metadata"]["uid"]});
     json!({
         "apiVersion": format!("cluster.x-k8s.io/{version}"), "kind": kind, "spec": {"clusterName": "test"},
@@ -84,7 +84,8 @@ impl Cloud {
 
 /// Unlike a MachineSet it deletes only marked Machines, so lowering the replicas with no mark never ends.
 fn reconcile(api: &Api, version: &str, set: &Value, made: &mut impl Iterator<Item = u32>) {
-    let (wanted, machines) = (replicas(api, version) as usize, api.list(&collection(version, "machines")));
+    let (wanted, mut machines) = (replicas(api, version) as usize, api.list(&collection(version, "machines")));
+    machines.retain(|machine| machine["spec"]["clusterName"] == "test");
     for number in made.take(wanted.saturating_sub(machines.len())) {
         let (machine, host) = (format!("machine-{number}"), format!("node-{number}"));
         api.create(merged(

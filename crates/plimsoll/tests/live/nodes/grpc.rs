@@ -15,6 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::Duration;
 use tokio::sync::oneshot;
+use tonic::Status;
 use tonic::body::Body;
 use tonic::transport::{Certificate, Identity, ServerTlsConfig};
 
@@ -32,6 +33,10 @@ pub(super) struct State {
     pub order_delay: Duration,
     /// The call that answers with an error.
     pub failing: Option<&'static str>,
+    /// The call that answers as a Go server does that returns `ErrNotImplemented`.
+    pub unknown: Option<&'static str>,
+    /// Whether there is a second, empty group, whose nodes are said to cost next to nothing.
+    pub has_bargain: bool,
     machines: Vec<u32>,
     made: u32,
 }
@@ -83,15 +88,23 @@ fn field(mut message: &[u8], wanted: u32) -> (i64, &[u8]) {
 }
 
 impl Cloud {
-    fn answer(&self, rpc: &str, request: &[u8]) -> Result<Vec<u8>, tonic::Code> {
+    fn answer(&self, rpc: &str, request: &[u8]) -> Result<Vec<u8>, Status> {
         let is_old = self.generation == Generation::Old;
         let state = || self.state.lock().unwrap();
         if state().failing == Some(rpc) {
-            return Err(tonic::Code::Internal);
+            return Err(Status::internal("as the test asks"));
         }
+        if state().unknown == Some(rpc) {
+            return Err(Status::unknown("Not implemented"));
+        }
+        let mentions = |text: &str| request.windows(text.len()).any(|bytes| bytes == text.as_bytes());
+        let group = |id| nested(1, [nested(1, id), integer(3, 5)].concat());
         Ok(match rpc {
             "Refresh" => Vec::new(),
-            "NodeGroups" => nested(1, [nested(1, "pool"), integer(3, 5)].concat()),
+            "NodeGroups" if state().has_bargain => [group("pool"), group("bargain")].concat(),
+            "NodeGroups" => group("pool"),
+            "NodeGroupTargetSize" | "NodeGroupNodes" if mentions("bargain") => Vec::new(),
+            "PricingNodePrice" if state().has_bargain && !mentions("node-") => double(1, 0.01),
             "NodeGroupTargetSize" => integer(1, state().machines.len() as i64),
             "NodeGroupNodes" => {
                 let instance =
@@ -126,7 +139,7 @@ impl Cloud {
                 self.api.delete(&format!("/api/v1/nodes/node-{number}"));
                 Vec::new()
             }
-            _ => return Err(tonic::Code::Unimplemented),
+            _ => return Err(Status::unimplemented(rpc)),
         })
     }
 
@@ -149,7 +162,7 @@ impl Cloud {
                 let body = Full::new(Bytes::from(frame)).with_trailers(async { Some(Ok(trailers)) });
                 Response::builder().header("content-type", "application/grpc").body(Body::new(body)).unwrap()
             }
-            Err(code) => tonic::Status::new(code, "as the test asks").into_http(),
+            Err(status) => status.into_http(),
         })
     }
 }
