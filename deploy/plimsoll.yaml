@@ -78,7 +78,10 @@ rules:
 - {apiGroups: [scaling.autoscaling.custom], resources: [hybridscalers], verbs: [list, watch]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
 - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [list, watch]}
-- {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
+- {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [deployments, daemonsets], verbs: [list, watch]}
+- {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
+- {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list, watch]}
 - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list, watch]}
 # Workload scaling.
 - {apiGroups: ["apps"], resources: ["deployments/scale"], verbs: [get, patch]}
@@ -86,7 +89,7 @@ rules:
 - {apiGroups: ["apps"], resources: ["replicasets/scale"], verbs: [get, patch]}
 - {apiGroups: [""], resources: ["replicationcontrollers/scale"], verbs: [get, patch]}
 - {apiGroups: [scaling.autoscaling.custom], resources: [hybridscalers/status], verbs: [patch]}
-- {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
+- {apiGroups: [""], resources: [pods, pods/resize], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 ---
 # Source: plimsoll/templates/controller-rights.yaml
@@ -210,7 +213,7 @@ spec:
       - {name: config, configMap: {name: plimsoll-config}}
 ---
 # Source: plimsoll/templates/controller-rights.yaml
-# `patch` on pods is there for one annotation. RBAC cannot say so, and it would also allow a change of image.
+# `patch` on pods is there for annotations. RBAC cannot say so, and it would also allow a change of image.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -598,24 +598,29 @@ spec:
       type: string
     - jsonPath: .spec.minReplicas
       name: Min
+      priority: 1
       type: integer
     - jsonPath: .spec.maxReplicas
       name: Max
+      priority: 1
       type: integer
     - jsonPath: .status.recommendation.replicas
       name: Replicas
       type: integer
-    - jsonPath: .status.recommendation.cpu
-      name: CPU
+    - jsonPath: .status.summary.cpu
+      name: CPU req/use/rec
       type: string
-    - jsonPath: .status.recommendation.memory
-      name: Memory
+    - jsonPath: .status.summary.memory
+      name: Memory req/use/rec
       type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: State
       type: string
     - jsonPath: .status.conditions[?(@.type=="Limited")].reason
       name: Limited
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="SizeKept")].reason
+      name: Kept
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -709,6 +714,95 @@ spec:
                 description: Bounds on a pod's size, by cpu and memory.
                 nullable: true
                 properties:
+                  containerPolicies:
+                    description: What is allowed for single containers, as in a VerticalPodAutoscaler.
+                    items:
+                      description: What is allowed for one container.
+                      properties:
+                        containerName:
+                          description: A container's name, or * for each one that no other policy names.
+                          minLength: 1
+                          type: string
+                        controlledResources:
+                          description: Which resources are sized. The default is both.
+                          items:
+                            enum:
+                            - cpu
+                            - memory
+                            type: string
+                          nullable: true
+                          type: array
+                        controlledValues:
+                          description: |-
+                            RequestsAndLimits keeps each limit's ratio to its request, so limits can fall. RequestsOnly never changes a
+                            limit. Without either, limits are raised when need be and never lowered.
+                          enum:
+                          - RequestsAndLimits
+                          - RequestsOnly
+                          - null
+                          nullable: true
+                          type: string
+                        maxAllowed:
+                          additionalProperties:
+                            minimum: 0.0
+                            pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                            x-kubernetes-int-or-string: true
+                          description: The most that it requests.
+                          type: object
+                        minAllowed:
+                          additionalProperties:
+                            minimum: 0.0
+                            pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                            x-kubernetes-int-or-string: true
+                          description: The least that it requests.
+                          type: object
+                        mode:
+                          description: Off, in quotes, leaves the container as it is.
+                          enum:
+                          - Auto
+                          - "Off"
+                          - null
+                          nullable: true
+                          type: string
+                        startupBoost:
+                          description: What a container gets until its pod is Ready. Without this, that is learned.
+                          nullable: true
+                          properties:
+                            cpu:
+                              nullable: true
+                              properties:
+                                durationSeconds:
+                                  description: How long the boost stays once the pod is Ready. The default is 0.
+                                  format: int32
+                                  minimum: 0.0
+                                  nullable: true
+                                  type: integer
+                                factor:
+                                  description: "For the type Factor: what the request is multiplied by."
+                                  format: int32
+                                  minimum: 1.0
+                                  nullable: true
+                                  type: integer
+                                quantity:
+                                  description: "For the type Quantity: what is added to the request."
+                                  minimum: 0.0
+                                  nullable: true
+                                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                  x-kubernetes-int-or-string: true
+                                type:
+                                  enum:
+                                  - Factor
+                                  - Quantity
+                                  type: string
+                              required:
+                              - type
+                              type: object
+                          type: object
+                      required:
+                      - containerName
+                      type: object
+                    maxItems: 64
+                    type: array
                   limitsToRequestsRatioCPU:
                     description: >-
                       A CPU limit over its request. Without it, limits are raised when need be and
@@ -728,7 +822,7 @@ spec:
                       minimum: 0.0
                       pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                       x-kubernetes-int-or-string: true
-                    description: The most that a pod requests in all, and the most that its limits come to.
+                    description: The most that a pod requests in all, and the most that its limits are raised to.
                     type: object
                   minAllowed:
                     additionalProperties:
@@ -750,11 +844,11 @@ spec:
                 type: object
               scaleTargetRef:
                 description: >-
-                  A Deployment, a StatefulSet or anything else with a scale subresource, in the
-                  same namespace.
+                  Any owner of pods in the same namespace. To have its replicas set, it needs a
+                  scale subresource.
                 properties:
                   apiVersion:
-                    description: The default is apps/v1.
+                    description: The default is that of the built-in kind of this name.
                     type: string
                   kind:
                     minLength: 1
@@ -765,6 +859,40 @@ spec:
                 required:
                 - kind
                 - name
+                type: object
+              startupBoost:
+                description: What a container gets until its pod is Ready. Without this, that is learned.
+                nullable: true
+                properties:
+                  cpu:
+                    nullable: true
+                    properties:
+                      durationSeconds:
+                        description: How long the boost stays once the pod is Ready. The default is 0.
+                        format: int32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      factor:
+                        description: "For the type Factor: what the request is multiplied by."
+                        format: int32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      quantity:
+                        description: "For the type Quantity: what is added to the request."
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                        x-kubernetes-int-or-string: true
+                      type:
+                        enum:
+                        - Factor
+                        - Quantity
+                        type: string
+                    required:
+                    - type
+                    type: object
                 type: object
             required:
             - scaleTargetRef
@@ -778,7 +906,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready, Limited and SizedBeforePlacement.
+                description: Ready, Limited, SizeKept and SizedBeforePlacement.
                 items:
                   properties:
                     lastTransitionTime:
@@ -828,6 +956,41 @@ spec:
                 format: byte
                 nullable: true
                 type: string
+              newPods:
+                additionalProperties:
+                  properties:
+                    memoryAfterKill:
+                      description: The memory limit that an OOM kill called for.
+                      minimum: 0.0
+                      nullable: true
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                    minLimits:
+                      additionalProperties:
+                        minimum: 0.0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                        x-kubernetes-int-or-string: true
+                      description: Below these limits it would be throttled or killed.
+                      type: object
+                    requests:
+                      additionalProperties:
+                        minimum: 0.0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                        x-kubernetes-int-or-string: true
+                      description: A resource that is not listed keeps its request.
+                      type: object
+                    startupCpu:
+                      description: Its CPU request until the pod is Ready.
+                      minimum: 0.0
+                      nullable: true
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                  type: object
+                description: >-
+                  What the containers of a new pod are given, within their own limits and
+                  policies.
+                nullable: true
+                type: object
               observedGeneration:
                 description: The generation of the spec that the rest describes.
                 format: int64
@@ -892,6 +1055,18 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              summary:
+                description: "For people: what a pod requests, uses and is recommended, rounded."
+                nullable: true
+                properties:
+                  cpu:
+                    type: string
+                  memory:
+                    type: string
+                required:
+                - cpu
+                - memory
+                type: object
             type: object
         required:
         - spec

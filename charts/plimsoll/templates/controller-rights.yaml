@@ -53,7 +53,10 @@ rules:
 - {apiGroups: [scaling.autoscaling.custom], resources: [hybridscalers], verbs: [list, watch]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
 - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [list, watch]}
-- {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
+- {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [deployments, daemonsets], verbs: [list, watch]}
+- {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
+- {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list, watch]}
 - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list, watch]}
 {{- end }}
 
@@ -65,15 +68,13 @@ rules:
 {{- end }}
 {{- if $writes }}
 - {apiGroups: [scaling.autoscaling.custom], resources: [hybridscalers/status], verbs: [patch]}
-- {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
+- {apiGroups: [""], resources: [pods, pods/resize], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 {{- end }}
 {{- end }}
 
 {{- if $nodes }}
 # Node scaling.
-- {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
-- {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
 - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [cluster-autoscaler], verbs: [list]}
@@ -128,9 +129,9 @@ rules:
 {{- end }}
 ---
 {{ include "plimsoll.binding" (dict "root" . "name" $name "kind" "Role" "namespace" $namespace) }}
-{{- if and $writes (or $scheduler $drains) }}
+{{- if and $writes (or $scheduler $workloads $drains) }}
 ---
-# `patch` on pods is there for one annotation. RBAC cannot say so, and it would also allow a change of image.
+# `patch` on pods is there for annotations. RBAC cannot say so, and it would also allow a change of image.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -22,6 +22,9 @@ static WHOLE: Fields = Fields(None);
 /// The maps whose keys the user chooses. Any other map that is read whole may be one of resources.
 const LABEL_MAPS: [&str; 6] = ["labels", "annotations", "matchLabels", "nodeSelector", "selector", "disruptedPods"];
 
+/// These are read, but can hold secrets.
+const NEVER_KEPT: [&str; 3] = ["command", "args", "env"];
+
 static RESOURCE_NAMES: LazyLock<Fields> = LazyLock::new(|| {
     Fields(Some([CPU, MEMORY, PODS, EPHEMERAL_STORAGE, "storage"].map(|name| (name.into(), Fields(None))).into()))
 });
@@ -64,7 +67,7 @@ impl Fields {
                 if let ("annotations", Value::Object(annotations)) = (name.as_str(), &mut *field) {
                     annotations.retain(|key, _| is_read_annotation(key));
                 }
-                read.get(name).map(|inner| inner.prune(field)).is_some()
+                !NEVER_KEPT.contains(&name.as_str()) && read.get(name).map(|inner| inner.prune(field)).is_some()
             }),
             (Some(_), Value::Array(items)) => items.iter_mut().for_each(|item| self.prune(item)),
             _ => {}

@@ -1,7 +1,8 @@
 # Every field that Plimsoll reads of the kinds that it has no CRD for. Nothing else goes into a snapshot.
 #
 # A bare name stands for the field's whole value, and `{}` for the mere fact that it is there. A list is described by
-# its items. Of `annotations`, only the keys in wire/meta.rs count. A node's `status.addresses` is left out on purpose:
+# its items. Of `annotations`, only the keys in wire/meta.rs count. Of a container's `command`, `args` and `env`, a
+# snapshot keeps only `derivedHeap`. A node's `status.addresses` is left out on purpose:
 # it serves only to match live sources of load, and a snapshot is made to be shared.
 
 parts:
@@ -37,7 +38,8 @@ parts:
   containers: &containers
     { name, image, resources: *resources, ports: { containerPort, hostPort, protocol, hostIP }, restartPolicy,
       resizePolicy: { resourceName, restartPolicy }, restartPolicyRules: { action },
-      volumeMounts: { bindMountOptions } }
+      volumeMounts: { bindMountOptions }, command, args,
+      env: { name, value, valueFrom: { resourceFieldRef: { resource, divisor } } }, derivedHeap }
   containerState: &containerState { terminated: { reason, finishedAt } }
   containerStatuses: &containerStatuses
     { name, allocatedResources, resources: *resources, restartCount, state: *containerState,
@@ -77,6 +79,7 @@ parts:
     { observedGeneration, replicas, readyReplicas, updatedReplicas, updateRevision, succeeded, conditions: *conditions }
   workload: &workload { spec: *workloadSpec, status: *workloadStatus }
   target: &target { apiVersion, kind, name }
+  resourceMetric: &resourceMetric { name, container, target: { type }, targetAverageUtilization }
   machinery: &machinery
     spec:
       <<: { clusterName, replicas, paused, providerID, providerIDList, failureDomains }
@@ -110,6 +113,8 @@ kinds:
   StatefulSet: *workload
   DaemonSet: *workload
   Job: *workload
+  CronJob: { spec: { jobTemplate: { spec: *workloadSpec } } }
+  Rollout: { spec: *workloadSpec, status: { <<: *workloadStatus, currentPodHash, stableRS } }
   ReplicationController: { spec: { <<: *workloadSpec, selector }, status: *workloadStatus }
 
   PriorityClass: { value, globalDefault, preemptionPolicy }
@@ -131,7 +136,12 @@ kinds:
   NodeMetrics: { timestamp, usage }
   PodMetrics: { timestamp, containers: { name, usage } }
 
-  HorizontalPodAutoscaler: { spec: { scaleTargetRef: *target, minReplicas, maxReplicas } }
+  HorizontalPodAutoscaler:
+    spec:
+      { scaleTargetRef: *target, minReplicas, maxReplicas,
+        metrics: { resource: *resourceMetric, containerResource: *resourceMetric } }
+  ScaledObject:
+    spec: { scaleTargetRef: *target, triggers: { type, metricType, metadata: { type, containerName } } }
   VerticalPodAutoscaler: { spec: { targetRef: *target, updatePolicy: { updateMode } } }
   ResourceQuota:
     spec: { hard, scopes, scopeSelector: { matchExpressions: { scopeName, operator, values } } }

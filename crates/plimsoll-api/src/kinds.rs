@@ -86,6 +86,8 @@ pub static RESOURCES: &[Resource] = &[
     workload!(Deployment, "deployments").beyond_scheduling(),
     workload!(DaemonSet, "daemonsets").beyond_scheduling(),
     workload!(Job, "jobs").beyond_scheduling(),
+    workload!(CronJob, "cronjobs").beyond_scheduling(),
+    workload!(Rollout, "rollouts").beyond_scheduling(),
 
     Resource::new(Kind::PriorityClass, "PriorityClass", "priorityclasses", &["scheduling.k8s.io/v1"], via::<policy::PriorityClass>).global().beyond_scheduling(),
     Resource::new(Kind::RuntimeClass, "RuntimeClass", "runtimeclasses", &["node.k8s.io/v1"], via::<policy::RuntimeClass>).global().beyond_scheduling(),
@@ -94,6 +96,7 @@ pub static RESOURCES: &[Resource] = &[
     Resource::new(Kind::HybridScaler, "HybridScaler", "hybridscalers", &[HybridScaler::API_VERSION], via::<autoscaling::HybridScaler>).beyond_scheduling(),
     Resource::new(Kind::HorizontalPodAutoscaler, "HorizontalPodAutoscaler", "horizontalpodautoscalers", &["autoscaling/v2", "autoscaling/v1", "autoscaling/v2beta2", "autoscaling/v2beta1"], via::<Autoscaler<autoscaling::Horizontal>>).beyond_scheduling(),
     Resource::new(Kind::VerticalPodAutoscaler, "VerticalPodAutoscaler", "verticalpodautoscalers", &["autoscaling.k8s.io/v1", "autoscaling.k8s.io/v1beta2"], via::<Autoscaler<autoscaling::Vertical>>).beyond_scheduling(),
+    Resource::new(Kind::ScaledObject, "ScaledObject", "scaledobjects", &["keda.sh/v1alpha1"], via::<Autoscaler<autoscaling::Keda>>).beyond_scheduling(),
     Resource::new(Kind::ResourceQuota, "ResourceQuota", "resourcequotas", CORE, via::<autoscaling::ResourceQuota>).beyond_scheduling(),
 
     Resource::new(Kind::Claim, "PersistentVolumeClaim", "persistentvolumeclaims", CORE, via::<storage::PersistentVolumeClaim>),

@@ -10,6 +10,7 @@ use std::fmt::{self, Write};
 use crate::decode::{InvalidField, parse};
 use crate::fields::Fields;
 use crate::manifests::{Document, InvalidFile};
+use crate::wire::heap;
 
 pub(crate) const KIND: &str = "Snapshot";
 pub(crate) const GROUP: &str = "plimsoll.dev/";
@@ -35,6 +36,7 @@ impl Snapshot {
         let Value::Object(mut object) = parse(json)? else { return Err(InvalidField::new("", "it is not an object")) };
         object.extend([("apiVersion".into(), api_version.into()), ("kind".into(), kind.into())]);
         let mut object = Value::Object(object);
+        heap::derive_all(&mut object);
         fields.prune(&mut object);
         let separator = if self.objects.is_empty() { "" } else { ",\n" };
         write!(self.objects, "{separator}{object}").map_err(|error| InvalidField::new("", error))

@@ -2,6 +2,7 @@
 
 pub(crate) mod affinity;
 pub(crate) mod autoscaling;
+pub(crate) mod heap;
 pub(crate) mod meta;
 pub(crate) mod node;
 pub(crate) mod pod;

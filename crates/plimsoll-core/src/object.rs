@@ -8,6 +8,7 @@ mod affinity;
 mod budget;
 pub(crate) mod draining;
 mod elastic_quota;
+mod heap;
 mod labels;
 mod lineage;
 mod meta;
@@ -20,6 +21,7 @@ mod pod_group;
 pub(crate) mod resource_quota;
 mod resources;
 pub(crate) mod scaler;
+pub(crate) mod scaler_policy;
 pub(crate) mod scaler_spec;
 mod size;
 mod storage;
@@ -32,6 +34,7 @@ pub use affinity::{
 };
 pub use budget::{BudgetRule, DisruptionBudget, Share};
 pub use elastic_quota::ElasticQuota;
+pub use heap::{Heap, Runtime};
 pub use labels::{Labels, Operator, Requirement, Selector};
 pub(crate) use lineage::Lineage;
 pub use meta::{Meta, Name, ObjectKey, Owner};
@@ -123,6 +126,7 @@ objects! {
     HybridScaler(scaler::HybridScaler),
     HorizontalPodAutoscaler(scaler::HorizontalPodAutoscaler),
     VerticalPodAutoscaler(scaler::VerticalPodAutoscaler),
+    ScaledObject(scaler::ScaledObject),
     ResourceQuota(resource_quota::ResourceQuota),
 
     Claim(VolumeClaim),

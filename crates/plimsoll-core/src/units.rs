@@ -71,6 +71,11 @@ impl Bytes {
         Self(count << 30)
     }
 
+    /// Rounded up to mebibytes, so that it prints as people write sizes.
+    pub fn to_whole_mib(self) -> Self {
+        Self(self.0.saturating_add((1 << 20) - 1) >> 20 << 20)
+    }
+
     /// The same amount in gibibytes.
     pub fn as_gib(self) -> f64 {
         self.0 as f64 / Self::gib(1).0 as f64

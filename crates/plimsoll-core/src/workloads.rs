@@ -4,16 +4,18 @@
 //!
 //! | Step | Modules |
 //! |---|---|
-//! | Find the target and add up its pods' usage | `census`, `target`, `usage` |
+//! | Find the target, its pods and their other autoscalers | `owners`, `target`, `autoscalers` |
+//! | Add up the pods' usage | `usage` |
 //! | Learn what each container needs | `estimator`, with `forecast` for CPU and `peaks` for memory |
 //! | Choose replicas and a size | `learner`, or `q_learning` |
-//! | Make that size admissible for each pod | `conform` |
+//! | Go down to it in steps, and fit it to a start or to a daemon's node | `steps`, `startup`, `per_node` |
+//! | Make that size admissible for each pod | `conform`, `original`, `node_sizes` |
 //! | Resize in place, or else make room | `resizer`, `moves` |
-//! | Write status and checkpoints | `report`, `learning_state`, `stored` |
+//! | Write status and checkpoints | `report`, `new_pods`, `learning_state`, `stored` |
 //!
 //! New pods and OOM kills are answered as they are seen, between rounds.
 
-mod census;
+mod autoscalers;
 mod clock;
 mod conform;
 mod context;
@@ -23,13 +25,20 @@ mod forecast;
 mod learner;
 mod learning_state;
 mod moves;
+mod new_pods;
+mod node_sizes;
+mod original;
+mod owners;
 mod peaks;
+mod per_node;
 mod protocol;
 mod q_learning;
 mod report;
 mod resizer;
 mod scaler;
 mod situation;
+mod startup;
+mod steps;
 mod stored;
 mod target;
 mod usage;
@@ -37,10 +46,13 @@ mod usage;
 pub use crate::object::per_resource::PerResource;
 pub use crate::object::resource_quota::ResourceQuota;
 pub use crate::object::scaler::{
-    Condition, HorizontalPodAutoscaler, HybridScaler, OtherAutoscaler, Recommendation, Scale, ScalerStatus,
-    VerticalPodAutoscaler,
+    Condition, ContainerTarget, HorizontalPodAutoscaler, HybridScaler, OtherAutoscaler, Recommendation, ResourceMetric,
+    Scale, ScaledObject, ScalerStatus, VerticalPodAutoscaler,
 };
-pub use crate::object::scaler_spec::{InvalidSpec, Learning, Mode, QParams, ResourcePolicy, ScalerSpec, TargetRef};
+pub use crate::object::scaler_policy::{Boost, ContainerPolicy, ControlledValues, ResourcePolicy, StartupBoost};
+pub use crate::object::scaler_spec::{InvalidSpec, Learning, Mode, QParams, ScalerSpec, TargetRef};
 pub(crate) use controller::Workloads;
+pub use original::OriginalResources;
+pub use owners::owners_of;
 pub use protocol::{StatusUpdate, WorkloadAction, WorkloadInput};
-pub use usage::{ContainerHistory, ContainerUsage, PodUsage, Usage, UsageWanted};
+pub use usage::{ContainerHistory, ContainerUsage, Contention, PodUsage, Usage, UsageWanted};

@@ -1,11 +1,12 @@
 //! HybridScaler: every field that iljarotar/hybrid-scaler publishes, with defaults, ranges and a fuller status.
 
+mod containers;
 mod status;
 
 use jiff::SignedDuration;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResource, CustomResourceExt, KubeSchema};
-use plimsoll_core::object::{Meta, Name, ResourceList};
+use plimsoll_core::object::{Meta, Name, ResourceList, WorkloadKind};
 use plimsoll_core::quantity::Quantity;
 use plimsoll_core::workloads::{self as core, InvalidSpec, Learning, PerResource, QParams, ScalerSpec};
 use schemars::JsonSchema;
@@ -15,6 +16,7 @@ use std::collections::BTreeMap;
 
 use super::schema;
 use crate::decode::{InvalidField, decode_value};
+pub(crate) use containers::{ContainerPolicy, StartupBoost};
 use status::Status;
 pub use status::status_patch;
 
@@ -28,17 +30,18 @@ pub(super) fn crd() -> CustomResourceDefinition {
 #[kube(plural = "hybridscalers", shortname = "hs", doc = "Sets a workload's replicas and pod size in one decision.")]
 #[kube(printcolumn(name = "Target", type_ = "string", json_path = ".spec.scaleTargetRef.name"))]
 #[kube(printcolumn(name = "Mode", type_ = "string", json_path = ".spec.mode"))]
-#[kube(printcolumn(name = "Min", type_ = "integer", json_path = ".spec.minReplicas"))]
-#[kube(printcolumn(name = "Max", type_ = "integer", json_path = ".spec.maxReplicas"))]
+#[kube(printcolumn(name = "Min", type_ = "integer", json_path = ".spec.minReplicas", priority = 1))]
+#[kube(printcolumn(name = "Max", type_ = "integer", json_path = ".spec.maxReplicas", priority = 1))]
 #[kube(printcolumn(name = "Replicas", type_ = "integer", json_path = ".status.recommendation.replicas"))]
-#[kube(printcolumn(name = "CPU", type_ = "string", json_path = ".status.recommendation.cpu"))]
-#[kube(printcolumn(name = "Memory", type_ = "string", json_path = ".status.recommendation.memory"))]
+#[kube(printcolumn(name = "CPU req/use/rec", type_ = "string", json_path = ".status.summary.cpu"))]
+#[kube(printcolumn(name = "Memory req/use/rec", type_ = "string", json_path = ".status.summary.memory"))]
 #[kube(printcolumn(name = "State", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"))]
 #[kube(printcolumn(
     name = "Limited",
     type_ = "string",
     json_path = ".status.conditions[?(@.type==\"Limited\")].reason"
 ))]
+#[kube(printcolumn(name = "Kept", type_ = "string", json_path = ".status.conditions[?(@.type==\"SizeKept\")].reason"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[x_kube(validation = Rule::new("has(self.maxReplicas) ? self.maxReplicas >= self.minReplicas : self.mode in ['SizeOnly', 'Recommend']")
     .message("must be given, and must not be less than minReplicas")
@@ -68,17 +71,19 @@ pub(crate) struct HybridScalerSpec {
     pub(crate) resource_policy: Option<ResourcePolicy>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) q_learning_params: Option<QLearningParams>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) startup_boost: Option<StartupBoost>,
 }
 
 fn one() -> i32 {
     1
 }
 
-/// A Deployment, a StatefulSet or anything else with a scale subresource, in the same namespace.
+/// Any owner of pods in the same namespace. To have its replicas set, it needs a scale subresource.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct TargetRef {
-    /// The default is apps/v1.
+    /// The default is that of the built-in kind of this name.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub(crate) api_version: String,
     #[schemars(length(min = 1))]
@@ -91,6 +96,8 @@ impl From<&TargetRef> for core::TargetRef {
     fn from(target: &TargetRef) -> Self {
         let api_version = match (target.api_version.as_str(), target.kind.as_str()) {
             ("", "ReplicationController") => "v1",
+            ("" | "batch/v1beta1", "Job" | "CronJob") => "batch/v1",
+            ("", "Rollout") => WorkloadKind::Rollout.api_version(),
             // Autoscalers written long ago still name Deployments by versions that are no longer served.
             ("" | "apps/v1beta1" | "apps/v1beta2" | "extensions/v1beta1", _) => "apps/v1",
             (given, _) => given,
@@ -124,7 +131,7 @@ pub(crate) struct ResourcePolicy {
     #[serde(default, skip_serializing_if = "ResourceList::is_empty")]
     #[schemars(schema_with = "schema::resource_list")]
     pub(crate) min_allowed: ResourceList,
-    /// The most that a pod requests in all, and the most that its limits come to.
+    /// The most that a pod requests in all, and the most that its limits are raised to.
     #[serde(default, skip_serializing_if = "ResourceList::is_empty")]
     #[schemars(schema_with = "schema::resource_list")]
     pub(crate) max_allowed: ResourceList,
@@ -140,6 +147,10 @@ pub(crate) struct ResourcePolicy {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::quantity")]
     limits_to_requests_ratio_memory: Option<Quantity>,
+    /// What is allowed for single containers, as in a VerticalPodAutoscaler.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub(crate) container_policies: Vec<ContainerPolicy>,
 }
 
 /// The settings of qLearning. Each is a quantity, so fractions need quotes.
@@ -205,24 +216,27 @@ impl HybridScalerSpec {
                 Mode::SizeOnly => core::Mode::SizeOnly,
                 Mode::Recommend => core::Mode::Recommend,
             },
-            policy: self.resource_policy.unwrap_or_default().into(),
+            policy: self.resource_policy.unwrap_or_default().into_core(self.startup_boost)?,
         };
         spec.validate().map(|()| spec)
     }
 }
 
-impl From<ResourcePolicy> for core::ResourcePolicy {
-    fn from(policy: ResourcePolicy) -> Self {
-        let target = |resource| policy.target_utilization.get(resource).map(|&percent| f64::from(percent) / 100.0);
-        Self {
+impl ResourcePolicy {
+    fn into_core(self, startup_boost: Option<StartupBoost>) -> Result<core::ResourcePolicy, InvalidSpec> {
+        let containers = self.container_policies.into_iter().enumerate().map(|(index, policy)| policy.into_core(index));
+        let target = |resource| self.target_utilization.get(resource).map(|&percent| f64::from(percent) / 100.0);
+        Ok(core::ResourcePolicy {
             target_utilization: PerResource { cpu: target("cpu"), memory: target("memory") },
             limit_ratio: PerResource {
-                cpu: policy.limits_to_requests_ratio_cpu.map(Quantity::as_f64),
-                memory: policy.limits_to_requests_ratio_memory.map(Quantity::as_f64),
+                cpu: self.limits_to_requests_ratio_cpu.map(Quantity::as_f64),
+                memory: self.limits_to_requests_ratio_memory.map(Quantity::as_f64),
             },
-            min_allowed: policy.min_allowed,
-            max_allowed: policy.max_allowed,
-        }
+            min_allowed: self.min_allowed,
+            max_allowed: self.max_allowed,
+            containers: containers.collect::<Result<_, _>>()?,
+            startup_boost: startup_boost.map_or(Ok(None), |boost| boost.into_core("spec.startupBoost"))?,
+        })
     }
 }
 

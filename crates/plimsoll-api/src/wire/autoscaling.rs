@@ -1,10 +1,11 @@
 //! What workload scaling reads besides pods: scalers, their rivals and quotas.
 
-use plimsoll_core::object::{Name, Object, Operator, Requirement, ResourceList};
-use plimsoll_core::workloads::{self as core, OtherAutoscaler};
+use plimsoll_core::object::{CPU, MEMORY, Name, Object, Operator, Requirement, ResourceList};
+use plimsoll_core::workloads::{self as core, OtherAutoscaler, ResourceMetric};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::given;
 use super::meta::Metadata;
 use crate::crds::hybrid_scaler::{self, TargetRef};
 
@@ -34,12 +35,92 @@ pub(crate) struct Autoscaler<S> {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Horizontal {
     scale_target_ref: TargetRef,
+    min_replicas: Option<i32>,
+    max_replicas: Option<i32>,
+    #[serde(default)]
+    metrics: Vec<Metric>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metric {
+    resource: Option<ResourceSource>,
+    container_resource: Option<ResourceSource>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ResourceSource {
+    name: Name,
+    container: Name,
+    target: Value,
+    /// `autoscaling/v2beta1` has this in place of a target.
+    target_average_utilization: Option<i32>,
 }
 
 impl From<Autoscaler<Horizontal>> for Object {
-    fn from(wire: Autoscaler<Horizontal>) -> Self {
-        let target = Some((&wire.spec.scale_target_ref).into());
-        core::HorizontalPodAutoscaler(OtherAutoscaler { meta: wire.metadata.into(), target }).into()
+    fn from(Autoscaler { metadata, spec }: Autoscaler<Horizontal>) -> Self {
+        let metric = |source: ResourceSource| {
+            let is_utilization = source.target["type"] == UTILIZATION || source.target_average_utilization.is_some();
+            ResourceMetric::new(source.name, given(source.container), is_utilization)
+        };
+        let metrics: Vec<_> = match spec.metrics {
+            _ if spec.max_replicas == Some(spec.min_replicas.unwrap_or(1)) => Vec::new(),
+            none if none.is_empty() => vec![ResourceMetric::new(CPU, None, true)],
+            all => all.into_iter().filter_map(|it| it.resource.or(it.container_resource)).map(metric).collect(),
+        };
+        let hpa = OtherAutoscaler { meta: metadata.into(), target: Some((&spec.scale_target_ref).into()) };
+        core::HorizontalPodAutoscaler(hpa.with_resource_metrics(&metrics)).into()
+    }
+}
+
+const UTILIZATION: &str = "Utilization";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Keda {
+    scale_target_ref: KedaTarget,
+    #[serde(default)]
+    triggers: Vec<Trigger>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct KedaTarget {
+    #[serde(default)]
+    api_version: String,
+    kind: Option<String>,
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Trigger {
+    r#type: Name,
+    metric_type: Option<Name>,
+    metadata: TriggerMetadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct TriggerMetadata {
+    /// Where KEDA had the metric's type before 2.7.
+    r#type: Option<Name>,
+    container_name: Name,
+}
+
+impl From<Autoscaler<Keda>> for Object {
+    fn from(Autoscaler { metadata, spec }: Autoscaler<Keda>) -> Self {
+        let KedaTarget { api_version, kind, name } = spec.scale_target_ref;
+        let kind = kind.filter(|kind| !kind.is_empty()).unwrap_or("Deployment".into());
+        let metric = |Trigger { r#type, metric_type, metadata }| {
+            let is_utilization = metric_type.or(metadata.r#type).is_none_or(|it| it == UTILIZATION);
+            ResourceMetric::new(r#type, given(metadata.container_name), is_utilization)
+        };
+        let triggers = spec.triggers.into_iter().filter(|trigger| trigger.r#type == CPU || trigger.r#type == MEMORY);
+        let keda =
+            OtherAutoscaler { meta: metadata.into(), target: Some((&TargetRef { api_version, kind, name }).into()) };
+        core::ScaledObject(keda.with_resource_metrics(&triggers.map(metric).collect::<Vec<_>>())).into()
     }
 }
 

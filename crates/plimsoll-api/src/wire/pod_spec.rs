@@ -1,16 +1,18 @@
 //! A pod's spec, with the defaults that the API server gives it.
 
 use plimsoll_core::object::{
-    self, CPU, ContainerKind, EPHEMERAL_STORAGE, HostPort, Labels, MEMORY, Name, NodeConstraints, PodAffinityKind,
-    Requirements, ResourceList,
+    self, CPU, ContainerKind, EPHEMERAL_STORAGE, Heap, HostPort, Labels, MEMORY, Name, NodeConstraints,
+    PodAffinityKind, Requirements, ResourceList,
 };
 use plimsoll_core::quantity::Quantity;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 use std::sync::Arc;
 
 use super::affinity::{Affinity, Holder, Toleration, TopologySpreadConstraint};
 use super::given;
+use super::heap::{self, EnvVar};
 use super::selector::LabelMap;
 use super::volume::Volume;
 
@@ -63,6 +65,10 @@ struct Container {
     ports: Vec<Port>,
     restart_policy: Name,
     resize_policy: Vec<ResizePolicy>,
+    command: Value,
+    args: Value,
+    env: Vec<EnvVar>,
+    derived_heap: Option<Heap>,
     restart_policy_rules: Vec<RestartRule>,
     volume_mounts: Vec<VolumeMount>,
 }
@@ -220,6 +226,7 @@ impl Container {
             resources,
             host_ports: host_ports.collect(),
             restarts_to_resize: restarting.map(|policy| policy.resource_name.clone()).collect(),
+            heap: self.derived_heap.or_else(|| heap::derive(&self.command, &self.args, &self.env)).map(Box::new),
         }
     }
 }

@@ -34,6 +34,7 @@ struct Spec<S> {
     strategy: Strategy,
     min_ready_seconds: u32,
     scheduling: Option<IgnoredAny>,
+    job_template: JobTemplate,
 }
 
 impl<S> Default for Spec<S> {
@@ -51,8 +52,21 @@ impl<S> Default for Spec<S> {
             strategy: Strategy::default(),
             min_ready_seconds: 0,
             scheduling: None,
+            job_template: JobTemplate::default(),
         }
     }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct JobTemplate {
+    spec: JobSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct JobSpec {
+    template: Template,
 }
 
 #[derive(Default, Deserialize)]
@@ -90,11 +104,15 @@ struct Ordinals {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
-    observed_generation: i64,
+    /// A Rollout writes it as a string.
+    observed_generation: serde_json::Value,
     replicas: u32,
     ready_replicas: u32,
     updated_replicas: u32,
+    #[serde(alias = "currentPodHash")]
     update_revision: Name,
+    #[serde(rename = "stableRS")]
+    stable_revision: Name,
     succeeded: u32,
     conditions: Vec<Condition>,
 }
@@ -102,13 +120,15 @@ struct Status {
 impl<S: Into<Selector>> Workload<S> {
     pub(crate) fn into_object(self, kind: WorkloadKind) -> Object {
         let replicas = match kind {
-            WorkloadKind::DaemonSet => 0,
+            WorkloadKind::DaemonSet | WorkloadKind::CronJob => 0,
             WorkloadKind::Job => self.job_pods(),
             _ => self.spec.replicas,
         };
         let (Self { spec, status, .. }, meta) =
             (Self { metadata: Metadata::default(), ..self }, Meta::from(self.metadata));
-        let Template { metadata: Metadata { mut labels, annotations, .. }, spec: mut pod_spec } = spec.template;
+        let template = if kind == WorkloadKind::CronJob { spec.job_template.spec.template } else { spec.template };
+        let Template { metadata: Metadata { mut labels, annotations, .. }, spec: mut pod_spec } = template;
+        let generation = &status.observed_generation;
         // The Job controller makes a pod group of this, and puts each pod in it.
         pod_spec.scheduling_group = pod_spec.scheduling_group.or(spec.scheduling);
         if kind == WorkloadKind::Job && spec.selector.is_none() {
@@ -130,11 +150,12 @@ impl<S: Into<Selector>> Workload<S> {
             forbids_surge: spec.strategy.forbids_surge(),
             min_ready_seconds: spec.min_ready_seconds,
             status: WorkloadStatus {
-                observed_generation: status.observed_generation,
+                observed_generation: generation.as_i64().or_else(|| generation.as_str()?.parse().ok()).unwrap_or(0),
                 replicas: status.replicas,
                 ready_replicas: status.ready_replicas,
                 updated_replicas: status.updated_replicas,
                 update_revision: status.update_revision,
+                stable_revision: status.stable_revision,
             },
             meta,
         })

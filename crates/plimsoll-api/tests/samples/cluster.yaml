@@ -60,7 +60,9 @@ spec:
   - name: main
     image: shop:1
     command: [run, --password, SECRET]
-    env: [{name: TOKEN, value: SECRET}]
+    env:
+    - {name: TOKEN, value: SECRET}
+    - {name: GOMEMLIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "2"}}}
     envFrom: [{secretRef: {name: SECRET}}]
     livenessProbe: {httpGet: {port: 80, httpHeaders: [{name: Authorization, value: SECRET}]}}
     ports: [{containerPort: 80, hostPort: 8080, protocol: UDP, hostIP: 127.0.0.1}, {containerPort: 81}]
@@ -118,7 +120,7 @@ spec:
   template:
     metadata: {labels: {app: web, track: stable}, annotations: {checksum/secret: SECRET}}
     spec:
-      containers: [{name: main, image: "shop:1", env: [{name: A, value: SECRET}], resources: {limits: {cpu: "1"}}}]
+      containers: [{name: main, image: "shop:1", env: [{name: A, value: SECRET -Xmx1g}], resources: {limits: {cpu: "1"}}}]
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
@@ -245,7 +247,21 @@ spec:
  status: {replicas: 3, learningState: cGxpbXNvbGw=}}
 ---
 {apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: db, namespace: shop},
- spec: {scaleTargetRef: {apiVersion: apps/v1, kind: StatefulSet, name: db}, metrics: [{external: SECRET}]}}
+ spec: {scaleTargetRef: {apiVersion: apps/v1, kind: StatefulSet, name: db},
+        metrics: [{external: SECRET}, {resource: {name: cpu, target: {type: Utilization}}},
+                  {containerResource: {name: memory, container: main, target: {type: AverageValue}}}]}}
+---
+{apiVersion: keda.sh/v1alpha1, kind: ScaledObject, metadata: {name: web, namespace: shop},
+ spec: {scaleTargetRef: {name: web},
+        triggers: [{type: cpu, metricType: AverageValue, metadata: {containerName: main}},
+                   {type: redis, metadata: {password: SECRET}}]}}
+---
+{apiVersion: argoproj.io/v1alpha1, kind: Rollout, metadata: {name: cart, namespace: shop},
+ spec: {replicas: 0, strategy: {canary: {}}, template: {spec: {containers: [{name: main, command: [java, -DSECRET]}]}}},
+ status: {observedGeneration: "2", stableRS: a, currentPodHash: b}}
+---
+{apiVersion: batch/v1, kind: CronJob, metadata: {name: report, namespace: shop},
+ spec: {jobTemplate: {spec: {template: {spec: {containers: [{name: main, args: [-Xmx2g, SECRET]}]}}}}}}
 ---
 {apiVersion: autoscaling.k8s.io/v1, kind: VerticalPodAutoscaler, metadata: {name: db, namespace: shop},
  spec: {targetRef: {kind: StatefulSet, name: db}, updatePolicy: {updateMode: "Off"}}}

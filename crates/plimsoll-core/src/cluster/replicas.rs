@@ -123,9 +123,8 @@ impl Cluster {
         let owned = self.pods_by_workload();
         let mut taken = FxHashSet::default();
         let (mut missing, mut tally) = (Vec::new(), Tally::default());
-        for kind in [DaemonSet, StatefulSet, Deployment, ReplicaSet, ReplicationController, Job] {
-            // A Deployment answers for its ReplicaSets.
-            let own_master = |workload: &&Workload| self.catalog.controller_of(&workload.meta).is_none();
+        for kind in [DaemonSet, StatefulSet, Deployment, Rollout, ReplicaSet, ReplicationController, Job] {
+            let own_master = |workload: &&Workload| workload.keeps_pods() && self.master_of(workload).is_none();
             let live = self.catalog.workloads(kind).filter(own_master).filter(|w| w.meta.deleted.is_none());
             for workload in live.sorted_by_key(|workload| &workload.meta.key) {
                 let key = &workload.meta.key;
@@ -179,6 +178,11 @@ impl Cluster {
         unserved.filter_map(|(_, node)| daemon_set.daemon_pod(node))
     }
 
+    /// The workload that answers for this one, as a Deployment does for its ReplicaSets.
+    fn master_of(&self, workload: &Workload) -> Option<&Workload> {
+        self.catalog.controller_of(&workload.meta).filter(|master| master.keeps_pods())
+    }
+
     /// The pods that count towards each top-level workload.
     fn pods_by_workload(&self) -> FxHashMap<(WorkloadKind, &ObjectKey), Vec<&SizedPod>> {
         let mut deployments = FxHashMap::<&Name, Vec<&Workload>>::default();
@@ -189,7 +193,7 @@ impl Cluster {
         let mut adopters = FxHashMap::default();
         for (pod, _) in self.pods().filter(|(pod, _)| !pod.is_terminating()) {
             let owner = match (self.catalog.controller_of(&pod.meta), pod.meta.workload()) {
-                (Some(owner), _) => Some(self.catalog.controller_of(&owner.meta).unwrap_or(owner)),
+                (Some(owner), _) => Some(self.master_of(owner).unwrap_or(owner)),
                 // A dump of pods and Deployments often leaves out the ReplicaSets between them.
                 (None, Some((WorkloadKind::ReplicaSet, replica_set))) => {
                     *adopters.entry(replica_set).or_insert_with(|| {

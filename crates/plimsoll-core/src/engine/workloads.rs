@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Context, Engine};
 use crate::cluster::SizedPod;
 use crate::object::ObjectKey;
-use crate::workloads::{ScalerStatus, UsageWanted, Workloads};
+use crate::workloads::{OriginalResources, ScalerStatus, UsageWanted, Workloads};
 
 impl Engine {
     /// Says that another process places the pods, so none can be held back until it has its size.
@@ -21,6 +21,11 @@ impl Engine {
     /// Each HybridScaler's status, as last stored or sent to be.
     pub fn scaler_statuses(&self) -> impl Iterator<Item = (&ObjectKey, &ScalerStatus)> {
         self.workloads.statuses()
+    }
+
+    /// What a pod had before its first resize, until its annotation shows that.
+    pub fn unrecorded_resources(&self, pod: &ObjectKey, uid: &str) -> Option<&OriginalResources> {
+        self.workloads.unrecorded_resources(pod, uid)
     }
 
     /// The pods that have to move to get their size and have nowhere to go, as their replacements would be.

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use std::sync::Arc;
 
 use super::{
-    CPU, MEMORY, Meta, Name, NodeConstraints, ObjectKey, PodAffinity, PreferredNodes, Requirements, ResourceList,
+    CPU, Heap, MEMORY, Meta, Name, NodeConstraints, ObjectKey, PodAffinity, PreferredNodes, Requirements, ResourceList,
     SpreadConstraint, Volume,
 };
 use crate::quantity::Quantity;
@@ -140,6 +140,8 @@ pub struct Container {
     pub host_ports: Vec<HostPort>,
     /// The resources whose `resizePolicy` is `RestartContainer`.
     pub restarts_to_resize: Vec<Name>,
+    /// The heap that its runtime was promised, if its arguments or environment show one.
+    pub heap: Option<Box<Heap>>,
 }
 
 /// When a container runs.

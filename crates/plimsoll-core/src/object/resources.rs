@@ -26,6 +26,8 @@ pub(crate) fn is_extended(resource: &str) -> bool {
 pub struct ResourceList(Vec<(Name, Quantity)>);
 
 impl ResourceList {
+    pub(crate) const EMPTY: Self = Self(Vec::new());
+
     /// The quantity listed for `resource`.
     pub fn get(&self, resource: &str) -> Option<Quantity> {
         self.0.iter().find(|(name, _)| name == resource).map(|&(_, quantity)| quantity)

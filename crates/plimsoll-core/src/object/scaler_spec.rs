@@ -3,8 +3,8 @@
 use jiff::SignedDuration;
 use std::fmt;
 
-use crate::object::per_resource::{PerResource, Resource};
-use crate::object::{Name, ResourceList, WorkloadKind};
+use crate::object::scaler_policy::ResourcePolicy;
+use crate::object::{Name, WorkloadKind};
 
 /// The object whose pods are scaled. It is in the scaler's own namespace.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,11 +23,39 @@ impl TargetRef {
         Self { api_version: kind.api_version().into(), kind: kind.name().into(), name: name.into() }
     }
 
-    /// The target's kind, if its pods are resized as well as counted.
+    /// The target's kind, if it is a Deployment or a StatefulSet. Any other's replicas are read from its scale.
     pub fn resizable_kind(&self) -> Option<WorkloadKind> {
-        WorkloadKind::find(&self.api_version, &self.kind)
-            .filter(|kind| matches!(kind, WorkloadKind::Deployment | WorkloadKind::StatefulSet))
+        self.workload_kind().filter(|kind| matches!(kind, WorkloadKind::Deployment | WorkloadKind::StatefulSet))
     }
+
+    /// The target's kind, if the model follows it.
+    pub fn workload_kind(&self) -> Option<WorkloadKind> {
+        WorkloadKind::find(&self.api_version, &self.kind)
+    }
+
+    /// Whether its pods divide one load between them, as those of a DaemonSet or a Job do not.
+    pub fn shares_load(&self) -> bool {
+        self.pattern() == Pattern::Replicas
+    }
+
+    pub(crate) fn pattern(&self) -> Pattern {
+        match self.workload_kind() {
+            Some(WorkloadKind::DaemonSet) => Pattern::PerNode,
+            Some(WorkloadKind::Job | WorkloadKind::CronJob) => Pattern::Runs,
+            _ => Pattern::Replicas,
+        }
+    }
+}
+
+/// How a target's pods divide its work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pattern {
+    /// They share one load.
+    Replicas,
+    /// Each has its own node's.
+    PerNode,
+    /// Each runs to completion.
+    Runs,
 }
 
 impl fmt::Display for TargetRef {
@@ -87,19 +115,6 @@ impl Mode {
     }
 }
 
-/// Bounds on a pod's size.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct ResourcePolicy {
-    /// The least that a pod requests in all.
-    pub min_allowed: ResourceList,
-    /// The most that a pod requests in all, and the most that its limits come to.
-    pub max_allowed: ResourceList,
-    /// The usage to aim for, as a fraction of the request.
-    pub target_utilization: PerResource<Option<f64>>,
-    /// Limit over request. Less than one acts as one.
-    pub limit_ratio: PerResource<Option<f64>>,
-}
-
 /// `qLearningParams`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct QParams {
@@ -143,6 +158,8 @@ pub struct InvalidSpec {
 impl ScalerSpec {
     /// The time between decisions unless the spec gives one.
     pub const DEFAULT_INTERVAL: SignedDuration = SignedDuration::from_secs(15);
+    /// `max_replicas` where the spec gives none.
+    pub const NO_MAXIMUM: u32 = i32::MAX as u32;
 
     /// The spec of a scaler that gives only its target and bounds.
     pub fn new(target: TargetRef, min_replicas: u32, max_replicas: u32) -> Self {
@@ -157,6 +174,18 @@ impl ScalerSpec {
         }
     }
 
+    /// Whether decisions include a replica count. To recommend one, a scaler needs a maximum.
+    pub fn decides_replicas(&self) -> bool {
+        let is_asked =
+            self.mode != Mode::SizeOnly && (self.mode != Mode::Recommend || self.max_replicas < Self::NO_MAXIMUM);
+        is_asked && self.target.pattern() == Pattern::Replicas
+    }
+
+    /// Whether the target's replicas and pods are found through its scale subresource.
+    pub(crate) fn reads_scale(&self) -> bool {
+        self.decides_replicas() && self.target.resizable_kind().is_none()
+    }
+
     /// Finds the first field that is out of range.
     pub fn validate(&self) -> Result<(), InvalidSpec> {
         require(!self.target.kind.is_empty(), "scaleTargetRef.kind", "must not be empty")?;
@@ -164,27 +193,13 @@ impl ScalerSpec {
         require(self.min_replicas >= 1, "minReplicas", "must be at least 1")?;
         require(self.max_replicas >= self.min_replicas, "maxReplicas", "must not be less than minReplicas")?;
         require(self.interval.is_positive(), "interval", "must be at least 1")?;
-        let has_a_job = self.mode != Mode::SizeOnly || self.target.resizable_kind().is_some();
-        require(has_a_job, "mode", "SizeOnly needs a Deployment or a StatefulSet")?;
+        let has_a_job = self.mode != Mode::ReplicasOnly || self.target.pattern() == Pattern::Replicas;
+        require(has_a_job, "mode", "ReplicasOnly needs a target that has replicas")?;
         self.policy.validate()?;
         match &self.learning {
             Learning::Forecast => Ok(()),
             Learning::QLearning(params) => params.validate(),
         }
-    }
-}
-
-impl ResourcePolicy {
-    fn validate(&self) -> Result<(), InvalidSpec> {
-        for resource in Resource::ALL {
-            let field = |map| format!("resourcePolicy.{map}.{}", resource.name());
-            let (min, max) = (resource.of(&self.min_allowed), resource.of(&self.max_allowed));
-            require(max != Some(0), &field("maxAllowed"), "must be more than 0")?;
-            require(max.is_none() || min <= max, &field("minAllowed"), "must not be more than maxAllowed")?;
-            let is_share = self.target_utilization[resource].is_none_or(|target| target > 0.0 && target <= 1.0);
-            require(is_share, &field("targetUtilization"), "must be from 1 to 100")?;
-        }
-        Ok(())
     }
 }
 
@@ -200,6 +215,6 @@ impl QParams {
     }
 }
 
-fn require(holds: bool, field: &str, problem: &str) -> Result<(), InvalidSpec> {
+pub(super) fn require(holds: bool, field: &str, problem: &str) -> Result<(), InvalidSpec> {
     if holds { Ok(()) } else { Err(InvalidSpec { field: format!("spec.{field}"), problem: problem.into() }) }
 }

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use super::{Labels, Meta, Name, ObjectKey, Owner, Pod, PodSpec, Selector, VolumeClaim};
 
-/// A built-in controller of pods.
+/// A controller of pods: a built-in one, or an Argo Rollout.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Workload {
     /// Namespace, name and owner.
     pub meta: Meta,
     /// Which controller it is.
     pub kind: WorkloadKind,
-    /// How many pods it wants now. For a Job, how many should be running; for a DaemonSet, 0.
+    /// How many pods it wants now. For a Job, how many should be running; for a DaemonSet or a CronJob, 0.
     pub replicas: u32,
     /// The pods that it counts as its own.
     pub selector: Selector,
@@ -30,6 +30,16 @@ pub struct Workload {
 }
 
 impl Workload {
+    /// Whether it keeps up pods from a template of its own. A CronJob leaves that to each Job, and a Rollout that
+    /// refers to a Deployment has no template.
+    pub fn keeps_pods(&self) -> bool {
+        match self.kind {
+            WorkloadKind::CronJob => false,
+            WorkloadKind::Rollout => !self.template.spec.containers.is_empty(),
+            _ => true,
+        }
+    }
+
     /// A pod as this workload would make it, before admission.
     pub fn new_pod(&self, name: impl Into<Name>) -> Pod {
         let owner = Owner {
@@ -60,19 +70,24 @@ pub enum WorkloadKind {
     StatefulSet,
     DaemonSet,
     Job,
+    CronJob,
+    /// Argo's.
+    Rollout,
 }
 
 impl WorkloadKind {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 8] = [
         Self::Deployment,
         Self::ReplicaSet,
         Self::ReplicationController,
         Self::StatefulSet,
         Self::DaemonSet,
         Self::Job,
+        Self::CronJob,
+        Self::Rollout,
     ];
 
-    /// The built-in kind with this API version and name.
+    /// The kind with this API version and name.
     pub fn find(api_version: &str, kind: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|known| known.name() == kind && known.api_version() == api_version)
     }
@@ -86,6 +101,8 @@ impl WorkloadKind {
             Self::StatefulSet => "StatefulSet",
             Self::DaemonSet => "DaemonSet",
             Self::Job => "Job",
+            Self::CronJob => "CronJob",
+            Self::Rollout => "Rollout",
         }
     }
 
@@ -93,14 +110,15 @@ impl WorkloadKind {
     pub const fn api_version(self) -> &'static str {
         match self {
             Self::ReplicationController => "v1",
-            Self::Job => "batch/v1",
+            Self::Job | Self::CronJob => "batch/v1",
+            Self::Rollout => "argoproj.io/v1alpha1",
             _ => "apps/v1",
         }
     }
 }
 
 impl Meta {
-    /// The kind and key of this object's controller, if that is a built-in workload.
+    /// The kind and key of this object's controller, if that is a [`Workload`].
     pub fn workload(&self) -> Option<(WorkloadKind, ObjectKey)> {
         let owner = self.controller.as_ref()?;
         Some((WorkloadKind::find(&owner.api_version, &owner.kind)?, self.key.sibling(owner.name.clone())))
@@ -144,8 +162,10 @@ pub struct WorkloadStatus {
     pub ready_replicas: u32,
     /// Those made from the current template.
     pub updated_replicas: u32,
-    /// A StatefulSet's newest revision.
+    /// A StatefulSet's or a Rollout's newest revision.
     pub update_revision: Name,
+    /// The revision that a Rollout last promoted.
+    pub stable_revision: Name,
 }
 
 /// A Service. Its pods are spread by default.

@@ -1,38 +1,45 @@
 //! Turns the size that a policy wants into one that the API server accepts for a given pod.
 //!
 //! The result keeps the pod's QoS class and every other resource, adds no limit, and lies within the scaler's bounds
-//! and the namespace's LimitRanges. Conforming it again changes nothing, so a pod is never resized to no effect.
+//! and the namespace's LimitRanges. It lowers no limit that the author wrote unless the policy opts in, and leaves room
+//! for the heap. Conforming it again changes nothing, so a pod is never resized to no effect.
 
+mod slot;
 #[cfg(test)]
 mod tests;
 
-use super::stored::{self, stored_as};
+use super::original::OriginalResources;
 use crate::object::per_resource::{PerResource, Resource};
-use crate::object::scaler_spec::ResourcePolicy;
+use crate::object::scaler_policy::{ContainerPolicy, ControlledValues, ResourcePolicy};
 use crate::object::{Container, ContainerKind, LimitRange, Limits, Name, PodSpec, QosClass, ResourceList};
+use slot::Slot;
 
 /// Far above any real machine, and low enough that sums of amounts cannot overflow.
 const UNBOUNDED: i64 = 1 << 50;
 
-/// What a policy wants for one container.
+/// What a policy wants for one container. Zero is no opinion.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Want {
     pub(super) container: Name,
-    /// Zero leaves the resource as it is.
     pub(super) request: PerResource<f64>,
     /// Below this limit the container would be throttled or killed.
     pub(super) least_limit: PerResource<f64>,
-    /// The limit that the workload's author wrote. It is kept or raised, unless limits are tied to requests.
-    pub(super) authored_limit: PerResource<f64>,
+    /// The part of that for memory which an OOM kill has shown, and not the peaks.
+    pub(super) limit_after_kill: f64,
+    /// The CPU request while the container starts.
+    pub(super) startup_cpu: f64,
 }
-
-stored_as!(Want, stored::Want, [container, request, least_limit, authored_limit]);
 
 /// Everything that bounds a pod's size.
 #[derive(Clone, Copy)]
 pub(super) struct Bounds<'a> {
     pub(super) policy: &'a ResourcePolicy,
     pub(super) limit_ranges: &'a [&'a LimitRange],
+    /// What the pod's author wrote.
+    pub(super) original: &'a OriginalResources,
+    pub(super) may_shrink: bool,
+    /// Takes the workload to have opted in to lower limits, to tell what that would free.
+    pub(super) as_if_opted_in: bool,
     /// The most that nodes and quotas let the containers request in all, and that quotas let their limits come to.
     pub(super) request_room: PerResource<i64>,
     pub(super) limit_room: PerResource<i64>,
@@ -42,6 +49,9 @@ pub(super) struct Bounds<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Cap {
     MaxAllowed(i64),
+    ContainerMaxAllowed(i64),
+    /// A limit under `RequestsOnly`.
+    KeptLimit(i64),
     LimitRange(i64),
     Room,
 }
@@ -59,47 +69,80 @@ pub(super) fn is_resizable(spec: &PodSpec) -> bool {
 }
 
 impl<'a> Bounds<'a> {
-    pub(super) fn new(policy: &'a ResourcePolicy, limit_ranges: &'a [&'a LimitRange]) -> Self {
+    pub(super) fn new(
+        policy: &'a ResourcePolicy,
+        limit_ranges: &'a [&'a LimitRange],
+        original: &'a OriginalResources,
+    ) -> Self {
         let ample = PerResource { cpu: UNBOUNDED, memory: UNBOUNDED };
-        Self { policy, limit_ranges, request_room: ample, limit_room: ample }
+        Self {
+            policy,
+            limit_ranges,
+            original,
+            may_shrink: true,
+            as_if_opted_in: false,
+            request_room: ample,
+            limit_room: ample,
+        }
     }
 
     pub(super) fn conform(&self, wants: &[Want], spec: &PodSpec) -> Conformed {
         let mut conformed = Conformed { spec: spec.clone(), caps: PerResource::default() };
-        let guaranteed = spec.qos_class() == QosClass::Guaranteed;
+        let want_of = |container: &Container| wants.iter().find(|want| want.container == container.name);
         for resource in Resource::ALL {
-            let tie = if guaranteed { Some(1.0) } else { self.policy.limit_ratio[resource].map(|tie| tie.max(1.0)) };
-            let rules = self.rules(resource, tie);
-            let mut slots: Vec<_> = spec.running_containers().map(|container| rules.slot(container, wants)).collect();
+            let rules = self.rules(resource, spec);
+            let mut slots: Vec<_> = spec.running_containers().map(|it| Slot::new(&rules, it, want_of(it))).collect();
             conformed.caps[resource] = rules.fit(&mut slots);
             let running = conformed.spec.containers.iter_mut().filter(|each| each.kind != ContainerKind::Init);
             running.zip(slots).for_each(|(container, slot)| slot.write(resource, container));
         }
-        if !guaranteed && conformed.spec.qos_class() == QosClass::Guaranteed {
-            self.stay_burstable(&mut conformed.spec, spec);
+        if conformed.spec.qos_class() == QosClass::Guaranteed && spec.qos_class() != QosClass::Guaranteed {
+            conformed.spec = self.still_burstable(conformed.spec, spec).unwrap_or_else(|| spec.clone());
         }
         conformed
     }
 
-    /// The most CPU that a pod may request.
-    pub(super) fn cpu_ceiling(&self) -> i64 {
-        let rules = self.rules(Resource::Cpu, None);
-        rules.request_room.min(rules.container.max)
+    /// A container whose memory is to be sized though its heap is not known, and the setting that hides it.
+    pub(super) fn unreadable_heap<'p>(&self, spec: &'p PodSpec) -> Option<(&'p Name, &'p Name)> {
+        let is_sized = |container: &&Container| self.policy.of_container(&container.name).controlled_resources.memory;
+        spec.running_containers()
+            .filter(is_sized)
+            .find_map(|it| Some((&it.name, it.heap.as_ref()?.unreadable.as_ref()?)))
     }
 
-    fn rules(&self, resource: Resource, tie: Option<f64>) -> Rules {
+    /// The most CPU that such a pod may request. `None` if its CPU is not sized.
+    pub(super) fn cpu_ceiling(&self, spec: &PodSpec) -> Option<i64> {
+        let rules = self.rules(Resource::Cpu, spec);
+        let is_sized = spec.running_containers().any(|it| self.policy.of_container(&it.name).controlled_resources.cpu);
+        is_sized.then_some(rules.request_room.min(rules.container.max))
+    }
+
+    /// The most CPU that its own policy lets a container grow to.
+    pub(super) fn container_cpu_ceiling(&self, container: &Container) -> Option<i64> {
+        let policy = Some(self.policy.of_container(&container.name)).filter(|it| it.controlled_resources.cpu)?;
+        let keeps_limit = policy.controlled_values == Some(ControlledValues::RequestsOnly);
+        let limit = Resource::Cpu.of(&container.resources.limits).filter(|limit| keeps_limit && *limit > 0);
+        Resource::Cpu.of(&policy.max_allowed).into_iter().chain(limit).min()
+    }
+
+    fn controlled_values(&self, policy: &ContainerPolicy) -> Option<ControlledValues> {
+        if self.as_if_opted_in { Some(ControlledValues::RequestsAndLimits) } else { policy.controlled_values }
+    }
+
+    fn rules(&self, resource: Resource, spec: &PodSpec) -> Rules<'_> {
         let containers = self.limit_ranges.iter().flat_map(|range| &range.containers);
         let pods = self.limit_ranges.iter().flat_map(|range| &range.pods);
         let ratios = containers.clone().chain(pods.clone()).filter_map(|limits| limits.max_ratio.get(resource.name()));
-        let max_ratio = ratios.min().map_or(f64::INFINITY, |ratio| ratio.as_f64().max(1.0));
         let allowed = Range::ANY.within(resource, &self.policy.min_allowed, &self.policy.max_allowed);
         let narrow = |range: Range, limits: &Limits| range.within(resource, &limits.min, &limits.max);
         let pod = pods.fold(allowed, narrow);
         let limit_room = self.limit_room[resource].min(pod.max);
         Rules {
+            bounds: self,
             resource,
-            tie: tie.map(|tie| tie.min(max_ratio)),
-            max_ratio,
+            guaranteed: spec.qos_class() == QosClass::Guaranteed,
+            may_shrink: self.may_shrink && self.unreadable_heap(spec).is_none(),
+            max_ratio: ratios.min().map_or(f64::INFINITY, |ratio| ratio.as_f64().max(1.0)),
             max_allowed: allowed.max,
             container: containers.fold(Range::ANY, narrow),
             pod,
@@ -108,21 +151,34 @@ impl<'a> Bounds<'a> {
         }
     }
 
-    /// Parts one request from its limit by a millicore. Where the bounds leave no room for that, nothing changes.
-    fn stay_burstable(&self, sized: &mut PodSpec, original: &PodSpec) {
-        let rules = self.rules(Resource::Cpu, None);
-        let cpu = |container: &Container| Resource::Cpu.of(&container.resources.requests).unwrap_or(0);
-        let total: i64 = sized.running_containers().map(cpu).sum();
-        let running = sized.containers.iter_mut().filter(|container| container.kind != ContainerKind::Init);
-        let Some(largest) = running.max_by_key(|container| cpu(container)) else { return };
-        let amount = cpu(largest);
-        if amount > rules.container.min && total > rules.pod.min && rules.max_ratio > 1.0 {
-            largest.resources.requests.set(Resource::Cpu.name(), Resource::Cpu.quantity(amount - 1));
-        } else if amount < rules.container.max && total < rules.limit_room && rules.max_ratio > 1.0 {
-            largest.resources.limits.set(Resource::Cpu.name(), Resource::Cpu.quantity(amount + 1));
-        } else {
-            sized.clone_from(original);
+    /// Parts one size that has changed from its limit, by a millicore or a mebibyte. `None` if the bounds forbid that.
+    fn still_burstable(&self, mut sized: PodSpec, before: &PodSpec) -> Option<PodSpec> {
+        for resource in Resource::ALL {
+            let (rules, unit) = (self.rules(resource, before), resource.unit());
+            let amounts = |it: &Container| {
+                [&it.resources.requests, &it.resources.limits].map(|list| resource.of(list).unwrap_or(0))
+            };
+            let total: i64 = sized.running_containers().map(|it| amounts(it)[0]).fold(0, i64::saturating_add);
+            let changed =
+                sized.containers.iter_mut().zip(&before.containers).filter(|(new, old)| amounts(new) != amounts(old));
+            let Some((largest, old)) = changed.max_by_key(|(new, _)| amounts(new)).filter(|_| rules.max_ratio > 1.0)
+            else {
+                continue;
+            };
+            let amount = amounts(largest)[0];
+            let least =
+                resource.of(&self.policy.of_container(&old.name).min_allowed).unwrap_or(0).max(rules.container.min);
+            // A request that stayed as it was may have had to.
+            if amount != amounts(old)[0] && amount - unit >= least && total - unit >= rules.pod.min {
+                largest.resources.requests.set(resource.name(), resource.quantity(amount - unit));
+                return Some(sized);
+            }
+            if amount != amounts(old)[1] && amount + unit <= rules.container.max && total + unit <= rules.limit_room {
+                largest.resources.limits.set(resource.name(), resource.quantity(amount + unit));
+                return Some(sized);
+            }
         }
+        None
     }
 }
 
@@ -135,11 +191,18 @@ struct Range {
 impl Range {
     const ANY: Self = Self { min: 1, max: UNBOUNDED };
 
-    /// Narrows the range. Where it and the new bounds have nothing in common, the new bounds win.
+    fn only(amount: i64) -> Self {
+        Self { min: amount, max: amount }
+    }
+
+    /// Narrows the range. Where it and the other have nothing in common, the other wins.
+    fn inside(self, other: Self) -> Self {
+        Self { min: other.clamp(self.min), max: other.clamp(self.max) }
+    }
+
     fn within(self, resource: Resource, min: &ResourceList, max: &ResourceList) -> Self {
         let max = resource.of(max).unwrap_or(UNBOUNDED).clamp(1, UNBOUNDED);
-        let min = resource.of(min).unwrap_or(1).clamp(1, max);
-        Self { min: self.min.clamp(min, max), max: self.max.clamp(min, max) }
+        self.inside(Self { min: resource.of(min).unwrap_or(1).clamp(1, max), max })
     }
 
     fn clamp(self, amount: i64) -> i64 {
@@ -147,11 +210,12 @@ impl Range {
     }
 }
 
-/// The bounds on one resource.
-struct Rules {
+/// The bounds on one resource of one pod.
+struct Rules<'a> {
+    bounds: &'a Bounds<'a>,
     resource: Resource,
-    /// Limit over request, where one follows the other.
-    tie: Option<f64>,
+    guaranteed: bool,
+    may_shrink: bool,
     max_ratio: f64,
     max_allowed: i64,
     container: Range,
@@ -160,71 +224,24 @@ struct Rules {
     limit_room: i64,
 }
 
-/// One resource of one container.
-struct Slot {
-    /// The request before rounding. Zero if the policy has no opinion, and the amounts only count towards totals.
-    wanted: f64,
-    request: i64,
-    limit: Option<i64>,
-}
-
-impl Slot {
-    fn is_managed(&self) -> bool {
-        self.wanted > 0.0
-    }
-
-    fn write(self, resource: Resource, container: &mut Container) {
-        if self.is_managed() {
-            container.resources.requests.set(resource.name(), resource.quantity(self.request));
-            if let Some(limit) = self.limit {
-                container.resources.limits.set(resource.name(), resource.quantity(limit));
-            }
-        }
-    }
-}
-
-impl Rules {
-    fn slot(&self, container: &Container, wants: &[Want]) -> Slot {
-        let (resource, present) = (self.resource, &container.resources);
-        let limit = resource.of(&present.limits).map(|limit| limit.min(UNBOUNDED));
-        let Some(want) = wants.iter().find(|want| want.container == container.name && want.request[resource] > 0.0)
-        else {
-            return Slot { wanted: 0.0, request: resource.of(&present.requests).unwrap_or(0).min(UNBOUNDED), limit };
-        };
-        let whole = |amount: f64| (amount.round() as i64).clamp(1, UNBOUNDED);
-        // A limit of zero means none.
-        if limit.unwrap_or(0) == 0 {
-            return Slot { wanted: want.request[resource], request: whole(want.request[resource]), limit: None };
-        }
-        let least_limit = want.least_limit[resource];
-        let for_limit = least_limit / self.tie.unwrap_or(self.max_ratio);
-        let request = want.request[resource];
-        let request = if for_limit > request { resource.on_grid(for_limit).min(least_limit) } else { request };
-        // A CPU limit close to the request would throttle bursts and hide the demand that the next decision needs.
-        let burst = if resource == Resource::Cpu { 2.0 * request } else { request };
-        let limit = want.authored_limit[resource].max(least_limit).max(burst);
-        Slot { wanted: request, request: whole(request), limit: Some(whole(limit)) }
-    }
-
-    /// Brings the slots within bounds, and names the bound that left a request short.
+impl Rules<'_> {
+    /// Brings the slots within the pod's bounds, and names the bound that left a request short.
     fn fit(&self, slots: &mut [Slot]) -> Option<Cap> {
-        let mut cap = None;
-        for slot in slots.iter_mut().filter(|slot| slot.is_managed()) {
-            if slot.request > self.container.max {
-                cap = Some(Cap::LimitRange(self.container.max));
-            }
-            slot.request = self.container.clamp(slot.request);
-        }
+        let mut cap = slots.iter().find_map(|slot| slot.cap);
         let total: i64 = slots.iter().map(|slot| slot.request).sum();
-        if total > self.pod.max {
-            let bound = if self.pod.max == self.max_allowed { Cap::MaxAllowed } else { Cap::LimitRange };
+        let can_yield = slots.iter().any(|slot| slot.request > slot.requests.min);
+        let bound = if self.pod.max == self.max_allowed { Cap::MaxAllowed } else { Cap::LimitRange };
+        if can_yield && total > self.pod.max {
             cap = Some(bound(self.pod.max));
         }
-        if total.min(self.pod.max) > self.request_room {
+        if can_yield && total.min(self.pod.max) > self.request_room {
             cap = Some(Cap::Room);
         }
         self.shift_requests(slots, self.pod.clamp(total).min(self.request_room) - total);
         self.fit_limits(slots);
+        if self.yield_to_kept_limits(slots) {
+            cap = cap.or(Some(if self.limit_room == self.pod.max { bound(self.pod.max) } else { Cap::Room }));
+        }
         cap
     }
 
@@ -234,23 +251,35 @@ impl Rules {
         let below_share = |slot: &Slot| ((slot.wanted * scale).round() as i64 - slot.request).max(0);
         let room = |slot: &Slot| match (slot.is_managed(), change > 0) {
             (false, _) => (0, 0),
-            (true, true) => (below_share(slot), self.container.max - slot.request),
-            (true, false) => (slot.request, slot.request - self.container.min),
+            (true, true) => (below_share(slot), slot.requests.max - slot.request),
+            (true, false) => (slot.request, slot.request - slot.requests.min),
         };
         let parts = self.share_out(change.abs(), slots.iter().map(room).collect());
         slots.iter_mut().zip(parts).for_each(|(slot, part)| slot.request += change.signum() * part);
     }
 
     fn fit_limits(&self, slots: &mut [Slot]) {
-        for slot in slots.iter_mut().filter(|slot| slot.is_managed()) {
+        for slot in slots.iter_mut() {
             let (request, Some(limit)) = (slot.request, &mut slot.limit) else { continue };
-            let wanted = self.tie.map_or(*limit, |tie| (request as f64 * tie).round() as i64);
-            *limit = wanted.min((request as f64 * self.max_ratio) as i64).min(self.container.max).max(request);
+            let wanted = slot.tie.map_or(*limit, |tie| (request as f64 * tie).round() as i64);
+            *limit = slot.limits.clamp(wanted.min((request as f64 * self.max_ratio) as i64)).max(request);
         }
         let excess = slots.iter().filter_map(|slot| slot.limit).sum::<i64>() - self.limit_room;
-        let slack = |slot: &Slot| slot.limit.filter(|_| slot.is_managed()).map_or(0, |limit| limit - slot.request);
+        let slack = |slot: &Slot| slot.limit.map_or(0, |limit| limit - slot.request.max(slot.limits.min));
         let parts = self.share_out(excess.max(0), slots.iter().map(|slot| (slack(slot), slack(slot))).collect());
         slots.iter_mut().zip(parts).for_each(|(slot, part)| slot.limit = slot.limit.map(|limit| limit - part));
+    }
+
+    /// A limit that may not fall leaves less room for the others, and so for the requests that have reached theirs.
+    fn yield_to_kept_limits(&self, slots: &mut [Slot]) -> bool {
+        let excess = slots.iter().filter_map(|slot| slot.limit).sum::<i64>() - self.limit_room;
+        let spare =
+            |slot: &Slot| slot.limit.map_or(0, |_| (slot.request - slot.requests.min.max(slot.limits.min)).max(0));
+        let parts = self.share_out(excess.max(0), slots.iter().map(|slot| (spare(slot), spare(slot))).collect());
+        for (slot, part) in slots.iter_mut().zip(&parts) {
+            (slot.request, slot.limit) = (slot.request - part, slot.limit.map(|limit| limit - part));
+        }
+        parts.iter().any(|part| *part > 0)
     }
 
     /// Splits `amount` by weight in round units, as far as each `(weight, most)` allows.

@@ -1,30 +1,25 @@
 //! All the HybridScalers of a cluster, and which of them may act on which target.
 
 use itertools::Itertools;
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use rustc_hash::FxHashMap;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::census::{NodeSizes, TargetKey};
+use super::autoscalers::{Autoscaler, Autoscalers, Peers};
 use super::clock::Seconds;
 use super::context::Context;
+use super::node_sizes::NodeSizes;
+use super::original::OriginalResources;
+use super::owners::{TargetKey, owners_of};
 use super::protocol::{WorkloadAction, WorkloadInput};
 use super::resizer::{ANSWERED_WITHIN, Resizer};
 use super::scaler::{Round, Scaler};
-use super::usage::{Usage, UsageWanted};
+use super::usage::{Contention, Usage, UsageWanted};
 use crate::cluster::{Cluster, SizedPod};
 use crate::object::per_resource::PerResource;
-use crate::object::scaler::{HybridScaler, OtherAutoscaler, ScalerStatus};
-use crate::object::scaler_spec::{Mode, TargetRef};
-use crate::object::{Kind, Name, Object, ObjectKey, WorkloadKind};
-
-/// One of a target's autoscalers. The least may act: Kubernetes' own autoscalers first, then the oldest scaler.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Autoscaler {
-    Other(&'static str, ObjectKey),
-    Scaler(Option<Timestamp>, ObjectKey),
-}
+use crate::object::scaler::{HybridScaler, ScalerStatus};
+use crate::object::{Kind, Name, Object, ObjectKey, Pod, WorkloadKind};
 
 /// A pod's uid and whether it was bound, before a change.
 pub(crate) struct Sighting {
@@ -36,8 +31,9 @@ pub(crate) struct Workloads {
     /// Until this process leads, scalers follow what the leader stores.
     started: bool,
     scalers: BTreeMap<ObjectKey, Scaler>,
-    other_autoscalers: FxHashMap<(&'static str, ObjectKey), TargetKey>,
-    by_target: FxHashMap<TargetKey, BTreeSet<Autoscaler>>,
+    autoscalers: Autoscalers,
+    /// By pod, until the next round.
+    contention: FxHashMap<ObjectKey, Vec<Contention>>,
     resizer: Resizer,
     /// Whether the scheduler runs in another process.
     pub(crate) placed_elsewhere: bool,
@@ -50,21 +46,27 @@ impl Workloads {
     pub(crate) fn owns(kind: Kind) -> bool {
         matches!(
             kind,
-            Kind::HybridScaler | Kind::HorizontalPodAutoscaler | Kind::VerticalPodAutoscaler | Kind::ResourceQuota
+            Kind::HybridScaler
+                | Kind::HorizontalPodAutoscaler
+                | Kind::VerticalPodAutoscaler
+                | Kind::ScaledObject
+                | Kind::ResourceQuota
         )
     }
 
     /// Takes in the new state of one object; `None` if it is gone.
     pub(crate) fn observe(&mut self, cx: &Context, kind: Kind, key: ObjectKey, object: Option<Object>) {
-        let now = cx.now();
+        let (now, others) = (cx.now(), &mut self.autoscalers);
         match (kind, object) {
             (_, Some(Object::HybridScaler(scaler))) => self.observe_scaler(now, key, Some(scaler)),
-            (_, Some(Object::HorizontalPodAutoscaler(hpa))) => self.observe_other(HPA, key, Some(hpa.0)),
-            (_, Some(Object::VerticalPodAutoscaler(vpa))) => self.observe_other(VPA, key, Some(vpa.0)),
+            (_, Some(Object::HorizontalPodAutoscaler(hpa))) => others.observe(Autoscaler::Horizontal(key), Some(hpa.0)),
+            (_, Some(Object::VerticalPodAutoscaler(vpa))) => others.observe(Autoscaler::Vertical(key), Some(vpa.0)),
+            (_, Some(Object::ScaledObject(keda))) => others.observe(Autoscaler::Keda(key), Some(keda.0)),
             (_, Some(Object::ResourceQuota(quota))) => drop(self.resizer.quotas.insert(key, quota)),
             (Kind::HybridScaler, _) => self.observe_scaler(now, key, None),
-            (Kind::HorizontalPodAutoscaler, _) => self.observe_other(HPA, key, None),
-            (Kind::VerticalPodAutoscaler, _) => self.observe_other(VPA, key, None),
+            (Kind::HorizontalPodAutoscaler, _) => others.remove(&Autoscaler::Horizontal(key)),
+            (Kind::VerticalPodAutoscaler, _) => others.remove(&Autoscaler::Vertical(key)),
+            (Kind::ScaledObject, _) => others.remove(&Autoscaler::Keda(key)),
             (Kind::ResourceQuota, _) => drop(self.resizer.quotas.remove(&key)),
             _ => {}
         }
@@ -72,8 +74,8 @@ impl Workloads {
 
     fn observe_scaler(&mut self, now: Seconds, key: ObjectKey, object: Option<HybridScaler>) {
         let known = self.scalers.remove(&key);
-        if let Some((target, autoscaler)) = known.as_ref().and_then(autoscaler_of) {
-            self.release(&target, &autoscaler);
+        if let Some(known) = &known {
+            self.autoscalers.remove(&Autoscaler::hybrid(&known.meta));
         }
         let Some(object) = object else { return };
         let scaler = match known.filter(|known| self.started && known.meta.uid == object.meta.uid) {
@@ -83,34 +85,15 @@ impl Workloads {
             }
             None => Scaler::restore(now, object),
         };
-        if let Some((target, autoscaler)) = autoscaler_of(&scaler) {
-            self.by_target.entry(target).or_default().insert(autoscaler);
+        if let Ok(spec) = &scaler.spec {
+            self.autoscalers.add_scaler(&scaler.meta, spec);
         }
         self.scalers.insert(key, scaler);
     }
 
-    fn observe_other(&mut self, kind: &'static str, key: ObjectKey, object: Option<OtherAutoscaler>) {
-        let autoscaler = Autoscaler::Other(kind, key.clone());
-        if let Some(target) = self.other_autoscalers.remove(&(kind, key.clone())) {
-            self.release(&target, &autoscaler);
-        }
-        if let Some(target) = object.and_then(|object| object.target) {
-            let target = target_key(&key, &target);
-            self.by_target.entry(target.clone()).or_default().insert(autoscaler);
-            self.other_autoscalers.insert((kind, key), target);
-        }
-    }
-
-    fn release(&mut self, target: &TargetKey, autoscaler: &Autoscaler) {
-        if self.by_target.get_mut(target).is_some_and(|all| all.remove(autoscaler) && all.is_empty()) {
-            self.by_target.remove(target);
-        }
-    }
-
     /// What to pass to [`Self::observe_pod`] once the model has taken in a change, or `None` if there is no need.
     pub(crate) fn sighting(&self, cluster: &Cluster, kind: Kind, key: &ObjectKey) -> Option<Sighting> {
-        let matters =
-            kind == Kind::Pod && self.started && (!self.by_target.is_empty() || self.resizer.is_resizing(key));
+        let matters = kind == Kind::Pod && self.started && (!self.autoscalers.is_empty() || self.resizer.follows(key));
         matters.then(|| Sighting { known: cluster.pod(key).map(|pod| (pod.meta.uid.clone(), pod.node.is_some())) })
     }
 
@@ -124,9 +107,9 @@ impl Workloads {
             self.resizer.stand_ins.hand_over(cx, key);
         }
         if (is_new || pod.status.containers.iter().any(|status| status.oom_killed.is_some()))
-            && let Some(scaler) = owner(&self.by_target, &mut self.scalers, cx.model.cluster(), &pod)
+            && let Some((scaler, peers)) = scaler_of(&self.autoscalers, &mut self.scalers, cx.model.cluster(), &pod)
         {
-            scaler.observe_pod(cx, &mut self.resizer, &pod, is_new);
+            scaler.observe_pod(cx, &mut self.resizer, &peers, &pod, is_new, self.placed_elsewhere);
         }
     }
 
@@ -134,8 +117,15 @@ impl Workloads {
         match input {
             WorkloadInput::Start => self.start(cx),
             WorkloadInput::Usage(usage) => self.round(cx, &usage),
+            WorkloadInput::Contention(all) => {
+                self.contention.clear();
+                all.into_iter().for_each(|it| self.contention.entry(it.pod.clone()).or_default().push(it));
+            }
             WorkloadInput::History { scaler, containers } => {
-                self.scalers.get_mut(&scaler).into_iter().for_each(|scaler| scaler.learn_history(&containers));
+                self.scalers
+                    .get_mut(&scaler)
+                    .into_iter()
+                    .for_each(|scaler| scaler.learn_history(cx.now(), &containers));
             }
             WorkloadInput::Scale { scaler, scale } => {
                 if let Some(scaler) = self.scalers.get_mut(&scaler) {
@@ -158,6 +148,7 @@ impl Workloads {
     /// Forgets the resizes that are under way, because another process now leads.
     pub(crate) fn stand_down(&mut self, cx: &mut Context) {
         self.started = false;
+        self.resizer.forget_originals();
         self.resizer.stand_ins.release_all(cx);
         self.resizer.sent_by(Seconds::MAX).iter().for_each(|pod| self.resizer.abandon(cx, pod));
     }
@@ -171,7 +162,7 @@ impl Workloads {
             WorkloadAction::Resize { pod, uid, .. } => {
                 let Some(pod) = cx.model.cluster().pod(&pod).filter(|pod| pod.meta.uid == uid).cloned() else { return };
                 self.resizer.abandon(cx, pod.key());
-                if let Some(scaler) = owner(&self.by_target, &mut self.scalers, cx.model.cluster(), &pod) {
+                if let Some((scaler, _)) = scaler_of(&self.autoscalers, &mut self.scalers, cx.model.cluster(), &pod) {
                     scaler.resize_refused(now, &pod, message);
                 }
             }
@@ -193,43 +184,63 @@ impl Workloads {
         self.started = true;
         self.resizer.sent_by(cx.now() - ANSWERED_WITHIN).iter().for_each(|pod| self.resizer.abandon(cx, pod));
         self.resizer.stand_ins.expire(cx);
-        let pods = self.pods_by_scaler(cx.model.cluster());
+        let members = self.members(cx.model.cluster());
         let node_sizes = NodeSizes::of(cx.model.cluster(), self.largest_for_sale);
-        let mut round =
-            Round { usage, node_sizes, placed_elsewhere: self.placed_elsewhere, resizer: &mut self.resizer };
-        for (scaler, pods) in self.scalers.values_mut().zip(pods) {
-            let rival = autoscaler_of(scaler).and_then(|(target, own)| match self.by_target.get(&target)?.first()? {
-                first if *first == own => None,
-                Autoscaler::Other(kind, key) => Some(format!("{kind} {}", key.name)),
-                Autoscaler::Scaler(_, key) => Some(format!("HybridScaler {}", key.name)),
-            });
-            if !cx.survives(|cx| scaler.run(cx, &mut round, pods, rival)) {
+        let contention = &std::mem::take(&mut self.contention);
+        let mut round = Round {
+            usage,
+            contention,
+            node_sizes,
+            placed_elsewhere: self.placed_elsewhere,
+            resizer: &mut self.resizer,
+        };
+        for (scaler, Members { pods, owners }) in self.scalers.values_mut().zip(members) {
+            let peers = scaler
+                .spec
+                .as_ref()
+                .map(|spec| self.autoscalers.peers(&scaler.meta, spec, &owners))
+                .unwrap_or_default();
+            if !cx.survives(|cx| scaler.run(cx, &mut round, pods, &peers)) {
                 scaler.start_afresh(cx);
             }
         }
     }
 
-    /// The pods that are not being deleted, in the order of the scalers.
-    fn pods_by_scaler(&self, cluster: &Cluster) -> Vec<Vec<Arc<SizedPod>>> {
-        let (mut by_owner, mut by_selector) = (FxHashMap::<_, Vec<_>>::default(), FxHashMap::<_, Vec<_>>::default());
+    /// In the order of the scalers.
+    fn members(&self, cluster: &Cluster) -> Vec<Members> {
+        let mut members = vec![Members::default(); self.scalers.len()];
+        let (mut by_target, mut by_selector) = (FxHashMap::<_, Vec<_>>::default(), FxHashMap::<_, Vec<_>>::default());
         for (index, (key, scaler)) in self.scalers.iter().enumerate() {
-            match (&scaler.spec, &scaler.scale) {
-                (Ok(spec), Some(Ok(scale))) if spec.target.resizable_kind().is_none() => {
+            let Ok(spec) = &scaler.spec else { continue };
+            let target = TargetKey::new(&key.namespace, &spec.target);
+            members[index].owners.push(target.clone());
+            match &scaler.scale {
+                Some(Ok(scale)) if spec.reads_scale() => {
                     by_selector.entry(&key.namespace).or_default().push((index, &scale.selector))
                 }
-                (Ok(spec), _) => by_owner.entry(target_key(key, &spec.target)).or_default().push(index),
-                (Err(_), _) => {}
+                _ => by_target.entry(target).or_default().push(index),
             }
         }
-        let mut pods = vec![Vec::new(); self.scalers.len()];
+        // The pods of one controller have the same owners, and so the same scalers.
+        let mut by_controller = FxHashMap::default();
         for (pod, _) in cluster.pods().filter(|(pod, _)| !pod.is_terminating()) {
-            let owning = TargetKey::of_pod(cluster, pod).and_then(|target| by_owner.get(&target)).into_iter().flatten();
+            let owning = by_controller.entry((&pod.key().namespace, &pod.meta.controller)).or_insert_with(|| {
+                let owners = owner_keys(cluster, pod);
+                let owning: Vec<usize> =
+                    owners.iter().filter_map(|owner| by_target.get(owner)).flatten().copied().unique().collect();
+                owning.iter().for_each(|&index| members[index].owners.extend(owners.iter().cloned()));
+                owning
+            });
             let selectors = by_selector.get(&pod.key().namespace).into_iter().flatten();
             let selecting =
                 selectors.filter(|(_, selector)| selector.matches(&pod.meta.labels)).map(|(index, _)| index);
-            owning.chain(selecting).for_each(|&index| pods[index].push(pod.clone()));
+            owning.iter().chain(selecting).for_each(|&index| members[index].pods.push(pod.clone()));
         }
-        pods
+        members
+    }
+
+    pub(crate) fn unrecorded_resources(&self, pod: &ObjectKey, uid: &str) -> Option<&OriginalResources> {
+        self.resizer.unrecorded(pod, uid)
     }
 
     pub(crate) fn usage_wanted(&self) -> Option<UsageWanted> {
@@ -260,28 +271,26 @@ impl Workloads {
     }
 }
 
-const HPA: &str = "HorizontalPodAutoscaler";
-const VPA: &str = "VerticalPodAutoscaler";
-
-fn target_key(autoscaler: &ObjectKey, target: &TargetRef) -> TargetKey {
-    TargetKey { namespace: autoscaler.namespace.clone(), kind: target.kind.clone(), name: target.name.clone() }
+/// A scaler's pods that are not being deleted, and its target with whatever else owns them.
+#[derive(Clone, Default)]
+struct Members {
+    pods: Vec<Arc<SizedPod>>,
+    owners: Vec<TargetKey>,
 }
 
-/// A scaler that only recommends is in nobody's way.
-fn autoscaler_of(scaler: &Scaler) -> Option<(TargetKey, Autoscaler)> {
-    let spec = scaler.spec.as_ref().ok().filter(|spec| spec.mode != Mode::Recommend)?;
-    Some((target_key(&scaler.meta.key, &spec.target), Autoscaler::Scaler(scaler.meta.created, scaler.meta.key.clone())))
+fn owner_keys(cluster: &Cluster, pod: &Pod) -> Vec<TargetKey> {
+    owners_of(cluster, pod).iter().map(|owner| TargetKey::new(&pod.key().namespace, owner)).collect()
 }
 
-/// The scaler that may resize this pod.
-fn owner<'a>(
-    by_target: &FxHashMap<TargetKey, BTreeSet<Autoscaler>>,
+/// The scaler that may resize this pod, and its peers.
+fn scaler_of<'a>(
+    autoscalers: &Autoscalers,
     scalers: &'a mut BTreeMap<ObjectKey, Scaler>,
     cluster: &Cluster,
-    pod: &SizedPod,
-) -> Option<&'a mut Scaler> {
-    match by_target.get(&TargetKey::of_pod(cluster, pod)?)?.first()? {
-        Autoscaler::Scaler(_, key) => scalers.get_mut(key),
-        Autoscaler::Other(..) => None,
-    }
+    pod: &Pod,
+) -> Option<(&'a mut Scaler, Peers)> {
+    let owners = owner_keys(cluster, pod);
+    let scaler = scalers.get_mut(autoscalers.scaler(&owners)?)?;
+    let peers = autoscalers.peers(&scaler.meta, scaler.spec.as_ref().ok()?, &owners);
+    peers.conflict.is_none().then_some((scaler, peers))
 }

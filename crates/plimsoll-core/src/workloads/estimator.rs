@@ -3,23 +3,25 @@
 //! Measurements feed the forecast and the peaks. What is only inferred, from throttling, an OOM kill or the loss of a
 //! replica, is a [`Floor`]: it raises the size for a while and leaves no mark on the history.
 
-use super::clock::{DAY, HOUR, MINUTE, Seconds, since, smooth};
+use itertools::Itertools;
+
+use super::clock::{DAY, HOUR, MINUTE, Seconds, decay, since, smooth};
 use super::conform::Want;
 use super::forecast::Forecast;
 use super::peaks::Peaks;
 use super::stored::{self, stored_as};
-use super::usage::{ContainerHistory, ContainerReading, Reading};
+use super::usage::{ContainerHistory, ContainerReading, HIDDEN_BY_A_LIMIT, Reading};
 use crate::object::Container;
 use crate::object::per_resource::{PerResource, Resource};
 
 const MIB: f64 = (1 << 20) as f64;
 pub(super) const LEAST_REQUEST: PerResource<f64> = PerResource { cpu: 10.0, memory: 32.0 * MIB };
 /// A memory request, as a multiple of the expected peak.
-const MEMORY_MARGIN: f64 = 1.15;
+pub(super) const MEMORY_MARGIN: f64 = 1.15;
 /// A limit, as a multiple of expected CPU use or of the lasting memory peak.
-const LIMIT_MARGIN: f64 = 1.25;
+pub(super) const LIMIT_MARGIN: f64 = 1.25;
 /// The warm-up: how long a container must be watched before its usage is believed in full.
-const WARM_UP: PerResource<Seconds> = PerResource { cpu: 10 * MINUTE, memory: 6 * HOUR };
+pub(super) const WARM_UP: PerResource<Seconds> = PerResource { cpu: 10 * MINUTE, memory: 6 * HOUR };
 /// The same for lowering a memory limit, where a mistake kills.
 const LIMIT_WARM_UP: Seconds = DAY;
 /// A size falls once the share of it that is not needed, summed over time, comes to this many seconds. So a large
@@ -27,6 +29,19 @@ const LIMIT_WARM_UP: Seconds = DAY;
 const PATIENCE: PerResource<f64> = PerResource { cpu: 45.0, memory: 240.0 };
 /// How long the limit that an OOM kill led to stays the least one.
 const KILL_REMEMBERED: Seconds = 30 * DAY;
+/// The same for a CPU limit that bursts called for. Mean use cannot show that it is still needed.
+const THROTTLING_REMEMBERED: Seconds = DAY;
+/// For this long after a container was held back, the series may still describe its old size.
+const SERIES_LAG: Seconds = 3 * MINUTE;
+/// The memory for a container that waits for reclaim, as a multiple of its working set.
+const PRESSURE_MARGIN: f64 = 1.5;
+/// A run's CPU request, as a multiple of the peak of earlier runs.
+const RUN_MARGIN: f64 = 1.15;
+/// Of the time for which starts were watched, and of that for which runs were.
+const START_HALF_LIFE: Seconds = HOUR;
+const RUN_HALF_LIFE: Seconds = 7 * DAY;
+/// So long a gap in a history lies between two runs.
+const BETWEEN_RUNS: Seconds = 10 * MINUTE;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Estimator {
@@ -43,6 +58,11 @@ pub(super) struct Estimator {
     /// CPU over all replicas; memory in each.
     floor: PerResource<Floor>,
     limit_after_kill: Floor,
+    limit_after_throttling: Floor,
+    /// The most CPU that one pod used while it started or, if it runs to completion, at any time.
+    peak_cpu: f64,
+    /// Until a run has been seen to its end, its peak may be yet to come.
+    pub(super) has_finished_a_run: bool,
     /// OOM kills up to this time have been answered.
     kills_answered: Seconds,
     request_surplus: PerResource<f64>,
@@ -69,6 +89,17 @@ impl Floor {
     }
 }
 
+/// How a container's CPU is predicted.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Predictor {
+    /// By a forecast over this time between decisions.
+    Forecast(Seconds),
+    /// By the peak of earlier runs.
+    EarlierRuns,
+    /// Not at all, since the policy only reacts.
+    None,
+}
+
 /// The circumstances of one decision.
 #[derive(Clone, Copy)]
 pub(super) struct Moment {
@@ -85,7 +116,7 @@ impl Estimator {
             container: container.name.clone(),
             request: PerResource::of(&container.resources.requests),
             least_limit: PerResource::of(&container.resources.requests),
-            authored_limit: PerResource::of(&container.resources.limits),
+            ..Want::default()
         };
         Self {
             want,
@@ -97,51 +128,80 @@ impl Estimator {
             peaks: Peaks::default(),
             floor: PerResource::default(),
             limit_after_kill: Floor::default(),
+            limit_after_throttling: Floor::default(),
+            peak_cpu: 0.0,
+            has_finished_a_run: false,
             kills_answered: 0,
             request_surplus: PerResource::default(),
             limit_surplus: PerResource::default(),
         }
     }
 
-    /// Takes in a sample. `horizon` is the time between decisions, or `None` if no forecast is needed.
-    pub(super) fn observe(&mut self, now: Seconds, used: &ContainerReading, of: &Reading, horizon: Option<Seconds>) {
+    pub(super) fn observe(&mut self, now: Seconds, used: &ContainerReading, of: &Reading, predictor: Predictor) {
         let elapsed = if self.sampled == 0 { 0 } else { since(self.sampled, now).min(HOUR) };
         if of.unmeasured == 0 && used.cpu > LEAST_REQUEST.cpu {
             smooth(&mut self.skew, used.busiest_cpu * f64::from(of.measured) / used.cpu, elapsed, 10 * MINUTE);
         }
         self.busiest_known = if of.is_complete() { 0.0 } else { used.busiest_cpu };
-        if used.throttled {
-            self.floor.cpu.raise(now, 1.5 * used.cpu, 3 * MINUTE);
-        }
+        self.answer_contention(now, used);
         // Pods that were not measured may use anything from nothing to their whole request. Of all the totals that
         // this allows, the least surprising is taken, so that a rollout reads as neither a lull nor a surge.
         let at_most = used.cpu + f64::from(of.unmeasured) * used.busiest_cpu.max(self.want.request.cpu);
         let expected = self.forecast.as_ref().map_or(used.cpu, |forecast| forecast.expected());
-        self.record(now, expected.min(at_most).max(used.cpu), used.most_memory, horizon);
+        self.record(now, expected.min(at_most).max(used.cpu), used.most_memory, predictor);
+    }
+
+    fn answer_contention(&mut self, now: Seconds, used: &ContainerReading) {
+        let least_growth = HIDDEN_BY_A_LIMIT.start();
+        if used.unhindered_cpu > used.cpu {
+            let at_least = if used.at_limit { least_growth * used.cpu } else { 0.0 };
+            self.floor.cpu.raise(now, used.unhindered_cpu.max(at_least), SERIES_LAG);
+        }
+        let raised = self.limit_after_throttling.until.saturating_sub(THROTTLING_REMEMBERED);
+        if used.throttled_by > 0.0 && self.floor.cpu.at(now) == 0.0 && since(raised, now) >= SERIES_LAG {
+            self.limit_after_throttling.raise(now, least_growth * used.throttled_by, THROTTLING_REMEMBERED);
+        }
+        if used.lacks_memory {
+            self.floor.memory.raise(now, PRESSURE_MARGIN * used.most_memory, HOUR);
+        }
+    }
+
+    /// Takes in what a pod that is not Ready yet uses, `elapsed` after the last round.
+    pub(super) fn observe_start(&mut self, cpu: f64, elapsed: Seconds) {
+        self.peak_cpu = cpu.max(self.peak_cpu * decay(elapsed, START_HALF_LIFE));
+    }
+
+    /// What the container is to have.
+    pub(super) fn want(&self, now: Seconds) -> Want {
+        Want { limit_after_kill: self.limit_after_kill.at(now), startup_cpu: self.peak_cpu, ..self.want.clone() }
     }
 
     /// Starts again from `history`, if that goes further back than what has been seen.
-    pub(super) fn replay(&mut self, history: &ContainerHistory, horizon: Option<Seconds>) {
+    pub(super) fn replay(&mut self, now: Seconds, history: &ContainerHistory, predictor: Predictor) {
         let (Some((first, ..)), Some((last, ..))) = (history.samples.first(), history.samples.last()) else { return };
         if since(first.as_second(), last.as_second()) > self.watched {
             let (sampled, seen_peak) = (self.sampled, self.peaks.lasting());
             (self.watched, self.sampled, self.forecast, self.peaks) = (0, 0, None, Peaks::default());
             for (at, cpu, memory) in &history.samples {
-                self.record(at.as_second(), cpu.0.max(0) as f64, memory.0 as f64, horizon);
+                self.record(at.as_second(), cpu.0.max(0) as f64, memory.0 as f64, predictor);
             }
             self.peaks.observe(sampled.max(self.sampled), seen_peak);
+            let times = history.samples.iter().map(|(at, ..)| at.as_second()).chain([now]);
+            self.has_finished_a_run |= times.tuple_windows().any(|(at, next)| since(at, next) > BETWEEN_RUNS);
+            // A surplus that the history shows has lasted long enough.
+            self.request_surplus = PATIENCE;
         }
     }
 
-    fn record(&mut self, now: Seconds, cpu: f64, memory: f64, horizon: Option<Seconds>) {
-        if self.sampled != 0 {
-            self.watched = self.watched.saturating_add(since(self.sampled, now).min(HOUR));
-        }
-        self.sampled = now;
+    fn record(&mut self, now: Seconds, cpu: f64, memory: f64, predictor: Predictor) {
+        let elapsed = if self.sampled == 0 { 0 } else { since(self.sampled, now).min(HOUR) };
+        (self.watched, self.sampled) = (self.watched.saturating_add(elapsed), now);
         self.peaks.observe(now, memory);
-        match (&mut self.forecast, horizon) {
-            (Some(forecast), Some(horizon)) => forecast.observe(now, cpu, horizon),
-            (forecast, _) => *forecast = horizon.map(|_| Box::new(Forecast::starting(now, cpu))),
+        match (&mut self.forecast, predictor) {
+            (Some(forecast), Predictor::Forecast(horizon)) => forecast.observe(now, cpu, horizon),
+            (forecast, Predictor::Forecast(_)) => *forecast = Some(Box::new(Forecast::starting(now, cpu))),
+            (_, Predictor::EarlierRuns) => self.peak_cpu = cpu.max(self.peak_cpu * decay(elapsed, RUN_HALF_LIFE)),
+            (forecast, Predictor::None) => *forecast = None,
         }
     }
 
@@ -214,11 +274,24 @@ impl Estimator {
         let now = moment.now;
         let memory = self.memory_peak(now) * target.memory.map_or(MEMORY_MARGIN, f64::recip);
         let needed = PerResource { cpu: self.cpu(now, replicas, target.cpu) * self.busiest_share(serving), memory };
+        self.follow_requests(moment, needed, serving);
+        self.follow_limits(moment, serving);
+    }
+
+    /// Sizes the container for the peaks of its runs so far.
+    pub(super) fn follow_runs(&mut self, moment: Moment) {
+        let moment = Moment { may_shrink: moment.may_shrink && self.has_finished_a_run, ..moment };
+        let needed = PerResource { cpu: RUN_MARGIN * self.peak_cpu, memory: MEMORY_MARGIN * self.peaks.lasting() };
+        self.follow_requests(moment, needed, 1);
+        self.follow_limits(moment, 1);
+        self.want.least_limit.cpu = self.want.least_limit.cpu.max(Resource::Cpu.on_grid(LIMIT_MARGIN * self.peak_cpu));
+    }
+
+    fn follow_requests(&mut self, moment: Moment, needed: PerResource<f64>, serving: u32) {
         for resource in Resource::ALL {
-            let needed = self.made_safe(now, resource, needed[resource], serving);
+            let needed = self.made_safe(moment.now, resource, needed[resource], serving);
             follow(&mut self.want.request[resource], &mut self.request_surplus[resource], needed, resource, moment);
         }
-        self.follow_limits(moment, serving);
     }
 
     /// Raises a request to what is safe whatever a policy thinks, and rounds it.
@@ -228,35 +301,35 @@ impl Estimator {
             Resource::Memory => self.floor.memory.at(now).max(self.memory_peak(now)),
         };
         let needed = request.max(floor).max(LEAST_REQUEST[resource]);
-        self.while_warming_up(resource, needed, self.want.request[resource], WARM_UP[resource])
+        with_doubt(resource, needed, self.want.request[resource], self.watched, WARM_UP[resource])
     }
 
     pub(super) fn follow_limits(&mut self, moment: Moment, replicas: u32) {
         let now = moment.now;
         let measured = (LIMIT_MARGIN * self.peaks.lasting()).max(LEAST_REQUEST.memory);
         let needed = PerResource {
-            cpu: self.cpu_limit(now) * self.busiest_share(replicas),
+            cpu: (self.cpu_limit(now) * self.busiest_share(replicas)).max(self.limit_after_throttling.at(now)),
             memory: measured.max(self.limit_after_kill.at(now)),
         };
         for resource in Resource::ALL {
             let warm_up = if resource == Resource::Cpu { WARM_UP.cpu } else { LIMIT_WARM_UP };
-            let needed = self.while_warming_up(resource, needed[resource], self.want.least_limit[resource], warm_up);
+            let needed = with_doubt(resource, needed[resource], self.want.least_limit[resource], self.watched, warm_up);
             follow(&mut self.want.least_limit[resource], &mut self.limit_surplus[resource], needed, resource, moment);
         }
-    }
-
-    /// The less of `warm_up` a container has been watched for, the more of its `present` size it keeps.
-    fn while_warming_up(&self, resource: Resource, needed: f64, present: f64, warm_up: Seconds) -> f64 {
-        if needed > present {
-            return resource.on_grid(needed);
-        }
-        let doubt = (warm_up as f64 / self.watched.max(1) as f64).max(1.0);
-        resource.on_grid(needed * doubt).min(present)
     }
 
     fn busiest_share(&self, replicas: u32) -> f64 {
         (self.skew / f64::from(replicas.max(1))).min(1.0)
     }
+}
+
+/// The less of `warm_up` a container has been `watched` for, the more of its `present` size it keeps.
+pub(super) fn with_doubt(resource: Resource, needed: f64, present: f64, watched: Seconds, warm_up: Seconds) -> f64 {
+    if needed > present {
+        return resource.on_grid(needed);
+    }
+    let doubt = (warm_up as f64 / watched.max(1) as f64).max(1.0);
+    resource.on_grid(needed * doubt).min(present)
 }
 
 /// Rises at once, and falls when the surplus has outlasted [`PATIENCE`].
@@ -273,10 +346,17 @@ fn follow(amount: &mut f64, surplus: &mut f64, needed: f64, resource: Resource, 
     (*amount, *surplus) = (needed, 0.0);
 }
 
-impl From<Estimator> for stored::Estimator {
+impl From<Estimator> for stored::Estimator<stored::Head> {
     fn from(other: Estimator) -> Self {
         Self {
-            want: other.want.into(),
+            head: stored::Head {
+                container: other.want.container,
+                request: other.want.request,
+                least_limit: other.want.least_limit,
+                peak_cpu: other.peak_cpu,
+                limit_after_throttling: other.limit_after_throttling.into(),
+                has_finished_a_run: other.has_finished_a_run,
+            },
             watched: other.watched,
             sampled: other.sampled,
             forecast: other.forecast.map(|forecast| (*forecast).into()),
@@ -292,10 +372,19 @@ impl From<Estimator> for stored::Estimator {
     }
 }
 
-impl From<stored::Estimator> for Estimator {
-    fn from(other: stored::Estimator) -> Self {
+impl<H: Into<stored::Head>> From<stored::Estimator<H>> for Estimator {
+    fn from(other: stored::Estimator<H>) -> Self {
+        let head = other.head.into();
         Self {
-            want: other.want.into(),
+            want: Want {
+                container: head.container,
+                request: head.request,
+                least_limit: head.least_limit,
+                ..Want::default()
+            },
+            peak_cpu: head.peak_cpu,
+            limit_after_throttling: head.limit_after_throttling.into(),
+            has_finished_a_run: head.has_finished_a_run,
             watched: other.watched,
             sampled: other.sampled,
             forecast: other.forecast.map(|forecast| Box::new(forecast.into())),

@@ -2,14 +2,14 @@
 
 use super::clock::{HOUR, Seconds, since};
 use super::conform::Want;
-use super::estimator::{Estimator, LEAST_REQUEST, Moment};
+use super::estimator::{Estimator, Moment, Predictor};
 use super::q_learning::Agent;
 use super::situation::{Decision, SCALE_IN_WINDOW, Situation};
 use super::stored;
 use super::usage::{ContainerHistory, Reading};
-use crate::object::per_resource::{PerResource, Resource, ceil, limits, requests};
-use crate::object::scaler_spec::{Learning, ScalerSpec};
-use crate::object::{Name, PodSpec};
+use crate::object::per_resource::{PerResource, ceil, limits, requests};
+use crate::object::scaler_spec::{Learning, Pattern, ScalerSpec};
+use crate::object::{Container, Name, PodSpec};
 
 /// Containers past this many keep their size, so that the stored state stays within its bound.
 pub(super) const MAX_CONTAINERS: usize = 10;
@@ -28,21 +28,21 @@ pub(super) struct Learner {
 }
 
 impl Learner {
-    pub(super) fn wants(&self) -> Vec<Want> {
-        self.containers.iter().map(|estimator| estimator.want.clone()).collect()
+    pub(super) fn wants(&self, now: Seconds) -> Vec<Want> {
+        self.containers.iter().map(|estimator| estimator.want(now)).collect()
     }
 
-    /// The size for a pod that carries no load yet, or is about to stop: its share once all replicas serve. A node that
-    /// was bought for more would soon be replaced.
-    pub(super) fn eventual_wants(&self, decision: Decision) -> Vec<Want> {
-        let mut wants = self.wants();
-        if let Some(carriers) = decision.carried_by.filter(|it| *it < decision.replicas) {
-            let share = f64::from(carriers) / f64::from(decision.replicas);
-            wants.iter_mut().for_each(|want| {
-                want.request.cpu = Resource::Cpu.on_grid(want.request.cpu * share).max(LEAST_REQUEST.cpu)
-            });
-        }
-        wants
+    pub(super) fn is_empty(&self) -> bool {
+        self.containers.is_empty()
+    }
+
+    /// Whether any usage has been seen, now or in a history.
+    pub(super) fn has_samples(&self) -> bool {
+        self.containers.iter().any(|estimator| estimator.sampled() != 0)
+    }
+
+    pub(super) fn finish_run(&mut self) {
+        self.containers.iter_mut().for_each(|estimator| estimator.has_finished_a_run |= estimator.sampled() != 0);
     }
 
     pub(super) fn container(&mut self, name: &str) -> Option<&mut Estimator> {
@@ -57,8 +57,8 @@ impl Learner {
         }
     }
 
-    /// Keeps track of the containers of `pod`, and of the limits in the `template` that it came from.
-    pub(super) fn track(&mut self, now: Seconds, pod: &PodSpec, template: Option<&PodSpec>) {
+    /// Keeps track of the containers of `pod`.
+    pub(super) fn track(&mut self, now: Seconds, pod: &PodSpec) {
         let in_pod = |name: &Name| pod.running_containers().any(|container| container.name == *name);
         self.containers.retain(|estimator| in_pod(&estimator.want.container) || since(estimator.sampled(), now) < HOUR);
         for container in pod.running_containers() {
@@ -67,28 +67,24 @@ impl Learner {
                 self.containers.push(Estimator::new(container));
             }
         }
-        for authored in template.into_iter().flat_map(PodSpec::running_containers) {
-            let Some(estimator) = self.container(&authored.name) else { continue };
-            for resource in Resource::ALL {
-                if let Some(limit) = resource.of(&authored.resources.limits) {
-                    estimator.want.authored_limit[resource] = limit as f64;
-                }
-            }
-        }
     }
 
     pub(super) fn observe(&mut self, now: Seconds, reading: &Reading, spec: &ScalerSpec) {
         for used in &reading.containers {
             if let Some(estimator) = self.container(&used.name) {
-                estimator.observe(now, used, reading, horizon(spec));
+                estimator.observe(now, used, reading, predictor(spec));
             }
+        }
+        let elapsed = since(self.decided, now).min(spec.interval.as_secs());
+        for (name, cpu) in reading.starting.iter().filter(|_| spec.target.pattern() != Pattern::Runs) {
+            self.container(name).into_iter().for_each(|estimator| estimator.observe_start(*cpu, elapsed));
         }
     }
 
-    pub(super) fn replay(&mut self, history: &[ContainerHistory], spec: &ScalerSpec) {
+    pub(super) fn replay(&mut self, now: Seconds, history: &[ContainerHistory], spec: &ScalerSpec) {
         for past in history {
             if let Some(estimator) = self.container(&past.name) {
-                estimator.replay(past, horizon(spec));
+                estimator.replay(now, past, predictor(spec));
             }
         }
     }
@@ -98,13 +94,17 @@ impl Learner {
         now < self.decided || since(self.decided, now) >= interval - interval / 10
     }
 
-    /// Decides on a situation in which at least one pod was measured.
+    /// Decides on a situation in which at least one pod was measured, or an earlier run.
     pub(super) fn decide(&mut self, situation: &Situation, seed: u64) -> Decision {
         let now = situation.now;
         let elapsed = if self.decided == 0 { 0 } else { since(self.decided, now).min(HOUR) };
-        let moment = Moment { now, elapsed, may_shrink: situation.reading.is_complete() };
+        let moment = Moment { now, elapsed, may_shrink: situation.may_shrink() };
         self.decided = now;
         match &situation.spec.learning {
+            _ if situation.spec.target.pattern() == Pattern::Runs => {
+                self.containers.iter_mut().filter(|it| it.sampled() != 0).for_each(|it| it.follow_runs(moment));
+                Decision { replicas: situation.replicas, ..Decision::default() }
+            }
             Learning::Forecast => self.follow_forecast(situation, moment),
             Learning::QLearning(params) => self.agent.decide(&mut self.containers, situation, moment, params, seed),
         }
@@ -133,17 +133,24 @@ impl Learner {
     fn replicas_needed(&self, situation: &Situation, slack: f64) -> u32 {
         let policy = &situation.spec.policy;
         let (request, limit) = (requests(situation.pod).cpu, limits(situation.pod).cpu);
-        let (request, limit) = match situation.bounds {
+        let full =
+            |ceiling: f64| if policy.target_utilization.cpu.is_some() { ceiling } else { FULL_SIZE * ceiling } / slack;
+        let (request, limit) = match situation.bounds.and_then(|bounds| bounds.cpu_ceiling(situation.pod)) {
             None => (request, limit),
-            Some(bounds) => {
-                let ceiling = bounds.cpu_ceiling() as f64;
-                let full = if policy.target_utilization.cpu.is_some() { ceiling } else { FULL_SIZE * ceiling };
-                let full = (full / slack).max(PerResource::of(&policy.min_allowed).cpu).min(ceiling);
+            Some(ceiling) => {
+                let ceiling = ceiling as f64;
+                let full = full(ceiling).max(PerResource::of(&policy.min_allowed).cpu).min(ceiling);
                 (full, if limit.is_finite() { ceiling } else { limit })
             }
         };
         let limit_needed: f64 = self.containers.iter().map(|estimator| estimator.cpu_limit(situation.now)).sum();
-        ceil((self.cpu_needed(situation) / request).max(limit_needed / limit)) as u32
+        let for_container = |container: &Container| {
+            let ceiling = situation.bounds?.container_cpu_ceiling(container)?;
+            let estimator = self.containers.iter().find(|it| it.want.container == container.name)?;
+            Some(estimator.cpu(situation.now, situation.replicas, policy.target_utilization.cpu) / full(ceiling as f64))
+        };
+        let for_pod = (self.cpu_needed(situation) / request).max(limit_needed / limit);
+        ceil(situation.pod.running_containers().filter_map(for_container).fold(for_pod, f64::max)) as u32
     }
 
     /// Lets go of up to a quarter of the replicas once they have been spare for a whole window.
@@ -153,7 +160,7 @@ impl Learner {
         if situation.bounds.is_some() {
             needed = needed.max(ceil(self.cpu_needed(situation) / situation.cpu_room) as u32);
         }
-        if needed >= present || !situation.may_scale_in() {
+        if needed >= present || !situation.may_shrink() {
             self.surplus_replicas = None;
             return present;
         }
@@ -168,11 +175,15 @@ impl Learner {
     }
 }
 
-fn horizon(spec: &ScalerSpec) -> Option<Seconds> {
-    (spec.learning == Learning::Forecast).then(|| spec.interval.as_secs())
+fn predictor(spec: &ScalerSpec) -> Predictor {
+    match spec.learning {
+        _ if spec.target.pattern() == Pattern::Runs => Predictor::EarlierRuns,
+        Learning::Forecast => Predictor::Forecast(spec.interval.as_secs()),
+        Learning::QLearning(_) => Predictor::None,
+    }
 }
 
-impl From<Learner> for stored::Learner {
+impl From<Learner> for stored::Learner<stored::Head> {
     fn from(other: Learner) -> Self {
         Self {
             containers: other.containers.into_iter().map(Into::into).collect(),
@@ -183,8 +194,8 @@ impl From<Learner> for stored::Learner {
     }
 }
 
-impl From<stored::Learner> for Learner {
-    fn from(other: stored::Learner) -> Self {
+impl<H: Into<stored::Head>> From<stored::Learner<H>> for Learner {
+    fn from(other: stored::Learner<H>) -> Self {
         Self {
             containers: other.containers.into_iter().map(Into::into).collect(),
             decided: other.decided,

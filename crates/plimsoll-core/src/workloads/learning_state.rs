@@ -2,13 +2,14 @@
 //!
 //! The layout is in [`stored`]. A new one takes a new version, and the samples among the test data must go on opening.
 
+use serde::de::DeserializeOwned;
 use xxhash_rust::xxh64::xxh64;
 
 use super::learner::Learner;
 use super::stored;
 
 const MARKER: &[u8] = b"plimsoll";
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 /// Base64 makes 32 KiB of this.
 const MAX_BYTES: usize = 24 << 10;
 
@@ -34,15 +35,17 @@ pub(super) fn decode(bytes: &[u8]) -> Stored {
     match bytes.strip_prefix(MARKER).and_then(<[u8]>::split_first) {
         _ if bytes.is_empty() => Stored::Nothing,
         Some((&version, _)) if version > VERSION => Stored::Newer,
-        Some((&VERSION, rest)) if bytes.len() <= MAX_BYTES => checked(rest).map_or(Stored::Unreadable, Stored::Learned),
+        _ if bytes.len() > MAX_BYTES => Stored::Unreadable,
+        Some((1, rest)) => checked::<stored::HeadV1>(rest).map_or(Stored::Unreadable, Stored::Learned),
+        Some((2, rest)) => checked::<stored::Head>(rest).map_or(Stored::Unreadable, Stored::Learned),
         _ => Stored::Unreadable,
     }
 }
 
-fn checked(bytes: &[u8]) -> Option<Learner> {
+fn checked<H: DeserializeOwned + Into<stored::Head>>(bytes: &[u8]) -> Option<Learner> {
     let (checksum, body) = bytes.split_first_chunk()?;
     (u64::from_le_bytes(*checksum) == xxh64(body, 0))
-        .then(|| postcard::from_bytes::<stored::Learner>(body).ok())?
+        .then(|| postcard::from_bytes::<stored::Learner<H>>(body).ok())?
         .map(Into::into)
 }
 
@@ -66,7 +69,11 @@ mod tests {
         ];
         for sample in samples {
             let Stored::Learned(learner) = decode(sample) else { panic!("it does not open") };
-            assert_eq!(encode(&learner).unwrap(), sample);
+            assert_eq!(decode(&encode(&learner).unwrap()), Stored::Learned(learner.clone()));
+            // Version 2 differs only in each container's head, and these samples have one container.
+            let (old, new) = (sample, encode(&learner).unwrap());
+            let shared = MARKER.len() + 9 + 1 + "_app".len() + 32;
+            assert_eq!((&new[17..shared], &new[shared + 18..]), (&old[17..shared], &old[shared + 16..]));
         }
     }
 }

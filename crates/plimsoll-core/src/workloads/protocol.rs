@@ -1,6 +1,6 @@
 //! What the workload controller is told, and what it asks for in return.
 
-use super::usage::{ContainerHistory, Usage};
+use super::usage::{ContainerHistory, Contention, Usage};
 use crate::engine::Action;
 use crate::object::scaler::{Scale, ScalerStatus};
 use crate::object::scaler_spec::TargetRef;
@@ -14,6 +14,8 @@ pub enum WorkloadInput {
     Start,
     /// Starts a round. A source that cannot be read is reported too, so that conditions and bounds keep up.
     Usage(Usage),
+    /// What holds containers back, for the next round alone. A driver that cannot tell need not say.
+    Contention(Vec<Contention>),
     /// The answer to [`WorkloadAction::ReadHistory`]. A driver that has no history need not answer.
     History {
         /// The scaler that asked.
@@ -51,7 +53,8 @@ pub enum WorkloadAction {
         /// The replicas that it is to ask for.
         to: u32,
     },
-    /// Change a pod's CPU and memory through its resize subresource.
+    /// Change a pod's CPU and memory through its resize subresource. First store what
+    /// [`Engine::unrecorded_resources`](crate::engine::Engine::unrecorded_resources) has for the pod, if anything.
     Resize {
         /// The pod.
         pod: ObjectKey,

@@ -19,6 +19,7 @@ use super::situation::{Decision, SCALE_IN_WINDOW, Situation};
 use super::stored;
 use crate::object::PodSpec;
 use crate::object::per_resource::{PerResource, Resource, limits, requests};
+use crate::object::scaler_policy::ResourcePolicy;
 use crate::object::scaler_spec::QParams;
 use actions::{Action, Allocation, Observation};
 use table::{Row, State, Table};
@@ -72,10 +73,10 @@ impl Agent {
         seed: u64,
     ) -> Decision {
         containers.iter_mut().for_each(|estimator| estimator.follow_limits(moment, situation.replicas));
-        let wants: Vec<_> = containers.iter().map(|estimator| estimator.want.clone()).collect();
+        let wants: Vec<_> = containers.iter().map(|estimator| estimator.want(moment.now)).collect();
         let pod = situation.sized(&wants).spec;
         let seen = observe(containers, situation, &pod);
-        let may_scale_in = situation.may_scale_in() && since(self.replicas_changed, moment.now) >= SCALE_IN_WINDOW;
+        let may_scale_in = situation.may_shrink() && since(self.replicas_changed, moment.now) >= SCALE_IN_WINDOW;
         let guards = Guards { containers, situation, pod: &pod, seen, may_scale_in };
         let outcomes = guards.allowed_outcomes();
 
@@ -97,7 +98,7 @@ impl Agent {
         if replicas != situation.replicas {
             self.replicas_changed = moment.now;
         }
-        containers.iter_mut().zip(chosen.wants).for_each(|(estimator, want)| estimator.want = want);
+        containers.iter_mut().zip(chosen.wants).for_each(|(estimator, want)| estimator.want.request = want.request);
         situation.allow_for_scale_in(containers, replicas);
         Decision { replicas, too_few, carried_by: None }
     }
@@ -120,6 +121,17 @@ impl Agent {
         let mut rng = rand_pcg::Pcg32::seed_from_u64(seed);
         let among = if rng.random_bool(params.epsilon) { allowed } else { table::cheapest(&row, &allowed) };
         among.choose(&mut rng).copied().unwrap_or(Action::None)
+    }
+}
+
+/// The agent only ever wants what it may have. This lowers that to what the `busiest` pod's millicores and the peaks
+/// of memory call for.
+pub(super) fn unbound(wants: &mut [Want], busiest: f64, policy: &ResourcePolicy) {
+    let needed = busiest / policy.target_utilization.cpu.unwrap_or(DEFAULT_TARGET.cpu);
+    let share = needed / wants.iter().map(|want| want.request.cpu).sum::<f64>().max(1.0);
+    for want in wants {
+        want.request.cpu = want.request.cpu.min(Resource::Cpu.on_grid(share * want.request.cpu));
+        want.request.memory = want.request.memory.min(want.least_limit.memory);
     }
 }
 
@@ -202,7 +214,7 @@ impl Guards<'_> {
         raw.replicas = situation.within_bounds(raw.replicas);
         let unresized = seen.on(Allocation { replicas: raw.replicas, ..present });
         for resource in Resource::ALL {
-            let shrinks_blind = raw.request[resource] < present.request[resource] && !situation.reading.is_complete();
+            let shrinks_blind = raw.request[resource] < present.request[resource] && !situation.may_shrink();
             if shrinks_blind || TOLERATED.contains(&unresized.pressure(resource)) {
                 raw.request[resource] = present.request[resource];
             }
@@ -218,7 +230,7 @@ impl Guards<'_> {
 
     /// The container keeps its share of the pod, as far as that is safe.
     fn want(&self, estimator: &Estimator, raw: &Allocation) -> Want {
-        let mut want = estimator.want.clone();
+        let mut want = estimator.want(self.situation.now);
         if let Some(container) = self.pod.running_containers().find(|container| container.name == want.container) {
             let share = actions::keeping_share(container, &self.seen.allocation, raw);
             let safe = |resource| estimator.made_safe(self.situation.now, resource, share[resource], raw.replicas);

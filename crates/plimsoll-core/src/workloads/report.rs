@@ -1,7 +1,9 @@
 //! What a scaler tells its user, and how seldom: status on a real change, checkpoints about every ten minutes.
 
+use itertools::Itertools;
 use jiff::Timestamp;
 
+use super::autoscalers::Autoscaler;
 use super::clock::{MINUTE, Seconds};
 use super::conform::Cap;
 use super::learner::Learner;
@@ -12,7 +14,8 @@ use crate::engine::{Action, Event, Outbox, Reference, Severity};
 use crate::object::per_resource::Resource;
 use crate::object::scaler::{Condition, HybridScaler, ScalerStatus};
 use crate::object::scaler_spec::{InvalidSpec, TargetRef};
-use crate::object::{Meta, Name};
+use crate::object::{Meta, Name, Runtime};
+use crate::units::{Bytes, Millicores};
 
 const CHECKPOINT_EVERY: Seconds = 10 * MINUTE;
 /// Either way, so that scalers created together do not write together for ever.
@@ -23,18 +26,22 @@ const CHECKPOINT_JITTER: Seconds = 2 * MINUTE;
 pub(super) enum Readiness {
     #[display("replicas and size follow demand")]
     Scaling,
-    #[display("replicas follow demand, and pods keep their size{_0}")]
-    ScalingReplicas(&'static str),
+    #[display("replicas follow demand, and pods keep their size{}", _0.map(|why| format!(", since {why}")).unwrap_or_default())]
+    ScalingReplicas(Option<&'static str>),
     #[display("size follows demand, and the replica count is left alone")]
     ScalingSize,
     #[display("decisions appear in status.recommendation and are not carried out")]
     Recommending,
+    #[display("sizes appear in status.recommendation and are not carried out, since {_0}")]
+    OnlyRecommending(&'static str),
     #[display("{_0}")]
     InvalidSpec(InvalidSpec),
     #[display("cannot read {_0}: {_1}")]
     TargetNotFound(TargetRef, String),
-    #[display("{_0} also controls the target; delete it, or set spec.mode to Recommend")]
-    Conflict(String),
+    #[display("{_0} also controls the target; delete it, or set spec.mode to {}", if _0.only_sets_replicas() { "SizeOnly" } else { "Recommend" })]
+    Conflict(Autoscaler),
+    #[display("nothing changes while the namespace is frozen")]
+    Frozen,
     #[display("the target was scaled to zero, and stays there")]
     ScaledToZero,
     #[display("the pods cannot be scaled as they are; give each container a CPU request, and the pod none of its own")]
@@ -50,9 +57,11 @@ impl Readiness {
             Self::ScalingReplicas(_) => (true, "ScalingReplicas"),
             Self::ScalingSize => (true, "ScalingSize"),
             Self::Recommending => (true, "Recommending"),
+            Self::OnlyRecommending(_) => (true, "OnlyRecommending"),
             Self::InvalidSpec(_) => (false, "InvalidSpec"),
             Self::TargetNotFound(..) => (false, "TargetNotFound"),
             Self::Conflict(_) => (false, "Conflict"),
+            Self::Frozen => (false, "Frozen"),
             Self::ScaledToZero => (false, "ScaledToZero"),
             Self::NoRequests => (false, "NoRequests"),
             Self::MetricsMissing(_) => (false, "MetricsMissing"),
@@ -67,6 +76,12 @@ pub(super) enum Limit {
     Refused(String),
     #[display("more {} is needed than spec.resourcePolicy.maxAllowed.{} of {}", _0.name(), _0.name(), _0.quantity(*_1))]
     MaxAllowed(Resource, i64),
+    #[display("more {} is needed than the maxAllowed of {} in spec.resourcePolicy.containerPolicies", _0.name(), _0.quantity(*_1))]
+    ContainerMaxAllowed(Resource, i64),
+    #[display("more {} is needed than the limit of {}, which controlledValues: RequestsOnly keeps", _0.name(), _0.quantity(*_1))]
+    KeptLimit(Resource, i64),
+    #[display("nothing shrinks, since the heap of container {_0} cannot be read from {_1}")]
+    UnreadableHeap(Name, Name),
     #[display("more {} is needed than the maximum of {} in the namespace's LimitRange", _0.name(), _0.quantity(*_1))]
     NamespaceMaximum(Resource, i64),
     #[display("more replicas are needed than spec.maxReplicas of {_0}")]
@@ -89,6 +104,8 @@ impl Limit {
     pub(super) fn of(resource: Resource, cap: Cap) -> Self {
         match cap {
             Cap::MaxAllowed(amount) => Self::MaxAllowed(resource, amount),
+            Cap::ContainerMaxAllowed(amount) => Self::ContainerMaxAllowed(resource, amount),
+            Cap::KeptLimit(amount) => Self::KeptLimit(resource, amount),
             Cap::LimitRange(amount) => Self::NamespaceMaximum(resource, amount),
             Cap::Room => Self::NodeSize(resource),
         }
@@ -97,7 +114,9 @@ impl Limit {
     fn reason(&self) -> &'static str {
         match self {
             Self::Refused(_) => "Refused",
-            Self::MaxAllowed(..) => "MaxAllowed",
+            Self::MaxAllowed(..) | Self::ContainerMaxAllowed(..) => "MaxAllowed",
+            Self::KeptLimit(..) => "RequestsOnly",
+            Self::UnreadableHeap(..) => "UnreadableHeap",
             Self::NamespaceMaximum(..) => "LimitRange",
             Self::MaxReplicas(_) => "MaxReplicas",
             Self::NodeSize(_) => "NodeSize",
@@ -106,6 +125,33 @@ impl Limit {
             Self::Unmovable => "Unmovable",
             Self::DisruptionBudget(_) => "DisruptionBudget",
             Self::PartialMetrics => "PartialMetrics",
+        }
+    }
+}
+
+/// The `SizeKept` condition: why pods request more than their usage calls for.
+#[derive(Clone, Debug, derive_more::Display)]
+pub(super) enum Kept {
+    #[display("nothing shrinks during a rollout")]
+    Rollout,
+    #[display(
+        "the pods are Guaranteed, so their requests can fall only with their limits, and controlledValues: \
+         RequestsAndLimits would free {_0} of CPU and {_1} of memory in each"
+    )]
+    Guaranteed(Millicores, Bytes),
+    #[display("the {} request is left alone, since {_0} scales by its utilization", _1)]
+    Watched(Autoscaler, Name),
+    #[display("container {_0} keeps memory for its {_1} heap of {_2}")]
+    Heap(Name, Runtime, Bytes),
+}
+
+impl Kept {
+    fn reason(&self) -> &'static str {
+        match self {
+            Self::Rollout => "Rollout",
+            Self::Guaranteed(..) => "Guaranteed",
+            Self::Watched(..) => "WatchedByAutoscaler",
+            Self::Heap(..) => "Heap",
         }
     }
 }
@@ -133,25 +179,27 @@ impl Placer {
 pub(super) struct Conditions {
     pub(super) ready: Readiness,
     pub(super) limit: Option<Limit>,
+    pub(super) kept: Vec<Kept>,
     pub(super) placer: Option<Placer>,
 }
 
 impl From<Readiness> for Conditions {
     fn from(ready: Readiness) -> Self {
-        Self { ready, limit: None, placer: None }
+        Self { ready, limit: None, kept: Vec::new(), placer: None }
     }
 }
 
 impl Conditions {
     /// Each condition's type, truth, reason and message.
-    fn conditions(&self) -> impl Iterator<Item = (&'static str, (bool, &'static str), String)> {
+    fn each(&self) -> impl Iterator<Item = (&'static str, (bool, &'static str), String)> {
         let ready = ("Ready", self.ready.reason(), self.ready.to_string());
         let limited = match &self.limit {
             Some(limit) => ("Limited", (true, limit.reason()), limit.to_string()),
             None => ("Limited", (false, "No"), "no bound holds the workload back".into()),
         };
         let sized = self.placer.as_ref().map(|placer| ("SizedBeforePlacement", placer.reason(), placer.to_string()));
-        [ready, limited].into_iter().chain(sized)
+        let kept = self.kept.first().map(|first| ("SizeKept", (true, first.reason()), self.kept.iter().join("; ")));
+        [ready, limited].into_iter().chain(kept).chain(sized)
     }
 }
 
@@ -223,7 +271,7 @@ impl Reporter {
         learning_state: Option<Vec<u8>>,
         outbox: &mut Outbox,
     ) {
-        for (kind, (holds, reason), message) in conditions.conditions() {
+        for (kind, (holds, reason), message) in conditions.each() {
             let before = self.written.condition(kind);
             let is_bad = kind == if holds { "Limited" } else { "Ready" };
             if is_bad && !self.unsure && before.is_none_or(|before| before.reason != reason) {

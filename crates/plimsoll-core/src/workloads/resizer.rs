@@ -8,13 +8,15 @@ use std::sync::Arc;
 use super::clock::{HOUR, MINUTE, Seconds, since};
 use super::conform::{Bounds, Want};
 use super::context::Context;
+use super::original::OriginalResources;
 use super::protocol::WorkloadAction;
+use super::startup;
 use super::usage::in_force;
 use crate::cluster::{NodeId, SizedPod, Tenure};
 use crate::deadlines::after;
 use crate::model::Model;
 use crate::nodes::StandIns;
-use crate::object::per_resource::{PerResource, Resource, limits, requests};
+use crate::object::per_resource::{PerResource, Resource, requests};
 use crate::object::resource_quota::{Counted, ResourceQuota};
 use crate::object::{Container, ContainerStatus, Kind, Name, ObjectKey, Pod, PodSpec, Resize, ResourceList};
 
@@ -50,8 +52,6 @@ pub(super) struct Sizing<'a> {
     pub(super) template: Option<&'a PodSpec>,
     /// A spec that is known to need no change. Replicas of one size share theirs, so most pods are done at a glance.
     pub(super) at_size: Option<&'a Arc<PodSpec>>,
-    /// Without usage, a size that was decided earlier is no reason to take anything from a running pod.
-    pub(super) may_shrink: bool,
 }
 
 /// How far a pod has got.
@@ -84,17 +84,54 @@ struct InFlight {
 #[derive(Debug, Default)]
 pub(super) struct Resizer {
     in_flight: FxHashMap<ObjectKey, Box<InFlight>>,
+    /// What resized pods had, by their uid, until their annotation shows it.
+    unrecorded: FxHashMap<ObjectKey, (Name, OriginalResources)>,
     pub(super) stand_ins: StandIns,
     pub(super) quotas: BTreeMap<ObjectKey, ResourceQuota>,
 }
 
 impl Resizer {
-    pub(super) fn is_resizing(&self, pod: &ObjectKey) -> bool {
+    fn is_resizing(&self, pod: &ObjectKey) -> bool {
         self.in_flight.contains_key(pod)
+    }
+
+    /// Whether changes to the pod must be passed to [`Self::observe`].
+    pub(super) fn follows(&self, pod: &ObjectKey) -> bool {
+        self.is_resizing(pod) || self.unrecorded.contains_key(pod)
+    }
+
+    pub(super) fn unrecorded(&self, pod: &ObjectKey, uid: &str) -> Option<&OriginalResources> {
+        self.unrecorded.get(pod).filter(|(known, _)| known == uid).map(|(_, original)| original)
+    }
+
+    /// What the pod had before its first resize. That is empty if it has had none.
+    pub(super) fn original(&self, pod: &Pod) -> OriginalResources {
+        OriginalResources::recorded(pod)
+            .or_else(|| self.unrecorded(pod.key(), &pod.meta.uid).cloned())
+            .unwrap_or_default()
+    }
+
+    /// Has the next resize of the pod record `original`, unless there is a record.
+    pub(super) fn remember(&mut self, pod: &Pod, original: impl FnOnce() -> OriginalResources) {
+        if !has_record(pod) && self.unrecorded(pod.key(), &pod.meta.uid).is_none() {
+            self.unrecorded.insert(pod.key().clone(), (pod.meta.uid.clone(), original()));
+        }
+    }
+
+    pub(super) fn forget_originals(&mut self) {
+        self.unrecorded.clear();
     }
 
     /// Takes note of the pod that the model was just given. Older news than a resize must not free its room.
     pub(super) fn observe(&mut self, cx: &mut Context, key: &ObjectKey) {
+        if cx
+            .model
+            .cluster()
+            .pod(key)
+            .is_none_or(|pod| has_record(pod) || self.unrecorded(key, &pod.meta.uid).is_none())
+        {
+            self.unrecorded.remove(key);
+        }
         let Some(flight) = self.in_flight.get_mut(key) else { return };
         match cx.model.cluster().pod(key).filter(|pod| pod.meta.uid == flight.reported.meta.uid) {
             Some(pod) if changes(&pod.spec, &flight.spec).next().is_some() => {
@@ -136,19 +173,20 @@ impl Resizer {
             self.send(cx, pod, in_force);
             return Progress::Waiting;
         }
-        let wanted = sizing.bounds.conform(sizing.wants, &pod.spec).spec;
-        if wanted == *pod.spec {
+        let conform = |wants: &[Want]| sizing.bounds.conform(wants, &pod.spec).spec;
+        // A pod does not wait for a node on account of its start. It takes what there is once it has one.
+        let boosted = startup::boosted_now(sizing.wants, sizing.bounds.policy, pod, now)
+            .filter(|wants| pod.node.is_some() || has_a_node(cx.model, pod, conform(wants)));
+        let wanted = conform(sizing.wants);
+        if boosted.is_none() && wanted == *pod.spec {
             return Progress::Sized;
         }
-        let memory_limit_grows = || limits(&wanted).memory > limits(&pod.spec).memory;
-        if !sizing.may_shrink && pod.node.is_some() && !grows(&pod.spec, &wanted) && !memory_limit_grows() {
-            return Progress::Waiting;
-        }
+        let sizing = Sizing { wants: boosted.as_deref().unwrap_or(sizing.wants), ..sizing };
         let (reached, by) = match seat {
             Some((node, Tenure::Bound)) => self.reachable_on(node, cx.model, pod, sizing, state),
             _ => self.reachable_unplaced(pod, sizing),
         };
-        let progress = match reached == wanted {
+        let progress = match reached == wanted || (boosted.is_some() && !grows(&reached, &wanted)) {
             true => Progress::Sized,
             false => Progress::Stuck { wanted: Box::new(wanted), reached: requests(&reached), by },
         };
@@ -231,6 +269,7 @@ impl Resizer {
         if containers.is_empty() {
             return;
         }
+        self.remember(pod, || OriginalResources::of(&pod.spec));
         cx.outbox
             .push_back(WorkloadAction::Resize { pod: pod.key().clone(), uid: pod.meta.uid.clone(), containers }.into());
         cx.scheduler.postpone(pod.key(), after(cx.model.cluster().now(), SignedDuration::from_secs(ANSWERED_WITHIN)));
@@ -246,6 +285,19 @@ impl Resizer {
         hold_room(cx.model, &flight);
         self.in_flight.insert(pod.key().clone(), Box::new(flight));
     }
+}
+
+/// One that cannot be read counts too, since it may be a later release's.
+fn has_record(pod: &Pod) -> bool {
+    pod.meta.annotations.get(OriginalResources::ANNOTATION).is_some()
+}
+
+/// Whether a pending pod would be placed with this spec.
+fn has_a_node(model: &mut Model, pod: &Pod, spec: PodSpec) -> bool {
+    model.trial(|model| {
+        model.cluster_mut().remove(Kind::Pod, pod.key());
+        model.choose(&unplaced(pod, spec)).is_some()
+    })
 }
 
 /// Charges the node for the larger of the old and the new size, as the API server is about to.
@@ -345,7 +397,10 @@ fn without_restarts(pod: &Pod, sizing: Sizing, state: &ResizeState) -> Vec<Want>
     let refused_lately = state.refused_at.is_some_and(|at| since(at, sizing.now) < HOUR);
     for want in &mut wants {
         let Some(container) = pod.spec.running_containers().find(|each| each.name == want.container) else { continue };
-        let memory_grows = want.request.memory > PerResource::of(&container.resources.requests).memory;
+        let (request, limit) =
+            (PerResource::of(&container.resources.requests), PerResource::of(&container.resources.limits));
+        let memory_grows =
+            want.request.memory > request.memory || (limit.memory > 0.0 && want.least_limit.memory > limit.memory);
         for resource in Resource::ALL {
             let is_memory = resource == Resource::Memory;
             // A container that is being killed restarts anyway.
@@ -353,7 +408,7 @@ fn without_restarts(pod: &Pod, sizing: Sizing, state: &ResizeState) -> Vec<Want>
             let restarts = !is_dying && container.restarts_to_resize.iter().any(|name| name == resource.name());
             // Kubernetes 1.33 refuses to lower a memory limit, which must not hold up the rest for ever.
             if state.infeasible || restarts || (is_memory && refused_lately && !memory_grows) {
-                want.request[resource] = 0.0;
+                (want.request[resource], want.least_limit[resource]) = (0.0, 0.0);
             }
         }
     }

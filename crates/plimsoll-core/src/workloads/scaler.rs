@@ -9,28 +9,34 @@ use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use xxhash_rust::xxh64::xxh64;
 
-use super::census::NodeSizes;
+use super::autoscalers::Peers;
 use super::clock::{DAY, FadingPeak, Seconds};
-use super::conform::Bounds;
+use super::conform::{Bounds, Want};
 use super::context::Context;
 use super::learner::Learner;
 use super::learning_state::{self, Stored};
+use super::node_sizes::NodeSizes;
+use super::original::OriginalResources;
+use super::per_node::PerNode;
 use super::protocol::WorkloadAction;
 use super::report::{Conditions, Readiness, Reporter, event};
 use super::resizer::{ResizeState, Resizer, Sizing, room_on};
 use super::situation::{Decision, Situation};
+use super::startup;
+use super::steps::Steps;
 use super::target::Target;
-use super::usage::{ContainerHistory, Reading, Usage};
+use super::usage::{ContainerHistory, Contention, Reading, Samples, Usage};
 use crate::cluster::SizedPod;
 use crate::engine::Severity;
 use crate::object::per_resource::{PerResource, Resource, requests};
 use crate::object::scaler::{HybridScaler, Scale, ScalerStatus};
-use crate::object::scaler_spec::{InvalidSpec, Mode, ScalerSpec};
-use crate::object::{LimitRange, Meta, Name, Pod, PodSpec};
+use crate::object::scaler_spec::{InvalidSpec, Mode, Pattern, ScalerSpec};
+use crate::object::{LimitRange, Meta, Name, ObjectKey, Pod, PodSpec};
 
 /// What all the scalers of one round share.
 pub(super) struct Round<'a> {
     pub(super) usage: &'a Usage,
+    pub(super) contention: &'a FxHashMap<ObjectKey, Vec<Contention>>,
     pub(super) node_sizes: NodeSizes,
     pub(super) placed_elsewhere: bool,
     pub(super) resizer: &'a mut Resizer,
@@ -50,6 +56,15 @@ pub(super) struct Scaler {
     learner: Learner,
     /// The last decision. Until there is one, or an OOM kill, pods keep their size.
     decision: Option<Decision>,
+    steps: Steps,
+    per_node: PerNode,
+    /// The uid of a pod that runs to completion, and has been measured.
+    run: Option<Name>,
+    /// Whether the last round found a rollout, and otherwise the revision that the pods had.
+    rolling_out: bool,
+    revision: Option<Name>,
+    /// Whether a release that kept no record of it has resized the pods.
+    resized_unrecorded: bool,
     /// What to say about the stored state in the first round.
     notice: Option<(&'static str, &'static str)>,
     wants_history: bool,
@@ -71,6 +86,9 @@ pub(super) struct Scaler {
 impl Scaler {
     /// Carries on from what the object's status holds.
     pub(super) fn restore(now: Seconds, object: HybridScaler) -> Self {
+        let resized_unrecorded = object.status.new_pods.is_empty()
+            && object.status.recommendation.is_some()
+            && object.status.condition("SizedBeforePlacement").is_some();
         let mut scaler = Self {
             spec: checked(object.spec),
             meta: object.meta,
@@ -80,6 +98,12 @@ impl Scaler {
             lacks_room_for: None,
             learner: Learner::default(),
             decision: None,
+            steps: Steps::default(),
+            per_node: PerNode::default(),
+            run: None,
+            rolling_out: false,
+            revision: None,
+            resized_unrecorded,
             notice: None,
             wants_history: true,
             largest_node: None,
@@ -109,12 +133,18 @@ impl Scaler {
     fn resume(&mut self, now: Seconds, learner: Learner) {
         (self.learner, self.wants_history) = (learner, false);
         self.reporter.checkpoint_later(now, self.random(now));
+        self.steps.given = self.reporter.written.new_pods.iter().map(Want::from).collect();
         // The recommendation is written at every change, so it is newer than the checkpoint.
         if let Some(last) = &self.reporter.written.recommendation {
             self.decision = Some(Decision { replicas: last.replicas, ..Decision::default() });
             for (name, size) in &last.containers {
                 if let Some(estimator) = self.learner.container(name) {
-                    estimator.want.request = PerResource::of(&size.requests);
+                    // It is more than was wanted where a limit or a heap holds it up, which the checkpoint knows.
+                    let given = self.steps.given.iter().find(|given| given.container == *name);
+                    let most =
+                        |it| given.map_or(f64::INFINITY, |given| given.request[it].max(estimator.want.request[it]));
+                    estimator.want.request =
+                        PerResource::from_fn(|it| PerResource::of(&size.requests)[it].min(most(it)));
                 }
             }
         }
@@ -123,9 +153,10 @@ impl Scaler {
     /// Takes in a change to the spec. What was learned of another target is dropped.
     pub(super) fn update(&mut self, now: Seconds, object: HybridScaler) {
         if matches!((&self.spec, &object.spec), (Ok(old), Ok(new)) if old.target != new.target) {
-            let reporter = std::mem::take(&mut self.reporter);
-            *self = Self { reporter, ..Self::restore(now, HybridScaler { learning_state: Vec::new(), ..object }) };
-            self.reporter.checkpoint_soon();
+            let (mut reporter, status) = (std::mem::take(&mut self.reporter), ScalerStatus::default());
+            reporter.checkpoint_soon();
+            *self =
+                Self { reporter, ..Self::restore(now, HybridScaler { status, learning_state: Vec::new(), ..object }) };
         } else {
             (self.meta, self.spec) = (object.meta, checked(object.spec));
         }
@@ -138,23 +169,22 @@ impl Scaler {
         cx.outbox.push_back(event(&self.meta, Severity::Warning, "InternalError", note.into()));
     }
 
-    pub(super) fn learn_history(&mut self, history: &[ContainerHistory]) {
+    pub(super) fn learn_history(&mut self, now: Seconds, history: &[ContainerHistory]) {
         if let Ok(spec) = &self.spec {
-            self.learner.replay(history, spec);
+            self.learner.replay(now, history, spec);
         }
     }
 
-    /// One round. `rival` names another autoscaler of the same target.
-    pub(super) fn run(&mut self, cx: &mut Context, round: &mut Round, pods: Vec<Arc<SizedPod>>, rival: Option<String>) {
+    /// One round.
+    pub(super) fn run(&mut self, cx: &mut Context, round: &mut Round, pods: Vec<Arc<SizedPod>>, peers: &Peers) {
         if let Some((reason, note)) = self.notice.take() {
             cx.outbox.push_back(event(&self.meta, Severity::Warning, reason, note.into()));
         }
         self.lacks_room_for = None;
         let known_scale = self.scale.clone();
-        let unfollowed =
-            self.spec.as_ref().ok().map(|spec| spec.target.clone()).filter(|it| it.resizable_kind().is_none());
+        let unfollowed = self.spec.as_ref().ok().filter(|spec| spec.reads_scale()).map(|spec| spec.target.clone());
         if unfollowed.is_none() || known_scale.is_some() {
-            self.decide_and_report(cx, round, pods, rival);
+            self.decide_and_report(cx, round, pods, peers);
         }
         // A reading that raced with this round's own write would bring back the old count.
         if let Some(target) = unfollowed.filter(|_| self.scale == known_scale) {
@@ -162,39 +192,25 @@ impl Scaler {
         }
     }
 
-    fn decide_and_report(
-        &mut self,
-        cx: &mut Context,
-        round: &mut Round,
-        pods: Vec<Arc<SizedPod>>,
-        rival: Option<String>,
-    ) {
-        let (mut status, conditions) = match self.find_target(cx, pods, rival) {
-            Ok((spec, target)) => self.scale(cx, round, &spec, &target),
-            Err(unready) => {
-                let kept = self.reporter.written.clone();
-                (ScalerStatus { conditions: Vec::new(), ..kept }, unready.into())
-            }
+    fn decide_and_report(&mut self, cx: &mut Context, round: &mut Round, pods: Vec<Arc<SizedPod>>, peers: &Peers) {
+        let found = self
+            .spec
+            .clone()
+            .map_err(Readiness::InvalidSpec)
+            .and_then(|spec| Ok((Target::find(cx.model, &self.meta.key, &spec, self.scale.as_ref(), pods)?, spec)));
+        let (mut status, mut conditions) = match (found, peers.conflict.clone()) {
+            (Ok((target, spec)), None) => self.scale(cx, round, &spec, &target, peers),
+            (found, Some(other)) => self.idle(found.ok().map(|(target, _)| target), Readiness::Conflict(other)),
+            (Err(why), None) => self.idle(None, why),
         };
+        if self.spec.is_ok() && cx.model.cluster().catalog().is_frozen(&self.meta.key.namespace) {
+            (conditions.ready, status.new_pods) = (Readiness::Frozen, Vec::new());
+        }
         status.observed_generation = self.meta.generation;
         let (now, random) = (cx.now(), self.random(cx.now()));
         let is_learning = status.recommendation.is_some() && self.decision.is_some();
         let checkpoint = is_learning.then(|| self.reporter.checkpoint(now, &self.learner, random)).flatten();
         self.reporter.publish(cx.model.cluster().now(), &self.meta, (status, &conditions), checkpoint, cx.outbox);
-    }
-
-    fn find_target(
-        &self,
-        cx: &Context,
-        pods: Vec<Arc<SizedPod>>,
-        rival: Option<String>,
-    ) -> Result<(Arc<ScalerSpec>, Target), Readiness> {
-        let spec = self.spec.clone().map_err(Readiness::InvalidSpec)?;
-        if let Some(rival) = rival {
-            return Err(Readiness::Conflict(rival));
-        }
-        let target = Target::find(cx.model, &self.meta.key, &spec, self.scale.as_ref(), pods)?;
-        Ok((spec, target))
     }
 
     fn scale(
@@ -203,59 +219,115 @@ impl Scaler {
         round: &mut Round,
         spec: &ScalerSpec,
         target: &Target,
+        peers: &Peers,
     ) -> (ScalerStatus, Conditions) {
         let now = cx.now();
-        let reading = self.learn(cx, round.usage, spec, target);
+        let pods: Vec<&Pod> = target.pods.iter().map(|pod| &***pod).collect();
+        let samples = Samples { usage: round.usage, contention: round.contention };
+        let whole = Reading::of(now, &pods, samples);
+        let busiest = (spec.target.pattern() != Pattern::Replicas).then(|| whole.of_busiest());
+        let reading = busiest.as_ref().unwrap_or(&whole);
+        self.learn(cx, samples, reading, spec, target, &pods);
+        if std::mem::take(&mut self.resized_unrecorded) {
+            infer_originals(cx, round.resizer, &pods);
+        }
+
         self.largest_node = round.node_sizes.largest(cx.model.cluster(), &target.pod.nodes);
         let ranges = self.limit_ranges(cx);
         let ranges: Vec<_> = ranges.iter().collect();
-        let bounds = self.bounds(spec, &ranges, &target.pod);
-
-        let situation = self.situation(cx, spec, target, &reading, bounds);
+        let original = target.newest.as_ref().map(|pod| round.resizer.original(pod)).unwrap_or_default();
+        let bounds = self.bounds(spec, &ranges, &target.pod, &original);
+        let situation = self.situation(cx, spec, target, peers, reading, bounds);
         let mut decision = self.decide(&situation);
-        let wants = self.decision.map(|_| self.learner.wants());
+        let wants = self.decision.map(|_| self.learner.wants(now));
         let sized = wants.as_ref().map(|wants| situation.sized(wants));
 
-        let mut obstacle = None;
-        if let Some((wants, sized)) = wants.as_ref().zip(sized.as_ref()).filter(|_| target.placer.is_some()) {
-            let may_shrink = reading.is_complete();
-            let at_size = (sized.spec == *target.pod).then_some(&target.pod);
-            let sizing = Sizing { now, wants, bounds, template: target.template.as_deref(), at_size, may_shrink };
+        let (mut given, mut obstacle) = (None, None);
+        if wants.is_some() && target.placer.is_some() {
+            let may_shrink = situation.may_shrink() && bounds.unreadable_heap(&target.pod).is_none();
+            let bounds = Bounds { may_shrink, ..bounds };
+            let wants = self.step(now, spec, peers, &pods, &target.pod, bounds);
+            let size = given.insert(bounds.conform(&wants, &target.pod).spec);
+            let at_size = (*size == *target.pod).then_some(&target.pod);
+            let sizing = Sizing { now, wants: &wants, bounds, template: target.template.as_deref(), at_size };
             obstacle = self.enforce(cx, round, &situation, target, sizing, &mut decision);
+        } else {
+            self.steps = Steps::default();
         }
-        if spec.mode != Mode::Recommend {
+        if spec.decides_replicas() && target.is_acted_on {
             self.set_replicas(cx, spec, target.replicas, decision.replicas);
         }
         let conditions = self.conditions(round, &situation, target, decision, sized.as_ref(), obstacle);
-        (self.status(cx, &situation, target, decision, sized.as_ref()), conditions)
+        let status = self.status(cx, &situation, target, decision, sized.as_ref(), given.as_ref());
+        (ScalerStatus { usage: whole.mean(), ..status }, conditions)
     }
 
-    fn learn(&mut self, cx: &mut Context, usage: &Usage, spec: &ScalerSpec, target: &Target) -> Reading {
-        let now = cx.now();
-        let pods: Vec<&Pod> = target.pods.iter().map(|pod| &***pod).collect();
-        let reading = Reading::of(now, &pods, usage);
-        // A template lacks the containers and defaults that admission adds, so learning starts with a pod.
-        if !pods.is_empty() {
+    fn learn(
+        &mut self,
+        cx: &mut Context,
+        samples: Samples,
+        reading: &Reading,
+        spec: &ScalerSpec,
+        target: &Target,
+        pods: &[&Pod],
+    ) {
+        let (now, pattern) = (cx.now(), spec.target.pattern());
+        (self.rolling_out, self.revision) = (target.rolling_out, target.revision());
+        // A template lacks the containers and defaults that admission adds, so learning starts with a pod. A CronJob
+        // cannot wait for one, which is to be sized as it starts.
+        if !pods.is_empty() || (pattern == Pattern::Runs && self.learner.is_empty()) {
             self.learner.specialise(&spec.learning);
-            self.learner.track(now, &target.pod, target.template.as_deref());
-            if std::mem::take(&mut self.wants_history) && target.template.is_some() {
+            self.learner.track(now, &target.pod);
+            if std::mem::take(&mut self.wants_history) && (target.is_sized || target.template.is_some()) {
                 let (scaler, target) = (self.meta.key.clone(), spec.target.clone());
                 cx.outbox.push_back(WorkloadAction::ReadHistory { scaler, target }.into());
             }
         }
-        self.learner.observe(now, &reading, spec);
+        self.learner.observe(now, reading, spec);
         self.busiest.observe(now, reading.containers.iter().map(|used| used.busiest_cpu).sum());
+        match pattern {
+            Pattern::Replicas => {}
+            Pattern::PerNode => self.per_node.observe(now, pods, samples),
+            Pattern::Runs => {
+                if self.run.take_if(|uid| pods.iter().all(|pod| pod.meta.uid != *uid)).is_some() {
+                    self.learner.finish_run();
+                }
+                let measured = pods.iter().find(|pod| samples.usage.pods.contains_key(pod.key()));
+                self.run = self.run.take().or(measured.map(|pod| pod.meta.uid.clone()));
+            }
+        }
         for pod in pods.iter().filter(|_| target.is_sized) {
             self.answer_kills(cx, pod, target.replicas);
         }
-        reading
+    }
+
+    /// Takes a step towards what was learned, and returns the size that pods like `typical` are now to have.
+    fn step(
+        &mut self,
+        now: Seconds,
+        spec: &ScalerSpec,
+        peers: &Peers,
+        pods: &[&Pod],
+        typical: &PodSpec,
+        bounds: Bounds,
+    ) -> Vec<Want> {
+        let mut wants = self.learner.wants(now);
+        peers.leave_alone(&mut wants, typical);
+        self.steps.follow(now, wants, pods, typical, bounds.may_shrink);
+        for want in &mut self.steps.given {
+            let container = typical.running_containers().find(|container| container.name == want.container);
+            let starts = container.filter(|_| spec.target.pattern() != Pattern::Runs);
+            want.startup_cpu = starts.map_or(0.0, |container| startup::cpu(want, container, &bounds));
+        }
+        self.steps.given.clone()
     }
 
     /// Between decisions, and without usage, only the bounds move the replica count.
     fn decide(&mut self, situation: &Situation) -> Decision {
         let (now, interval) = (situation.now, situation.spec.interval.as_secs());
         let mut decision = Decision { replicas: situation.replicas, ..self.decision.unwrap_or_default() };
-        if situation.reading.measured > 0 && self.learner.is_due(now, interval) {
+        let knows_runs = situation.spec.target.pattern() == Pattern::Runs && self.learner.has_samples();
+        if (situation.reading.measured > 0 || knows_runs) && self.learner.is_due(now, interval) {
             decision = self.learner.decide(situation, self.random(now));
             self.decision = Some(decision);
         }
@@ -266,8 +338,14 @@ impl Scaler {
         cx.model.cluster().catalog().limit_ranges.in_namespace(&self.meta.key.namespace).cloned().collect()
     }
 
-    fn bounds<'a>(&self, spec: &'a ScalerSpec, ranges: &'a [&'a LimitRange], pod: &PodSpec) -> Bounds<'a> {
-        let mut bounds = Bounds::new(&spec.policy, ranges);
+    fn bounds<'a>(
+        &self,
+        spec: &'a ScalerSpec,
+        ranges: &'a [&'a LimitRange],
+        pod: &PodSpec,
+        original: &'a OriginalResources,
+    ) -> Bounds<'a> {
+        let mut bounds = Bounds::new(&spec.policy, ranges, original);
         if let Some(largest) = self.largest_node {
             let overhead = |resource: Resource| resource.of(&pod.overhead).unwrap_or(0);
             // A pod that runs proves that its size fits, whatever has happened to the nodes' labels since.
@@ -283,10 +361,11 @@ impl Scaler {
         cx: &Context,
         spec: &'a ScalerSpec,
         target: &'a Target,
+        peers: &'a Peers,
         reading: &'a Reading,
         bounds: Bounds<'a>,
     ) -> Situation<'a> {
-        let could_scale_in = target.is_sized && target.replicas > spec.min_replicas;
+        let could_scale_in = target.is_sized && spec.decides_replicas() && target.replicas > spec.min_replicas;
         let seated = target
             .pods
             .iter()
@@ -298,6 +377,7 @@ impl Scaler {
         let real = Situation {
             now: cx.now(),
             spec,
+            peers,
             reading,
             replicas: target.replicas,
             min_replicas: spec.min_replicas,
@@ -310,13 +390,18 @@ impl Scaler {
             settled: self.unhindered && target.pods.iter().all(|pod| pod.status.resize.is_none()),
         };
         match spec.mode {
-            Mode::Auto | Mode::ReplicasOnly => real,
-            Mode::SizeOnly => Situation { min_replicas: real.replicas, max_replicas: real.replicas, ..real },
+            _ if spec.target.pattern() != Pattern::Replicas => {
+                Situation { replicas: 1, min_replicas: 1, max_replicas: 1, serving: 1, ..real }
+            }
+            _ if !spec.decides_replicas() => {
+                Situation { min_replicas: real.replicas, max_replicas: real.replicas, ..real }
+            }
             // Each recommendation builds on the last, as if that had been carried out.
             Mode::Recommend => {
                 let replicas = self.decision.map_or(real.replicas, |last| last.replicas.max(1));
                 Situation { replicas, serving: replicas, cpu_room: f64::INFINITY, settled: true, ..real }
             }
+            _ => real,
         }
     }
 
@@ -336,6 +421,15 @@ impl Scaler {
     /// Differs by scaler and by time, and is the same in a replay.
     fn random(&self, now: Seconds) -> u64 {
         xxh64(self.meta.key.name.as_bytes(), xxh64(self.meta.key.namespace.as_bytes(), now as u64))
+    }
+}
+
+/// The template of each pod's own revision is the best that is left of what its author wrote.
+fn infer_originals(cx: &Context, resizer: &mut Resizer, pods: &[&Pod]) {
+    for pod in pods {
+        if let Some(owner) = cx.model.cluster().catalog().controller_of(&pod.meta) {
+            resizer.remember(pod, || OriginalResources::inferred(&pod.spec, &owner.template.spec));
+        }
     }
 }
 

@@ -1,12 +1,13 @@
 //! What either way of learning decides from, and what it decides.
 
+use super::autoscalers::Peers;
 use super::clock::{MINUTE, Seconds};
 use super::conform::{Bounds, Conformed, Want};
-use super::estimator::Estimator;
+use super::estimator::{Estimator, LEAST_REQUEST};
 use super::usage::Reading;
 use crate::object::PodSpec;
-use crate::object::per_resource::PerResource;
-use crate::object::scaler_spec::ScalerSpec;
+use crate::object::per_resource::{PerResource, Resource};
+use crate::object::scaler_spec::{Pattern, ScalerSpec};
 
 /// Fewer replicas must have been enough for this long before any go.
 pub(super) const SCALE_IN_WINDOW: Seconds = 5 * MINUTE;
@@ -15,6 +16,7 @@ pub(super) const SCALE_IN_WINDOW: Seconds = 5 * MINUTE;
 pub(super) struct Situation<'a> {
     pub(super) now: Seconds,
     pub(super) spec: &'a ScalerSpec,
+    pub(super) peers: &'a Peers,
     pub(super) reading: &'a Reading,
     /// The replicas that the workload asks for. Surge pods of a rollout are not among them.
     pub(super) replicas: u32,
@@ -37,11 +39,15 @@ impl Situation<'_> {
     /// The pod as it would be with these wants.
     pub(super) fn sized(&self, wants: &[Want]) -> Conformed {
         let as_it_is = || Conformed { spec: self.pod.clone(), caps: PerResource::default() };
-        self.bounds.map_or_else(as_it_is, |bounds| bounds.conform(wants, self.pod))
+        let mut wants = wants.to_vec();
+        self.peers.leave_alone(&mut wants, self.pod);
+        self.bounds.map_or_else(as_it_is, |bounds| bounds.conform(&wants, self.pod))
     }
 
-    pub(super) fn may_scale_in(&self) -> bool {
-        self.reading.is_complete() && !self.rolling_out
+    /// Whether usage speaks for all the pods. In a rollout it does not: a canary's load is unlike the rest.
+    pub(super) fn may_shrink(&self) -> bool {
+        let is_between_runs = self.spec.target.pattern() == Pattern::Runs && self.reading.unmeasured == 0;
+        (self.reading.is_complete() || is_between_runs) && !self.rolling_out
     }
 
     pub(super) fn within_bounds(&self, replicas: u32) -> u32 {
@@ -70,4 +76,19 @@ pub(super) struct Decision {
     pub(super) too_few: bool,
     /// How many replicas the size was chosen for, if some do not serve yet and the rest must do their work.
     pub(super) carried_by: Option<u32>,
+}
+
+impl Decision {
+    /// The size for a pod that carries no load yet, or is about to stop: its share once all replicas serve. A node that
+    /// was bought for more would soon be replaced.
+    pub(super) fn eventual(self, wants: &[Want]) -> Vec<Want> {
+        let mut wants = wants.to_vec();
+        if let Some(carriers) = self.carried_by.filter(|it| *it < self.replicas) {
+            let share = f64::from(carriers) / f64::from(self.replicas);
+            for want in wants.iter_mut().filter(|want| want.request.cpu > 0.0) {
+                want.request.cpu = Resource::Cpu.on_grid(want.request.cpu * share).max(LEAST_REQUEST.cpu);
+            }
+        }
+        wants
+    }
 }

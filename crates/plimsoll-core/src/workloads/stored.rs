@@ -34,10 +34,11 @@ macro_rules! records {
 }
 
 records! {
-    struct Learner { containers: Vec<Estimator>, decided: i64, surplus_replicas: Option<(i64, u32)>, agent: Agent }
+    /// All of version 1 is a `Learner<HeadV1>`, and of version 2 a `Learner<Head>`.
+    struct Learner<H> { containers: Vec<Estimator<H>>, decided: i64, surplus_replicas: Option<(i64, u32)>, agent: Agent }
 
-    struct Estimator {
-        want: Want,
+    struct Estimator<H> {
+        head: H,
         watched: i64,
         sampled: i64,
         forecast: Option<Forecast>,
@@ -50,7 +51,17 @@ records! {
         request_surplus: PerResource<f64>,
         limit_surplus: PerResource<f64>,
     }
-    struct Want {
+    /// The part of an estimator in which the versions differ.
+    struct Head {
+        container: Name,
+        request: PerResource<f64>,
+        least_limit: PerResource<f64>,
+        peak_cpu: f64,
+        limit_after_throttling: Floor,
+        has_finished_a_run: bool,
+    }
+    /// The authored limit has since moved to each pod's annotation.
+    struct HeadV1 {
         container: Name,
         request: PerResource<f64>,
         least_limit: PerResource<f64>,
@@ -83,4 +94,11 @@ records! {
     /// `action` counts none, horizontal, vertical and hybrid from 0.
     struct Choice { state: State, action: u8, replicas: u32, at: i64 }
     struct State { replicas: u32, limits: PerResource<u8>, pressure: PerResource<u8>, size: PerResource<u8> }
+}
+
+impl From<HeadV1> for Head {
+    fn from(HeadV1 { container, request, least_limit, .. }: HeadV1) -> Self {
+        let limit_after_throttling = Floor { amount: 0.0, until: 0 };
+        Self { container, request, least_limit, peak_cpu: 0.0, limit_after_throttling, has_finished_a_run: false }
+    }
 }

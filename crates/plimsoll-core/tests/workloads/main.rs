@@ -3,7 +3,9 @@
 mod field_cases;
 mod forged_state;
 mod learning;
+mod owners;
 mod room;
+mod safety;
 mod sizing;
 mod status;
 mod world;

@@ -102,7 +102,7 @@ fn an_old_recommendation_is_not_enforced_until_usage_is_back() {
     world.run(HOUR);
     assert_eq!(world.changes(), 0);
     world.is_measured = |_| true;
-    world.run(1);
+    world.run(5);
     assert!(world.size().0 < 200, "{:?}", world.size());
 }
 
@@ -211,6 +211,6 @@ fn history_spares_a_new_scaler_its_warm_up() {
     let samples = (1..600).rev().map(|steps| (ago(steps), Millicores(100), Bytes::mib(400))).collect();
     let containers = vec![ContainerHistory { name: "app".into(), samples }];
     world.tell(WorkloadInput::History { scaler: meta("web").key, containers });
-    world.run(6);
+    world.run(9);
     assert_eq!(world.size(), (105, 460));
 }

@@ -48,6 +48,18 @@ pub(crate) fn spec(min_replicas: u32, max_replicas: u32) -> ScalerSpec {
     ScalerSpec::new(TargetRef::workload(WorkloadKind::Deployment, "web"), min_replicas, max_replicas)
 }
 
+pub(crate) fn size_only(kind: WorkloadKind) -> ScalerSpec {
+    ScalerSpec { mode: Mode::SizeOnly, ..ScalerSpec::new(TargetRef::workload(kind, "web"), 1, ScalerSpec::NO_MAXIMUM) }
+}
+
+/// The same spec, letting limits fall with requests.
+pub(crate) fn opted_in(mut spec: ScalerSpec) -> ScalerSpec {
+    let mut all = ContainerPolicy::new("*".into());
+    all.controlled_values = Some(ControlledValues::RequestsAndLimits);
+    spec.policy.containers.push(all);
+    spec
+}
+
 /// The same spec with each learning type.
 pub(crate) fn both_types(spec: ScalerSpec) -> [ScalerSpec; 2] {
     [Learning::Forecast, Learning::QLearning(QParams::default())]
@@ -64,6 +76,8 @@ pub(crate) struct World {
     pub(crate) nodes: Vec<Node>,
     /// What each container of `web` would use: millicores over all ready pods, and mebibytes in each.
     pub(crate) demand: Vec<(i64, i64)>,
+    /// How many times its share of the CPU a pod uses.
+    pub(crate) load_of: fn(&Pod) -> i64,
     /// Which pods the metrics cover.
     pub(crate) is_measured: fn(&Pod) -> bool,
     /// What kubelets answer to a resize that grows, if they do not apply it.
@@ -95,6 +109,7 @@ impl World {
             scaler: HybridScaler::new(meta("web"), spec),
             pods: BTreeMap::new(),
             nodes: Vec::new(),
+            load_of: |_| 1,
             is_measured: |_| true,
             kubelet_answer: None,
             refuses_resizes: false,
@@ -185,7 +200,8 @@ impl World {
                     pod.status.containers =
                         vec![ContainerStatus { name, oom_killed: Some(self.now), ..Default::default() }];
                 } else {
-                    let cpu = Millicores(cpu / sharing).min(limits.cpu().unwrap_or(Millicores(i64::MAX)));
+                    let cpu = Millicores((self.load_of)(&pod) * cpu / sharing)
+                        .min(limits.cpu().unwrap_or(Millicores(i64::MAX)));
                     sample.containers.push(ContainerUsage { name, cpu, memory });
                 }
             }
@@ -257,6 +273,9 @@ impl World {
 
     fn resize(&mut self, name: &str, containers: Vec<Container>) {
         let Some(mut pod) = self.pods.get(name).cloned() else { return };
+        if let Some(original) = self.engine.unrecorded_resources(pod.key(), &pod.meta.uid) {
+            pod.meta.annotations = pod.meta.annotations.with(OriginalResources::ANNOTATION, original.to_string());
+        }
         let before = pod.spec.clone();
         for changed in containers {
             let container = Arc::make_mut(&mut pod.spec).containers.iter_mut().find(|it| it.name == changed.name);

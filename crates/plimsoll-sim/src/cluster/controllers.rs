@@ -261,6 +261,7 @@ impl Cluster<'_> {
             ready_replicas: live().filter(|pod| pod.stage == Stage::Ready).count() as u32,
             updated_replicas: live().filter(|pod| pod.revision == app.revision).count() as u32,
             update_revision: if stateful { app.revision.to_string().into() } else { Default::default() },
+            ..WorkloadStatus::default()
         };
         if status != app.workload.status && !matches!(app.role, Role::Loose(_)) {
             app.workload.status = status;

@@ -23,7 +23,8 @@ pub(super) struct Manifests {
 
 impl Manifests {
     /// Pods and ReplicaSets that a given workload owns are dropped, to be made afresh. So are Jobs, which would be over.
-    pub(super) fn sort_out(objects: Vec<Object>) -> Result<Self, Error> {
+    pub(super) fn sort_out(mut objects: Vec<Object>) -> Result<Self, Error> {
+        objects.retain(|object| !matches!(object, Object::Workload(workload) if !workload.keeps_pods()));
         let given: FxHashSet<_> = objects.iter().map(|object| (object.kind(), object.meta().key.clone())).collect();
         let is_remade = |meta: &Meta| {
             let owned = |(kind, key)| kind == WorkloadKind::Job || given.contains(&(Kind::Workload(kind), key));
@@ -38,7 +39,7 @@ impl Manifests {
                 Object::Workload(workload) => sorted.residents.push(Resident { workload, loose: None }),
                 Object::Node(node) => sorted.nodes.push(healthy(node)),
                 // Each stack brings its own autoscalers, and they all start knowing nothing.
-                Object::HorizontalPodAutoscaler(_) | Object::VerticalPodAutoscaler(_) => {}
+                Object::HorizontalPodAutoscaler(_) | Object::VerticalPodAutoscaler(_) | Object::ScaledObject(_) => {}
                 Object::HybridScaler(HybridScaler { meta, spec, .. }) => {
                     let spec = spec.map_err(|why| Error(format!("HybridScaler {}: {why}", meta.key)))?;
                     sorted.others.push(HybridScaler::new(meta, spec).into());

@@ -11,7 +11,7 @@ use futures::stream::{FuturesUnordered, StreamExt};
 use plimsoll_api::kinds::RESOURCES;
 use plimsoll_core::engine::{Engine, Input};
 use plimsoll_core::object::{Kind, ObjectKey, WorkloadKind};
-use plimsoll_core::workloads::{TargetRef, Usage, WorkloadAction, WorkloadInput};
+use plimsoll_core::workloads::{Contention, TargetRef, Usage, WorkloadAction, WorkloadInput};
 use prometheus_client::registry::Registry;
 use std::future::pending;
 use std::time::Duration;
@@ -38,18 +38,23 @@ const IDLE_TO_BUSY: u32 = 4;
 const HISTORIES_AT_ONCE: usize = 50;
 
 /// The kinds that must be followed, beyond those that scheduling needs.
-pub(crate) const KINDS: [Kind; 6] = [
+pub(crate) const KINDS: [Kind; 11] = [
     Kind::HybridScaler,
     Kind::HorizontalPodAutoscaler,
     Kind::VerticalPodAutoscaler,
+    Kind::ScaledObject,
     Kind::Workload(WorkloadKind::Deployment),
+    Kind::Workload(WorkloadKind::DaemonSet),
+    Kind::Workload(WorkloadKind::Job),
+    Kind::Workload(WorkloadKind::CronJob),
+    Kind::Workload(WorkloadKind::Rollout),
     Kind::LimitRange,
     Kind::ResourceQuota,
 ];
 
 /// A request that has ended.
 pub(super) enum Finished {
-    Usage(Usage),
+    Usage(Usage, Vec<Contention>),
     Histories(Vec<WorkloadInput>),
     Request { subject: Subject, kind: &'static str, news: Option<WorkloadInput> },
 }
@@ -116,9 +121,12 @@ impl WorkloadDriver {
         self.read_histories();
         while let Some((subject, action)) = (self.queue.in_flight() < IN_FLIGHT).then(|| self.queue.pop()).flatten() {
             let (requests, kind) = (self.requests.clone(), requests::kind(&action));
-            self.in_flight.push(
-                async move { Finished::Request { subject, kind, news: requests.send(action).await } }.boxed_local(),
-            );
+            let original = match &action {
+                WorkloadAction::Resize { pod, uid, .. } => engine.unrecorded_resources(pod, uid).cloned(),
+                _ => None,
+            };
+            let sent = async move { Finished::Request { subject, kind, news: requests.send(action, original).await } };
+            self.in_flight.push(sent.boxed_local());
         }
         self.next_look
     }
@@ -134,7 +142,12 @@ impl WorkloadDriver {
         if self.last_reading.is_none_or(is_due) && followed.all(|resource| self.health.is_working(resource.plural)) {
             self.last_reading = Some((Instant::now(), None));
             let source = self.source.clone();
-            self.in_flight.push(async move { Finished::Usage(source.read(&wanted.namespaces).await) }.boxed_local());
+            let read = async move {
+                let (usage, contention) =
+                    futures::join!(source.read(&wanted.namespaces), source.contention(&wanted.namespaces));
+                Finished::Usage(usage, contention)
+            };
+            self.in_flight.push(read.boxed_local());
         }
     }
 
@@ -160,8 +173,9 @@ impl WorkloadDriver {
     pub(super) fn take_in(&mut self, finished: Finished, engine: &mut Engine, clock: Clock) {
         let mut tell = |input| engine.handle(clock.now(), Input::Workloads(input));
         match finished {
-            Finished::Usage(usage) => {
+            Finished::Usage(usage, contention) => {
                 let (began, failed) = (Instant::now(), usage.failure.is_some());
+                tell(WorkloadInput::Contention(contention));
                 tell(WorkloadInput::Usage(usage));
                 self.metrics.round(began.elapsed(), failed);
                 self.metrics.survey(engine);

@@ -103,8 +103,8 @@ fn pods_grow_in_place_and_a_new_leader_gives_replacements_their_size_before_bind
     wait_for_event(&plane, "web", "Resized");
     let row = plane.kubectl(&["get", "hs", "--no-headers"]);
     assert_eq!(
-        row.split_whitespace().collect::<Vec<_>>()[..10],
-        ["web", "web", "Auto", "1", "1", "1", "4", "800Mi", "Scaling", "No"]
+        row.split_whitespace().collect::<Vec<_>>()[..8],
+        ["web", "web", "Auto", "1", "4/2/4", "800Mi/400Mi/800Mi", "Scaling", "No"]
     );
     assert_eq!(first.metric(r#"plimsoll_hybridscalers{condition="Ready",status="true",reason="Scaling"}"#), Some(1.0));
 
@@ -118,7 +118,7 @@ fn pods_grow_in_place_and_a_new_leader_gives_replacements_their_size_before_bind
         .into_iter()
         .filter(|request| request.is_write() && request.path.contains(&format!("pods/{}", name(&pending))));
     let writes: Vec<_> = writes.map(|request| request.path.rsplit('/').next().unwrap().to_owned()).collect();
-    assert_eq!(writes, ["resize", "binding"]);
+    assert_eq!(writes, [name(&pending), "resize", "binding"]);
     wait_for_reason(&plane, "web", "Ready", "MetricsMissing");
 
     // Usage that wobbles, but not enough to change a decision, is not worth a write.

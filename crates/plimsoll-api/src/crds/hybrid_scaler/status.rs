@@ -4,7 +4,8 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use plimsoll_core::object::{CPU, MEMORY, Name, Requirements, ResourceList};
 use plimsoll_core::quantity::Quantity;
-use plimsoll_core::workloads::{self as core, ScalerStatus, StatusUpdate};
+use plimsoll_core::units::{Bytes, Millicores};
+use plimsoll_core::workloads::{self as core, ContainerTarget, ScalerStatus, StatusUpdate};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -25,7 +26,10 @@ pub(crate) struct Status {
     container_resources: Option<Sizes>,
     pod_metrics: Option<PodMetrics>,
     recommendation: Option<Recommendation>,
-    /// Ready, Limited and SizedBeforePlacement.
+    /// What the containers of a new pod are given, within their own limits and policies.
+    new_pods: Option<BTreeMap<String, NewContainer>>,
+    summary: Option<Summary>,
+    /// Ready, Limited, SizeKept and SizedBeforePlacement.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     conditions: Option<Vec<Condition>>,
     /// What has been learned, in a versioned encoding of Plimsoll's own.
@@ -44,6 +48,49 @@ struct Size {
     #[serde(default, skip_serializing_if = "ResourceList::is_empty")]
     #[schemars(schema_with = "schema::resource_list")]
     limits: ResourceList,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct NewContainer {
+    /// A resource that is not listed keeps its request.
+    #[serde(default, skip_serializing_if = "ResourceList::is_empty")]
+    #[schemars(schema_with = "schema::resource_list")]
+    requests: ResourceList,
+    /// Below these limits it would be throttled or killed.
+    #[serde(default, skip_serializing_if = "ResourceList::is_empty")]
+    #[schemars(schema_with = "schema::resource_list")]
+    min_limits: ResourceList,
+    /// The memory limit that an OOM kill called for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::quantity")]
+    memory_after_kill: Option<Quantity>,
+    /// Its CPU request until the pod is Ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::quantity")]
+    startup_cpu: Option<Quantity>,
+}
+
+/// For people: what a pod requests, uses and is recommended, rounded.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+struct Summary {
+    cpu: String,
+    memory: String,
+}
+
+impl From<&ScalerStatus> for Summary {
+    fn from(status: &ScalerStatus) -> Self {
+        let recommended = status.recommendation.as_ref().and_then(|decided| requested(&decided.containers));
+        let all = [requested(&status.containers), status.usage, recommended];
+        let each = |show: fn((Millicores, Bytes)) -> String| all.map(|it| it.map_or("-".into(), show)).join("/");
+        Self { cpu: each(|(cpu, _)| cpu.to_string()), memory: each(|(_, memory)| memory.to_whole_mib().to_string()) }
+    }
+}
+
+fn requested(containers: &[(Name, Requirements)]) -> Option<(Millicores, Bytes)> {
+    let requests = containers.iter().map(|(_, size)| &size.requests);
+    let each = requests.map(|list| (list.cpu().unwrap_or_default(), list.memory().unwrap_or_default()));
+    each.reduce(|sum, one| (sum.0 + one.0, sum.1 + one.1))
 }
 
 /// Usage when the status was last written. A change in usage alone is not worth a write.
@@ -119,7 +166,15 @@ impl From<&ScalerStatus> for Status {
             message: condition.message.clone(),
             last_transition_time: Timestamp::from_second(condition.since.as_second()).unwrap_or(condition.since),
         };
+        let new_container = |target: &ContainerTarget| NewContainer {
+            requests: target.requests.clone(),
+            min_limits: target.min_limits.clone(),
+            memory_after_kill: target.memory_after_kill.map(Into::into),
+            startup_cpu: target.startup_cpu.map(Into::into),
+        };
         Self {
+            new_pods: Some(status.new_pods.iter().map(|it| (it.name.to_string(), new_container(it))).collect()),
+            summary: Some(status.into()),
             observed_generation: Some(status.observed_generation),
             replicas: Some(status.replicas),
             container_resources: Some(sizes(&status.containers)),
@@ -147,7 +202,15 @@ impl From<Status> for ScalerStatus {
             since: condition.last_transition_time,
         };
         let usage = status.pod_metrics.map(|metrics| metrics.resource_usage).unwrap_or_default();
+        let target = |(name, stored): (String, NewContainer)| {
+            let mut target = ContainerTarget::default();
+            (target.name, target.requests, target.min_limits) = (name.into(), stored.requests, stored.min_limits);
+            target.memory_after_kill = stored.memory_after_kill.map(|memory| Bytes(memory.units()));
+            target.startup_cpu = stored.startup_cpu.map(|cpu| Millicores(cpu.millis()));
+            target
+        };
         Self {
+            new_pods: status.new_pods.into_iter().flatten().map(target).collect(),
             observed_generation: status.observed_generation.unwrap_or(0),
             replicas: status.replicas.unwrap_or(0),
             containers: containers(status.container_resources.unwrap_or_default()),

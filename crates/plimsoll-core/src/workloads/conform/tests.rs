@@ -24,14 +24,13 @@ fn wants(pod: &PodSpec, requests: &[&str]) -> Vec<Want> {
     let want = |(container, request): (&Container, &&str)| Want {
         container: container.name.clone(),
         request: PerResource::of(&list(request)),
-        authored_limit: PerResource::of(&container.resources.limits),
         ..Want::default()
     };
     pod.containers.iter().zip(requests).map(want).collect()
 }
 
 fn conform(pod: &PodSpec, requests: &[&str], policy: &ResourcePolicy, range: &LimitRange) -> Conformed {
-    Bounds::new(policy, &[range]).conform(&wants(pod, requests), pod)
+    Bounds::new(policy, &[range], &OriginalResources::of(pod)).conform(&wants(pod, requests), pod)
 }
 
 fn unbounded(pod: &PodSpec, requests: &[&str]) -> PodSpec {
@@ -53,12 +52,16 @@ fn an_authored_limit_is_raised_but_not_lowered() {
 }
 
 #[test]
-fn a_guaranteed_pod_is_sized_by_the_limit_that_it_needs() {
+fn a_guaranteed_pod_falls_to_the_limit_that_it_needs_only_if_it_opts_in() {
     let before = pod(&[("cpu=1 memory=1Gi", "cpu=1 memory=1Gi")]);
     let mut wants = wants(&before, &["cpu=2 memory=100Mi"]);
     wants[0].least_limit = PerResource::of(&list("memory=300Mi"));
-    let after = Bounds::new(&ResourcePolicy::default(), &[]).conform(&wants, &before).spec;
-    assert_eq!(after, pod(&[("cpu=2 memory=300Mi", "cpu=2 memory=300Mi")]));
+    let after = |policy| Bounds::new(&policy, &[], &OriginalResources::of(&before)).conform(&wants, &before).spec;
+    assert_eq!(after(ResourcePolicy::default()), pod(&[("cpu=2 memory=1Gi", "cpu=2 memory=1Gi")]));
+    let mut opted_in = ContainerPolicy::new("*".into());
+    opted_in.controlled_values = Some(ControlledValues::RequestsAndLimits);
+    let opted_in = ResourcePolicy { containers: vec![opted_in], ..ResourcePolicy::default() };
+    assert_eq!(after(opted_in), pod(&[("cpu=2 memory=300Mi", "cpu=2 memory=300Mi")]));
 }
 
 #[test]
@@ -71,11 +74,11 @@ fn a_burstable_pod_at_its_ceiling_stays_burstable_and_names_the_ceiling() {
 }
 
 #[test]
-fn a_limit_ranges_ratio_lowers_the_limit_with_the_request() {
+fn a_limit_ranges_ratio_holds_the_request_up_to_its_limit() {
     let containers = vec![Limits { max_ratio: list("cpu=4"), min: list("cpu=50m"), ..Limits::default() }];
     let range = LimitRange { containers, ..LimitRange::default() };
     let after = conform(&pod(&[("cpu=1", "cpu=2")]), &["cpu=10m"], &ResourcePolicy::default(), &range);
-    assert_eq!(after.spec, pod(&[("cpu=50m", "cpu=200m")]));
+    assert_eq!(after.spec, pod(&[("cpu=500m", "cpu=2")]));
 }
 
 proptest! {
@@ -99,8 +102,8 @@ proptest! {
         let max_ratio_list = list(&format!("cpu={max_ratio} memory={max_ratio}"));
         let each = Limits { min: list(&both(20)), max_ratio: max_ratio_list, ..Limits::default() };
         let range = LimitRange { containers: vec![each], ..LimitRange::default() };
-        let ranges = [&range];
-        let bounds = Bounds::new(&policy, &ranges);
+        let (ranges, original) = ([&range], OriginalResources::of(&before));
+        let bounds = Bounds::new(&policy, &ranges, &original);
 
         let after = bounds.conform(&wants, &before).spec;
         prop_assert_eq!(after.qos_class(), before.qos_class());
@@ -112,6 +115,8 @@ proptest! {
             for container in &after.containers {
                 let request = resource.of(&container.resources.requests).unwrap();
                 let limit = resource.of(&container.resources.limits).unwrap_or(request);
+                let authored = resource.of(&original.get(&container.name).unwrap().limits).unwrap_or(0);
+                prop_assert!(ratio.is_some() || limit >= authored);
                 prop_assert!(request >= 20 * resource.unit() && (request..=request * max_ratio as i64).contains(&limit));
             }
         }

@@ -6,7 +6,8 @@ use super::actions::{Action, Allocation, Observation, keeping_share};
 use super::table::{self, Row, State, Table};
 use crate::object::per_resource::{PerResource, Resource};
 use crate::object::per_resource::{limits, requests};
-use crate::object::scaler_spec::{QParams, ResourcePolicy};
+use crate::object::scaler_policy::ResourcePolicy;
+use crate::object::scaler_spec::QParams;
 use crate::object::{Container, PodSpec, Requirements, ResourceList};
 use crate::workloads::conform::{Bounds, Want};
 
@@ -69,7 +70,7 @@ fn resized(workload: &Value, from: &Allocation, to: &Allocation) -> PodSpec {
         ..Want::default()
     };
     let wants: Vec<_> = pod.containers.iter().map(want).collect();
-    Bounds::new(&policy, &[]).conform(&wants, &pod).spec
+    Bounds::new(&policy, &[], &Default::default()).conform(&wants, &pod).spec
 }
 
 #[test]

@@ -7,14 +7,17 @@ use super::{Round, Scaler};
 use crate::cluster::SizedPod;
 use crate::object::Pod;
 use crate::object::per_resource::requests;
+use crate::object::scaler_spec::{Pattern, ScalerSpec};
+use crate::workloads::autoscalers::Peers;
 use crate::workloads::clock::{MINUTE, Seconds, since};
-use crate::workloads::conform::is_resizable;
+use crate::workloads::conform::{Bounds, Want, is_resizable};
 use crate::workloads::context::Context;
 use crate::workloads::moves::Misfit;
+use crate::workloads::owners::{objection, owners_of, revision};
 use crate::workloads::report::Limit;
 use crate::workloads::resizer::{Obstacle, ResizeState, Resizer, Sizing, was_killed};
 use crate::workloads::situation::{Decision, Situation};
-use crate::workloads::target::Target;
+use crate::workloads::target::{self, Target};
 
 /// The time for one remedy to work before the next is tried.
 const BETWEEN_REMEDIES: Seconds = 3 * MINUTE;
@@ -25,38 +28,57 @@ impl Scaler {
         &mut self,
         cx: &mut Context,
         resizer: &mut Resizer,
+        peers: &Peers,
         pod: &Pod,
         is_new: bool,
+        placed_elsewhere: bool,
     ) {
-        let Some(spec) = self.spec.clone().ok().filter(|spec| spec.mode.resizes()) else {
-            return;
-        };
-        let key = self.meta.key.sibling(spec.target.name.clone());
-        let workload = spec.target.resizable_kind().and_then(|kind| cx.model.cluster().catalog().workload(kind, &key));
-        let Some((replicas, template)) = workload.map(|it| (it.replicas, it.template.spec.clone())) else { return };
-        if !is_resizable(&pod.spec) {
-            return;
-        }
-        if was_killed(pod, cx.now()) {
-            self.learner.track(cx.now(), &pod.spec, Some(&template));
-        }
-        if (self.answer_kills(cx, pod, replicas) || is_new)
-            && let Some(decision) = self.decision
+        let Some(spec) = self.spec.clone().ok().filter(|spec| spec.mode.resizes()) else { return };
+        let (now, workload) = (cx.now(), target::workload(cx.model.cluster(), &self.meta.key, &spec));
+        let is_gone = workload.is_none() && spec.target.workload_kind().is_some();
+        let is_frozen = cx.model.cluster().catalog().is_frozen(&self.meta.key.namespace);
+        if is_gone || is_frozen || !is_resizable(&pod.spec) || objection(&owners_of(cx.model.cluster(), pod)).is_some()
         {
-            let ranges = self.limit_ranges(cx);
-            let ranges: Vec<_> = ranges.iter().collect();
-            let wants = if is_staying(cx, pod) { self.learner.wants() } else { self.learner.eventual_wants(decision) };
-            let bounds = self.bounds(&spec, &ranges, &pod.spec);
-            let sizing = Sizing {
-                now: cx.now(),
-                wants: &wants,
-                bounds,
-                template: Some(&template),
-                at_size: None,
-                may_shrink: true,
-            };
-            self.with_resize_state(pod, |state| resizer.resize(cx, pod, sizing, state));
+            return;
         }
+        let (replicas, template) = (workload.map_or(1, |it| it.replicas), workload.and_then(target::template).cloned());
+        let is_of_a_rollout = self.rolling_out
+            || workload.is_some_and(target::is_updating)
+            || self.revision.as_ref().zip(revision(pod)).is_some_and(|(known, own)| known != own);
+        // A new revision's pod that Plimsoll holds back starts at its siblings' size. Any other may be running by now.
+        let is_held = pod.node.is_none() && !placed_elsewhere && cx.model.profiles().serves(pod);
+        if was_killed(pod, now) {
+            self.learner.track(now, &pod.spec);
+        }
+        let is_killed = self.answer_kills(cx, pod, replicas);
+        let Some(decision) = self.decision.filter(|_| is_killed || is_new) else { return };
+        let (ranges, original) = (self.limit_ranges(cx), resizer.original(pod));
+        let ranges: Vec<_> = ranges.iter().collect();
+        let bounds = self.bounds(&spec, &ranges, &pod.spec, &original);
+        if is_killed {
+            self.step(now, &spec, peers, &[], &pod.spec, Bounds { may_shrink: false, ..bounds });
+        }
+        let mut wants = self.steps.given.clone();
+        peers.leave_alone(&mut wants, &pod.spec);
+        let wants = self.wants_of(cx, &spec, pod, &wants, decision).unwrap_or(wants);
+        let bounds = Bounds { may_shrink: is_new && (is_held || !is_of_a_rollout), ..bounds };
+        let sizing = Sizing { now, wants: &wants, bounds, template: template.as_deref(), at_size: None };
+        self.with_resize_state(pod, |state| resizer.resize(cx, pod, sizing, state));
+    }
+
+    /// What one pod is to have, if that is not `given`, as its siblings are.
+    fn wants_of(
+        &self,
+        cx: &Context,
+        spec: &ScalerSpec,
+        pod: &Pod,
+        given: &[Want],
+        decision: Decision,
+    ) -> Option<Vec<Want>> {
+        if spec.target.pattern() == Pattern::PerNode {
+            return Some(self.per_node.wants(cx.now(), pod, given));
+        }
+        (decision.carried_by.is_some() && !is_staying(cx, pod)).then(|| decision.eventual(given))
     }
 
     pub(in crate::workloads) fn resize_refused(&mut self, now: Seconds, pod: &Pod, message: String) {
@@ -83,15 +105,20 @@ impl Scaler {
             may_scale_out: is_whole && decision.replicas < situation.max_replicas,
         };
         let (mut limit, mut worst) = (None, None::<(Urgency, Misfit)>);
-        let eventual = decision.carried_by.map(|_| self.learner.eventual_wants(*decision));
         for pod in &target.pods {
-            let eventual = eventual.as_deref().filter(|_| !is_staying(cx, pod));
-            let sizing = eventual.map_or(sizing, |wants| Sizing { wants, at_size: None, ..sizing });
-            let is_done =
-                sizing.at_size.is_some_and(|spec| Arc::ptr_eq(spec, &pod.spec)) && pod.status.resize.is_none();
+            let own = self.wants_of(cx, situation.spec, pod, sizing.wants, *decision);
+            let is_done = own.is_none()
+                && sizing.at_size.is_some_and(|spec| Arc::ptr_eq(spec, &pod.spec))
+                && pod.status.resize.is_none()
+                && pod.status.ready_since.is_some();
             if (is_done && self.resize_states.is_empty()) || !is_resizable(&pod.spec) {
                 continue;
             }
+            let original = round.resizer.original(pod);
+            // A pod that waits for a node is not running, and may get one by being smaller.
+            let may_shrink = sizing.bounds.may_shrink || pod.node.is_none();
+            let bounds = Bounds { original: &original, may_shrink, ..sizing.bounds };
+            let sizing = Sizing { wants: own.as_deref().unwrap_or(sizing.wants), bounds, ..sizing };
             let progress = self.with_resize_state(pod, |state| {
                 let progress = round.resizer.resize(cx, pod, sizing, state);
                 let misfit = misfit(cx, round.usage, pod, progress, sizing, prospects, state);
@@ -120,6 +147,10 @@ impl Scaler {
         misfit: &Misfit,
         decision: &mut Decision,
     ) -> Result<(), Limit> {
+        // A daemon cannot leave its node, and a run would lose its work.
+        if situation.spec.target.pattern() != Pattern::Replicas {
+            return Err(Limit::Unmovable);
+        }
         let is_ready = |pod: &Arc<SizedPod>| pod.status.ready_since.is_some();
         let is_whole = target.pods.len() == target.replicas as usize && target.pods.iter().all(is_ready);
         let is_steady =

@@ -1,16 +1,19 @@
 //! What a round has to say about one scaler.
 
+use itertools::Itertools;
+
 use super::{Round, Scaler};
 use crate::engine::Severity;
 use crate::object::per_resource::{PerResource, Resource, requests};
-use crate::object::scaler::{Recommendation, ScalerStatus};
-use crate::object::scaler_spec::Mode;
-use crate::object::{Name, PodSpec, Requirements};
+use crate::object::scaler::{ContainerTarget, Recommendation, ScalerStatus};
+use crate::object::scaler_spec::{Learning, Pattern};
+use crate::object::{Name, PodSpec, QosClass, Requirements};
 use crate::units::{Bytes, Millicores};
 use crate::workloads::clock::{MINUTE, Seconds, since};
-use crate::workloads::conform::{Cap, Conformed};
+use crate::workloads::conform::{Bounds, Cap, Conformed};
 use crate::workloads::context::Context;
-use crate::workloads::report::{Conditions, Limit, Placer, Readiness, event};
+use crate::workloads::q_learning;
+use crate::workloads::report::{Conditions, Kept, Limit, Placer, Readiness, event};
 use crate::workloads::situation::{Decision, Situation};
 use crate::workloads::target::Target;
 use crate::workloads::usage::Reading;
@@ -33,8 +36,15 @@ impl Scaler {
     ) -> Conditions {
         let Situation { now, reading, .. } = *situation;
         let bound = sized.and_then(|sized| binding_bound(situation, decision, sized.caps));
-        let limit = self.refusal_shown(now).or(bound).or(obstacle).or(self.partial_metrics(now, reading));
+        let unreadable = situation.bounds.and_then(|bounds| bounds.unreadable_heap(&target.pod));
+        let unreadable =
+            unreadable.map(|(container, setting)| Limit::UnreadableHeap(container.clone(), setting.clone()));
+        let limit =
+            self.refusal_shown(now).or(unreadable).or(bound).or(obstacle).or(self.partial_metrics(now, reading));
         let ready = match (reading.measured, &round.usage.failure) {
+            (0, None) if situation.spec.target.pattern() == Pattern::Runs && self.decision.is_some() => {
+                target.readiness(situation.spec)
+            }
             (0, failure) => Readiness::MetricsMissing(failure.clone().unwrap_or("no pod of the target has any".into())),
             _ => target.readiness(situation.spec),
         };
@@ -42,29 +52,110 @@ impl Scaler {
             Some(Placer::Plimsoll) if round.placed_elsewhere => Some(Placer::Other("another Plimsoll process".into())),
             placer => placer,
         };
-        Conditions { ready, limit, placer }
+        let kept = sized.map(|sized| self.kept(situation, &sized.spec)).unwrap_or_default();
+        Conditions { ready, limit, kept, placer }
     }
 
-    /// The status, less its conditions.
+    /// The status, less its conditions and usage. `given` is the size that the newest pod is being given.
     pub(super) fn status(
         &mut self,
         cx: &mut Context,
         situation: &Situation,
         target: &Target,
-        Decision { replicas, .. }: Decision,
+        decision: Decision,
         sized: Option<&Conformed>,
+        given: Option<&PodSpec>,
     ) -> ScalerStatus {
-        let given = sized.filter(|_| target.placer.is_some()).map(|sized| &sized.spec);
         if let Some(given) = given {
             self.announce(cx, &target.pod, given);
         }
+        let replicas = if situation.spec.decides_replicas() { decision.replicas } else { target.replicas };
         ScalerStatus {
-            replicas: if situation.spec.mode == Mode::Recommend { target.replicas } else { replicas },
+            replicas: if target.is_acted_on { replicas } else { target.replicas },
             containers: sizes(given.unwrap_or(&target.pod)),
-            usage: mean_usage(situation.reading),
             recommendation: sized.map(|sized| Recommendation { replicas, containers: sizes(&sized.spec) }),
+            new_pods: self.new_pods(situation, target, decision),
             ..ScalerStatus::default()
         }
+    }
+
+    /// The status of a scaler that decides nothing. A target with no pods keeps the size for its next one.
+    pub(super) fn idle(&self, target: Option<Target>, why: Readiness) -> (ScalerStatus, Conditions) {
+        let mut status = ScalerStatus { conditions: Vec::new(), ..self.reporter.written.clone() };
+        if let Some(target) = target {
+            (status.replicas, status.containers) = (target.replicas, sizes(&target.pod));
+        }
+        match why {
+            Readiness::ScaledToZero | Readiness::MetricsMissing(_) => status.replicas = 0,
+            _ => status.new_pods.clear(),
+        }
+        (status, why.into())
+    }
+
+    /// Ordered by name, as the stored status is.
+    fn new_pods(&self, situation: &Situation, target: &Target, decision: Decision) -> Vec<ContainerTarget> {
+        let Some(bounds) = situation.bounds else { return Vec::new() };
+        let mut wants = decision.eventual(&self.steps.given);
+        for want in &mut wants {
+            let Some(container) = target.pod.running_containers().find(|it| it.name == want.container) else {
+                continue;
+            };
+            let original = bounds.original.or_present(container);
+            let (request, limit) = (PerResource::of(&original.requests), PerResource::of(&original.limits));
+            let has_opted_in = bounds.policy.of_container(&want.container).controlled_values.is_some();
+            for it in Resource::ALL {
+                // Nothing is known of a new node, and the busiest one's size might not fit there.
+                if situation.spec.target.pattern() == Pattern::PerNode {
+                    want.request[it] = want.request[it].min(request[it]);
+                }
+                // A least limit that has no effect is not worth the writes.
+                let is_kept =
+                    !has_opted_in && bounds.policy.limit_ratio[it].is_none() && want.least_limit[it] <= limit[it];
+                if limit[it] == 0.0 || is_kept {
+                    want.least_limit[it] = 0.0;
+                }
+            }
+        }
+        wants.iter().map(ContainerTarget::from).sorted_by(|a, b| a.name.cmp(&b.name)).collect()
+    }
+
+    /// What keeps the pods larger than their usage calls for.
+    fn kept(&self, situation: &Situation, sized: &PodSpec) -> Vec<Kept> {
+        let Some(bounds) = situation.bounds else { return Vec::new() };
+        let mut wants = self.learner.wants(situation.now);
+        if matches!(situation.spec.learning, Learning::QLearning(_)) {
+            q_learning::unbound(&mut wants, self.busiest.at(situation.now), &situation.spec.policy);
+        }
+        let mut kept = Vec::from_iter(situation.rolling_out.then_some(Kept::Rollout));
+        if sized.qos_class() == QosClass::Guaranteed {
+            let opted_in = Situation { bounds: Some(Bounds { as_if_opted_in: true, ..bounds }), ..*situation };
+            let (has, needs) = (requests(&situation.sized(&wants).spec), requests(&opted_in.sized(&wants).spec));
+            let freed = PerResource::from_fn(|it| (has[it] - needs[it]).max(0.0) as i64 / it.unit() * it.unit());
+            kept.extend(
+                (freed != PerResource::default())
+                    .then_some(Kept::Guaranteed(Millicores(freed.cpu), Bytes(freed.memory))),
+            );
+        }
+        let watched = situation.peers.metrics.iter().filter(|(_, metric)| metric.is_utilization);
+        kept.extend(
+            watched.unique_by(|(_, it)| &it.resource).map(|(by, it)| Kept::Watched(by.clone(), it.resource.clone())),
+        );
+        for (container, heap) in sized.running_containers().filter_map(|it| Some((it, it.heap.as_ref()?))) {
+            let (request, limit) =
+                (container.resources.requests.memory().unwrap_or_default(), container.resources.limits.memory());
+            let needs = wants
+                .iter()
+                .find(|want| want.container == container.name)
+                .map_or(f64::INFINITY, |it| it.request.memory);
+            if needs < request.min(heap.footprint(request, limit)).0 as f64 {
+                kept.push(Kept::Heap(
+                    container.name.clone(),
+                    heap.runtime,
+                    Bytes::mib(heap.size(request, limit).0 >> 20),
+                ));
+            }
+        }
+        kept
     }
 
     /// Records an event when the size has moved by a quarter since the last one.
@@ -115,11 +206,4 @@ fn sizes(spec: &PodSpec) -> Vec<(Name, Requirements)> {
     let mut sizes: Vec<_> = spec.running_containers().map(|it| (it.name.clone(), it.resources.clone())).collect();
     sizes.sort_by(|(a, _), (b, _)| a.cmp(b));
     sizes
-}
-
-fn mean_usage(reading: &Reading) -> Option<(Millicores, Bytes)> {
-    let pods = f64::from(Some(reading.measured).filter(|measured| *measured > 0)?);
-    let (cpu, memory) =
-        reading.containers.iter().fold((0.0, 0.0), |(cpu, memory), it| (cpu + it.cpu, memory + it.memory));
-    Some((Millicores((cpu / pods) as i64), Bytes((memory / pods) as i64)))
 }

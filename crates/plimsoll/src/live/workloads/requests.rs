@@ -1,9 +1,12 @@
 //! The requests behind each action. Each names a uid or the value that it replaces, so a stale one does no harm.
 
+use futures::TryFutureExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use plimsoll_api::crds::status_patch;
 use plimsoll_core::object::{CPU, Container, ContainerKind, MEMORY, Name, ObjectKey, ResourceList};
-use plimsoll_core::workloads::{HybridScaler, Scale, StatusUpdate, TargetRef, WorkloadAction, WorkloadInput};
+use plimsoll_core::workloads::{
+    HybridScaler, OriginalResources, Scale, StatusUpdate, TargetRef, WorkloadAction, WorkloadInput,
+};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use std::cell::RefCell;
@@ -49,11 +52,17 @@ impl Requests {
         Self { api, budget, plurals: Rc::default() }
     }
 
-    /// Returns what the engine must be told.
-    pub(super) async fn send(&self, action: WorkloadAction) -> Option<WorkloadInput> {
+    /// Returns what the engine must be told. `original` is what a pod's first resize must record.
+    pub(super) async fn send(
+        &self,
+        action: WorkloadAction,
+        original: Option<OriginalResources>,
+    ) -> Option<WorkloadInput> {
         let outcome = match &action {
             WorkloadAction::Scale { scaler, target, from, to } => self.scale(scaler, target, *from, *to).await,
-            WorkloadAction::Resize { pod, uid, containers } => self.resize(pod, uid, containers).await,
+            WorkloadAction::Resize { pod, uid, containers } => {
+                self.record(pod, uid, original).and_then(|()| self.resize(pod, uid, containers)).await
+            }
             WorkloadAction::Evict { pod, uid, .. } => self.evict(pod, uid).await,
             WorkloadAction::UpdateStatus(update) => self.update_status(update).await,
             WorkloadAction::ReadScale { scaler, target } => {
@@ -114,6 +123,14 @@ impl Requests {
         let plural = found.ok_or_else(missing)?.name.clone();
         self.plurals.borrow_mut().insert(key, plural.clone());
         Ok(plural)
+    }
+
+    /// The resize subresource ignores metadata, so this is a request of its own.
+    async fn record(&self, pod: &ObjectKey, uid: &str, original: Option<OriginalResources>) -> Result<(), Error> {
+        let Some(original) = original else { return Ok(()) };
+        let annotations = json!({OriginalResources::ANNOTATION: original.to_string()});
+        let patch = json!({"metadata": {"uid": uid, "annotations": annotations}});
+        self.unless_gone(pod, Call::patch("pods", &object_url("v1", "pods", pod), MERGE_PATCH, &patch)).await
     }
 
     /// A strategic merge of CPU and memory alone, so that nothing else can be lost.

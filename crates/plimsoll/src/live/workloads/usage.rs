@@ -4,7 +4,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use plimsoll_core::object::{Name, ObjectKey, ResourceList};
 use plimsoll_core::units::{Bytes, Millicores};
-use plimsoll_core::workloads::{ContainerUsage, PodUsage, Usage};
+use plimsoll_core::workloads::{ContainerUsage, Contention, PodUsage, Usage};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
@@ -47,6 +47,30 @@ impl Source {
             Err(failure) => Usage { failure: Some(failure), ..Usage::default() },
         }
     }
+
+    /// Only the containers that are held back. These series can only add to a size, so a store may lack them.
+    pub(super) async fn contention(&self, namespaces: &[Name]) -> Vec<Contention> {
+        let Self::Prometheus(prometheus) = self else { return Vec::new() };
+        let rate = |metric| per_container(prometheus, namespaces, "irate", metric);
+        let read = async |share: String, field: fn(&mut Contention) -> &mut f64| {
+            let found = prometheus.instant(&format!("({share}) >= {}", Contention::HARMLESS)).await;
+            let found = found.inspect_err(|error| tracing::warn!("no throttling or pressure is known: {error}"));
+            let contention = |series: &Series| {
+                let ([namespace, pod, name], mut contention) = (container(series), Contention::default());
+                (contention.pod, contention.container) = (ObjectKey::new(namespace, pod), name.into());
+                *field(&mut contention) = series.value();
+                contention
+            };
+            found.iter().flatten().map(contention).collect_vec()
+        };
+        let periods = ["container_cpu_cfs_throttled_periods_total", "container_cpu_cfs_periods_total"];
+        let (throttled, cpu, memory) = futures::join!(
+            read(periods.map(rate).join(" / "), |it| &mut it.throttled),
+            read(rate("container_pressure_cpu_waiting_seconds_total"), |it| &mut it.cpu_pressure),
+            read(rate("container_pressure_memory_waiting_seconds_total"), |it| &mut it.memory_pressure),
+        );
+        [throttled, cpu, memory].concat()
+    }
 }
 
 /// A regular expression that matches these Kubernetes names and is safe inside a PromQL string.
@@ -55,23 +79,26 @@ pub(super) fn any_of<'a>(names: impl IntoIterator<Item = &'a Name>) -> String {
     names.into_iter().filter(is_name).unique().map(|name| name.replace('.', "[.]")).join("|")
 }
 
+/// `max` counts once a container that two jobs scrape, or whose last run still has a series.
+fn per_container(prometheus: &Prometheus, namespaces: &[Name], function: &str, metric: &str) -> String {
+    let namespaces = if namespaces.len() <= NAMESPACES_NAMED { any_of(namespaces) } else { ".+".into() };
+    let series = prometheus.select(metric, &format!(r#"namespace=~"{namespaces}",{REAL_CONTAINERS}"#));
+    format!("max {} ({function}({series}[3m]))", by("namespace, pod, container"))
+}
+
+fn container(series: &Series) -> [&str; 3] {
+    ["namespace", "pod", "container"].map(|label| series.label(label))
+}
+
 async fn from_prometheus(
     prometheus: &Prometheus,
     namespaces: &[Name],
 ) -> Result<FxHashMap<ObjectKey, PodUsage>, prometheus::Error> {
-    let namespaces = if namespaces.len() <= NAMESPACES_NAMED { any_of(namespaces) } else { ".+".into() };
-    // `max` counts once a container that two jobs scrape, or whose last run still has a series.
-    let query = |function, metric, range| {
-        let series = prometheus.select(metric, &format!(r#"namespace=~"{namespaces}",{REAL_CONTAINERS}"#));
-        format!("max {} ({function}({series}[{range}]))", by("namespace, pod, container"))
-    };
+    let query = |function, metric| per_container(prometheus, namespaces, function, metric);
     // `rate` reads low when samples cover only part of its range, as for a new pod or after scraping has stopped.
-    let (cpu, memory) = (query("irate", CPU_SERIES, "3m"), query("max_over_time", MEMORY_SERIES, "3m"));
+    let (cpu, memory) = (query("irate", CPU_SERIES), query("max_over_time", MEMORY_SERIES));
     let (cpu, memory) = futures::try_join!(prometheus.instant(&cpu), prometheus.instant(&memory))?;
 
-    fn container(series: &Series) -> [&str; 3] {
-        ["namespace", "pod", "container"].map(|label| series.label(label))
-    }
     let memory: FxHashMap<_, _> = memory.iter().map(|series| (container(series), series.value())).collect();
     let (at, mut pods) = (Timestamp::now(), FxHashMap::<_, PodUsage>::default());
     for series in &cpu {

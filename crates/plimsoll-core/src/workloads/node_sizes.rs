@@ -1,37 +1,11 @@
-//! One pass over the cluster for each round: whose each pod is, and how large a pod the nodes can take.
+//! How large a pod the nodes can take.
 
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 use crate::cluster::Cluster;
+use crate::object::NodeConstraints;
 use crate::object::per_resource::{PerResource, Resource};
-use crate::object::{Name, NodeConstraints, Pod, WorkloadKind};
-
-/// A workload of any kind, by namespace, kind and name. Autoscalers that differ only in API version mean the same one.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct TargetKey {
-    pub(super) namespace: Name,
-    pub(super) kind: Name,
-    pub(super) name: Name,
-}
-
-impl TargetKey {
-    /// The Deployment or StatefulSet that a pod belongs to.
-    pub(super) fn of_pod(cluster: &Cluster, pod: &Pod) -> Option<Self> {
-        let (kind, key) = pod.meta.workload()?;
-        let (kind, name) = match (kind, cluster.catalog().workload(kind, &key)) {
-            (WorkloadKind::ReplicaSet, Some(set)) => set.meta.workload().map(|(kind, key)| (kind, key.name))?,
-            // A rollout's first pod can be seen before its ReplicaSet, whose name is the Deployment's and this hash.
-            (WorkloadKind::ReplicaSet, None) => {
-                let hash = pod.meta.labels.get("pod-template-hash")?;
-                (WorkloadKind::Deployment, key.name.strip_suffix(hash.as_str())?.strip_suffix('-')?.into())
-            }
-            _ => (kind, key.name),
-        };
-        let is_resizable = matches!(kind, WorkloadKind::Deployment | WorkloadKind::StatefulSet);
-        is_resizable.then(|| Self { namespace: key.namespace, kind: Name::new_static(kind.name()), name })
-    }
-}
 
 /// What each node has for a pod once its DaemonSets are served.
 #[derive(Debug, Default)]
