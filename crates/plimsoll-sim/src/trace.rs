@@ -2,14 +2,12 @@
 //!
 //! A file's columns tell its kind. Rows may come in any order, and one workload may span several files.
 
-mod cell;
 // Only for this crate's own tests and benchmarks.
 #[doc(hidden)]
 pub mod fleets;
 mod noise;
 mod series;
 mod synthetic;
-mod table;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -20,9 +18,9 @@ use std::path::Path;
 use jiff::{SignedDuration, Timestamp};
 use plimsoll_core::object::Resources;
 use plimsoll_core::units::{Bytes, Millicores};
+use plimsoll_table::{Layout, Row, Table};
 
 pub use self::series::Series;
-use self::table::{Layout, Row, Table};
 
 const USAGE: Layout = &["timestamp", "workload", "cpu_cores", "memory_bytes"];
 const RATES: Layout = &["timestamp", "workload", "requests_per_second"];
@@ -70,6 +68,16 @@ pub enum Error {
         /// What is wrong.
         problem: String,
     },
+}
+
+impl From<plimsoll_table::Error> for Error {
+    fn from(error: plimsoll_table::Error) -> Self {
+        match error {
+            plimsoll_table::Error::Read { file, source } => Self::Read { file, source },
+            plimsoll_table::Error::Line { file, line, problem } => Self::Line { file, line, problem },
+            plimsoll_table::Error::File { file, problem } => Self::File { file, problem },
+        }
+    }
 }
 
 /// An amount of CPU and memory. It is fractional, since a trace is finer than a millicore.
@@ -198,7 +206,7 @@ fn read_series<T: Copy>(
     known: &mut BTreeMap<String, Series<T>>,
     value: fn(&Row<'_>) -> Result<Option<T>, String>,
     larger: fn(T, T) -> T,
-) -> Result<(), Error> {
+) -> Result<(), plimsoll_table::Error> {
     let mut read = BTreeMap::<String, Vec<_>>::new();
     table.for_each_row(|row| {
         let (name, at) = (row.text("workload")?, row.time("timestamp")?);
@@ -226,7 +234,7 @@ fn read_named<T: PartialEq>(
     key: &str,
     known: &mut BTreeMap<String, T>,
     value: fn(&Row<'_>) -> Result<T, String>,
-) -> Result<(), Error> {
+) -> Result<(), plimsoll_table::Error> {
     table.for_each_row(|row| {
         let (name, value) = (row.text(key)?, value(row)?);
         if known.get(name).is_some_and(|earlier| *earlier != value) {

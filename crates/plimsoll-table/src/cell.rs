@@ -25,6 +25,10 @@ pub(super) fn number(text: &str, decimal_comma: bool) -> Result<f64, &'static st
     }
 }
 
+pub(super) fn money(text: &str, decimal_comma: bool) -> Result<f64, &'static str> {
+    number(text.trim_matches(['$', '€', '£', '¥']).trim(), decimal_comma)
+}
+
 /// A [`number`] that runs into the thousands and seldom has a fraction, so `1.800` may well be 1800 in such a locale.
 pub(super) fn count(text: &str, decimal_comma: bool) -> Result<f64, &'static str> {
     match text.split_once('.') {

@@ -1,4 +1,8 @@
 //! A CSV file with named columns, however it was packed, encoded and separated.
+//!
+//! This crate is the `plimsoll` program's own, and no part of the supported API.
+
+mod cell;
 
 use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
@@ -9,11 +13,10 @@ use flate2::bufread::MultiGzDecoder;
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::Error;
-use super::cell::{self, Times};
+use cell::Times;
 
 /// The columns that a kind of file must have.
-pub(super) type Layout = &'static [&'static str];
+pub type Layout = &'static [&'static str];
 
 const SEPARATORS: [u8; 5] = *b",;\t| ";
 /// The header is looked for in this many bytes, below any title or comments.
@@ -22,7 +25,23 @@ const MAX_BYTES: u64 = 4 << 30;
 const MAX_LINE_BYTES: usize = 64 << 10;
 const MAX_NAME_BYTES: usize = 512;
 
-pub(super) struct Table<'a> {
+/// Why a file could not be read. Each names the file as the user did.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say what the fields are")]
+pub enum Error {
+    /// It could not be opened or unpacked.
+    #[error("cannot read {file}")]
+    Read { file: String, source: io::Error },
+    /// A line, counted from 1, is wrong.
+    #[error("{file}, line {line}: {problem}")]
+    Line { file: String, line: u64, problem: String },
+    /// It is unusable as a whole.
+    #[error("{file}: {problem}")]
+    File { file: String, problem: String },
+}
+
+/// A file whose header has been found.
+pub struct Table<'a> {
     file: &'a str,
     header: Header,
     records: csv::Reader<Box<dyn Read + 'a>>,
@@ -39,7 +58,7 @@ struct Header {
 
 impl<'a> Table<'a> {
     /// Finds the header of one of the `layouts`.
-    pub(super) fn open(file: &'a str, content: impl Read + 'a, layouts: &[Layout]) -> Result<Self, Error> {
+    pub fn open(file: &'a str, content: impl Read + 'a, layouts: &[Layout]) -> Result<Self, Error> {
         let unreadable = |source| Error::Read { file: file.to_owned(), source };
         let mut text = text_of(content).map_err(unreadable)?;
         let mut head = Vec::new();
@@ -58,16 +77,18 @@ impl<'a> Table<'a> {
         Ok(Self { file, records: reader(header.separator).from_reader(rows), header })
     }
 
-    pub(super) fn layout(&self) -> Layout {
+    /// The kind of file that it is.
+    pub fn layout(&self) -> Layout {
         self.header.layout
     }
 
-    pub(super) fn error(&self, problem: String) -> Error {
+    /// An error about the file as a whole.
+    pub fn error(&self, problem: String) -> Error {
         Error::File { file: self.file.to_owned(), problem }
     }
 
     /// Visits the rows of data. Blank rows, comments and repeats of the header are passed over.
-    pub(super) fn for_each_row(&mut self, mut visit: impl FnMut(&Row<'_>) -> Result<(), String>) -> Result<(), Error> {
+    pub fn for_each_row(&mut self, mut visit: impl FnMut(&Row<'_>) -> Result<(), String>) -> Result<(), Error> {
         let (mut record, mut any, times) = (StringRecord::new(), false, Cell::default());
         loop {
             let read = self.records.read_record(&mut record);
@@ -145,7 +166,7 @@ impl Header {
 }
 
 /// A row of data. Errors name the column and quote the cell.
-pub(super) struct Row<'a> {
+pub struct Row<'a> {
     header: &'a Header,
     record: &'a StringRecord,
     times: &'a Cell<Times>,
@@ -165,11 +186,13 @@ impl Row<'_> {
         parse(text, self.decimal_comma()).map_err(|problem| format!("{column} {text:?} is {problem}"))
     }
 
-    pub(super) fn has(&self, column: &str) -> bool {
+    /// Whether the file has this column.
+    pub fn has(&self, column: &str) -> bool {
         self.header.position(column).is_some()
     }
 
-    pub(super) fn text(&self, column: &str) -> Result<&str, String> {
+    /// A cell that must not be empty.
+    pub fn text(&self, column: &str) -> Result<&str, String> {
         match self.cell(column) {
             "" => Err(format!("{column} is empty")),
             text if text.len() > MAX_NAME_BYTES => Err(format!("{column} is longer than {MAX_NAME_BYTES} bytes")),
@@ -177,25 +200,41 @@ impl Row<'_> {
         }
     }
 
-    pub(super) fn time(&self, column: &str) -> Result<Timestamp, String> {
+    /// A cell that may be empty, or whose column may be missing.
+    pub fn given(&self, column: &str) -> Result<Option<&str>, String> {
+        (!cell::is_missing(self.cell(column))).then(|| self.text(column)).transpose()
+    }
+
+    /// A [`Self::number`] that may have the sign of a currency.
+    pub fn money(&self, column: &str, max: f64) -> Result<f64, String> {
+        self.at_most(column, self.parse(column, cell::money)?, max)
+    }
+
+    /// A time, in any unambiguous spelling.
+    pub fn time(&self, column: &str) -> Result<Timestamp, String> {
         self.times.update(|times| times.with(self.cell(column), self.decimal_comma()));
         self.parse(column, cell::time)
     }
 
-    pub(super) fn number(&self, column: &str, max: f64) -> Result<f64, String> {
-        match self.parse(column, cell::number)? {
+    /// A number from zero to `max`.
+    pub fn number(&self, column: &str, max: f64) -> Result<f64, String> {
+        self.at_most(column, self.parse(column, cell::number)?, max)
+    }
+
+    fn at_most(&self, column: &str, value: f64, max: f64) -> Result<f64, String> {
+        match value {
             value if value > max => Err(format!("{column} {:?} is above the limit of {max}", self.cell(column))),
             value => Ok(value),
         }
     }
 
-    /// Seconds, millicores or the like: see [`cell::count`].
-    pub(super) fn count(&self, column: &str, max: f64) -> Result<f64, String> {
+    /// Seconds, millicores or the like: a number in which a point may well separate thousands.
+    pub fn count(&self, column: &str, max: f64) -> Result<f64, String> {
         self.parse(column, cell::count).and_then(|_| self.number(column, max))
     }
 
     /// A number that may be left out. A row that stops short of a column that it must have is cut off, not a gap.
-    pub(super) fn optional(&self, column: &str, max: f64) -> Result<Option<f64>, String> {
+    pub fn optional(&self, column: &str, max: f64) -> Result<Option<f64>, String> {
         let cut_off = self.header.position(column).is_some_and(|index| index >= self.record.len());
         if cut_off && self.header.layout.contains(&column) {
             return Err(format!("the row ends before the column {column}"));
@@ -253,7 +292,7 @@ impl<R: Read> Read for Lines<R> {
             }
         }
         if self.line_bytes > MAX_LINE_BYTES || self.total_bytes > MAX_BYTES {
-            return Err(io::Error::other("a trace may hold at most 4 GiB of text, in lines of at most 64 KiB"));
+            return Err(io::Error::other("a file may hold at most 4 GiB of text, in lines of at most 64 KiB"));
         }
         Ok(kept)
     }
