@@ -13,7 +13,7 @@ const HANDOVERS: usize = 50;
 const NODES: usize = 400;
 /// What a node of 4 cores has room for.
 const PODS_PER_NODE: usize = 16;
-const BETWEEN_PODS: Duration = Duration::from_millis(50);
+const BETWEEN_PODS: Duration = Duration::from_millis(100);
 
 pub(crate) fn measure() {
     let plane = ControlPlane::start();
@@ -26,15 +26,19 @@ pub(crate) fn measure() {
     };
     let mut leader = start();
 
-    let (api, (stop, stopped)) = (Api::clone(&plane), mpsc::channel::<()>());
-    let stream = thread::spawn(move || {
-        let names = (0..NODES * PODS_PER_NODE).map(|index| format!("p{index}"));
-        let due = names.take_while(|_| stopped.recv_timeout(BETWEEN_PODS) == Err(RecvTimeoutError::Timeout));
-        due.map(|name| api.create(pod(&name).cpu("250m"))).count()
-    });
-    let (mut gaps, mut resignations) = (Vec::new(), 0);
+    let (mut gaps, mut streamed, mut resignations) = (Vec::new(), 0, 0);
     for (round, signal) in ["SIGTERM", "SIGKILL"].into_iter().cycle().take(HANDOVERS).enumerate() {
+        // Pods arrive from when the old leader is seen to bind them until the new one is, and not while replicas start.
         let (standby, marker) = (start(), format!("marker{round}"));
+        let (api, (stop, stopped)) = (Api::clone(&plane), mpsc::channel::<()>());
+        let stream = thread::spawn(move || {
+            let names = (streamed..NODES * PODS_PER_NODE).map(|index| format!("p{index}"));
+            let due = names.take_while(|_| stopped.recv_timeout(BETWEEN_PODS) == Err(RecvTimeoutError::Timeout));
+            due.map(|name| api.create(pod(&name).cpu("250m"))).count()
+        });
+        let first = format!("/api/v1/namespaces/default/pods/p{streamed}");
+        let is_bound = || plane.request("GET", &first, None).is_ok_and(|pod| pod["spec"]["nodeName"].is_string());
+        wait_for("the old leader to bind", is_bound);
         let signalled = Instant::now();
         if signal == "SIGKILL" {
             leader.process.kill()
@@ -44,12 +48,13 @@ pub(crate) fn measure() {
         plane.create(pod(&marker));
         wait_for("the new leader to bind", || plane.node_of(&marker));
         gaps.push((signal, signalled.elapsed()));
+        assert!(!stream.is_finished(), "the nodes were full before the last hand-over");
+        drop(stop);
+        streamed += stream.join().unwrap();
         resignations += usize::from(!standby.page("/metrics").unwrap().contains("leader_resignations_total 0\n"));
         leader = standby;
+        eprintln!("hand-over {}: {streamed} pods so far", round + 1);
     }
-    assert!(!stream.is_finished(), "the nodes were full before the last hand-over");
-    drop(stop);
-    let streamed = stream.join().unwrap();
 
     let unbound = || plane.list("/api/v1/pods?fieldSelector=spec.nodeName%3D").len();
     wait_for("every pod to be bound", || unbound() == 0);
