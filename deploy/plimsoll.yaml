@@ -84,6 +84,7 @@ rules:
 - {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list, watch]}
 - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list, watch]}
 # Workload scaling.
+- {apiGroups: [custom.metrics.k8s.io, external.metrics.k8s.io], resources: ["*"], verbs: [get, list]}
 - {apiGroups: ["apps"], resources: ["deployments/scale"], verbs: [get, patch]}
 - {apiGroups: ["apps"], resources: ["statefulsets/scale"], verbs: [get, patch]}
 - {apiGroups: ["apps"], resources: ["replicasets/scale"], verbs: [get, patch]}

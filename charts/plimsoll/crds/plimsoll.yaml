@@ -633,6 +633,125 @@ spec:
           spec:
             description: What to scale, and within which bounds.
             properties:
+              behavior:
+                description: How soon and how far the replicas change.
+                nullable: true
+                properties:
+                  scaleDown:
+                    description: By default after 300 s, by any amount.
+                    nullable: true
+                    properties:
+                      policies:
+                        description: Limits on the rate of change.
+                        items:
+                          properties:
+                            periodSeconds:
+                              format: int32
+                              maximum: 1800.0
+                              minimum: 1.0
+                              type: integer
+                            type:
+                              enum:
+                              - Pods
+                              - Percent
+                              type: string
+                            value:
+                              format: int32
+                              minimum: 1.0
+                              type: integer
+                          required:
+                          - periodSeconds
+                          - type
+                          - value
+                          type: object
+                        maxItems: 16
+                        nullable: true
+                        type: array
+                      selectPolicy:
+                        description: >-
+                          Whether the policy that allows most (Max, the default) or least (Min) applies,
+                          or no change is allowed.
+                        enum:
+                        - Max
+                        - Min
+                        - Disabled
+                        - null
+                        nullable: true
+                        type: string
+                      stabilizationWindowSeconds:
+                        description: How long a change must have been called for.
+                        format: int32
+                        maximum: 3600.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      tolerance:
+                        description: >-
+                          The share by which a metric may be off its target. It is a quantity, so it
+                          needs quotes. The default is 0.1.
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  scaleUp:
+                    description: By default at once, by the larger of 4 pods and 100% in 15 s.
+                    nullable: true
+                    properties:
+                      policies:
+                        description: Limits on the rate of change.
+                        items:
+                          properties:
+                            periodSeconds:
+                              format: int32
+                              maximum: 1800.0
+                              minimum: 1.0
+                              type: integer
+                            type:
+                              enum:
+                              - Pods
+                              - Percent
+                              type: string
+                            value:
+                              format: int32
+                              minimum: 1.0
+                              type: integer
+                          required:
+                          - periodSeconds
+                          - type
+                          - value
+                          type: object
+                        maxItems: 16
+                        nullable: true
+                        type: array
+                      selectPolicy:
+                        description: >-
+                          Whether the policy that allows most (Max, the default) or least (Min) applies,
+                          or no change is allowed.
+                        enum:
+                        - Max
+                        - Min
+                        - Disabled
+                        - null
+                        nullable: true
+                        type: string
+                      stabilizationWindowSeconds:
+                        description: How long a change must have been called for.
+                        format: int32
+                        maximum: 3600.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      tolerance:
+                        description: >-
+                          The share by which a metric may be off its target. It is a quantity, so it
+                          needs quotes. The default is 0.1.
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                type: object
               interval:
                 description: Seconds between decisions. The default is 15.
                 format: int32
@@ -652,6 +771,362 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              metrics:
+                description: >-
+                  What the replicas follow, as in a HorizontalPodAutoscaler. Without any, they
+                  follow the forecast of CPU.
+                items:
+                  description: A figure that replicas follow. Set the one field that type names.
+                  properties:
+                    containerResource:
+                      description: One container's use of cpu or memory.
+                      nullable: true
+                      properties:
+                        container:
+                          minLength: 1
+                          type: string
+                        name:
+                          enum:
+                          - cpu
+                          - memory
+                          type: string
+                        target:
+                          description: What to keep the metric at.
+                          properties:
+                            averageUtilization:
+                              description: In percent of the pods' requests. It may be above 100.
+                              format: int32
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            averageValue:
+                              description: For each pod.
+                              minimum: 0.0
+                              nullable: true
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                              x-kubernetes-int-or-string: true
+                            type:
+                              enum:
+                              - Utilization
+                              - AverageValue
+                              - Value
+                              - null
+                              nullable: true
+                              type: string
+                            value:
+                              description: In all.
+                              minimum: 0.0
+                              nullable: true
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                              x-kubernetes-int-or-string: true
+                          type: object
+                      required:
+                      - container
+                      - name
+                      - target
+                      type: object
+                    external:
+                      description: >-
+                        A metric of the custom metrics API for each pod, or one of the external metrics
+                        API.
+                      nullable: true
+                      properties:
+                        metric:
+                          properties:
+                            name:
+                              minLength: 1
+                              type: string
+                            selector:
+                              description: Which of the metric's series count.
+                              properties:
+                                matchExpressions:
+                                  items:
+                                    properties:
+                                      key:
+                                        type: string
+                                      operator:
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  type: object
+                              type: object
+                              x-kubernetes-map-type: atomic
+                          required:
+                          - name
+                          type: object
+                        target:
+                          description: What to keep the metric at.
+                          properties:
+                            averageUtilization:
+                              description: In percent of the pods' requests. It may be above 100.
+                              format: int32
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            averageValue:
+                              description: For each pod.
+                              minimum: 0.0
+                              nullable: true
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                              x-kubernetes-int-or-string: true
+                            type:
+                              enum:
+                              - Utilization
+                              - AverageValue
+                              - Value
+                              - null
+                              nullable: true
+                              type: string
+                            value:
+                              description: In all.
+                              minimum: 0.0
+                              nullable: true
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                              x-kubernetes-int-or-string: true
+                          type: object
+                      required:
+                      - metric
+                      - target
+                      type: object
+                    object:
+                      description: A metric of the custom metrics API for one object in the same namespace.
+                      nullable: true
+                      properties:
+                        describedObject:
+                          properties:
+                            apiVersion:
+                              description: The default is v1.
+                              type: string
+                            kind:
+                              type: string
+                            name:
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        metric:
+                          properties:
+                            name:
+                              minLength: 1
+                              type: string
+                            selector:
+                              description: Which of the metric's series count.
+                              properties:
+                                matchExpressions:
+                                  items:
+                                    properties:
+                                      key:
+                                        type: string
+                                      operator:
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  type: object
+                              type: object
+                              x-kubernetes-map-type: atomic
+                          required:
+                          - name
+                          type: object
+                        target:
+                          description: What to keep the metric at.
+                          properties:
+                            averageUtilization:
+                              description: In percent of the pods' requests. It may be above 100.
+                              format: int32
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            averageValue:
+                              description: For each pod.
+                              minimum: 0.0
+                              nullable: true
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                              x-kubernetes-int-or-string: true
+                            type:
+                              enum:
+                              - Utilization
+                              - AverageValue
+                              - Value
+                              - null
+                              nullable: true
+                              type: string
+                            value:
+                              description: In all.
+                              minimum: 0.0
+                              nullable: true
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                              x-kubernetes-int-or-string: true
+                          type: object
+                      required:
+                      - describedObject
+                      - metric
+                      - target
+                      type: object
+                    pods:
+                      description: >-
+                        A metric of the custom metrics API for each pod, or one of the external metrics
+                        API.
+                      nullable: true
+                      properties:
+                        metric:
+                          properties:
+                            name:
+                              minLength: 1
+                              type: string
+                            selector:
+                              description: Which of the metric's series count.
+                              properties:
+                                matchExpressions:
+                                  items:
+                                    properties:
+                                      key:
+                                        type: string
+                                      operator:
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  type: object
+                              type: object
+                              x-kubernetes-map-type: atomic
+                          required:
+                          - name
+                          type: object
+                        target:
+                          description: What to keep the metric at.
+                          properties:
+                            averageUtilization:
+                              description: In percent of the pods' requests. It may be above 100.
+                              format: int32
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            averageValue:
+                              description: For each pod.
+                              minimum: 0.0
+                              nullable: true
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                              x-kubernetes-int-or-string: true
+                            type:
+                              enum:
+                              - Utilization
+                              - AverageValue
+                              - Value
+                              - null
+                              nullable: true
+                              type: string
+                            value:
+                              description: In all.
+                              minimum: 0.0
+                              nullable: true
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                              x-kubernetes-int-or-string: true
+                          type: object
+                      required:
+                      - metric
+                      - target
+                      type: object
+                    resource:
+                      description: The pods' use of cpu or memory.
+                      nullable: true
+                      properties:
+                        name:
+                          enum:
+                          - cpu
+                          - memory
+                          type: string
+                        target:
+                          description: What to keep the metric at.
+                          properties:
+                            averageUtilization:
+                              description: In percent of the pods' requests. It may be above 100.
+                              format: int32
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            averageValue:
+                              description: For each pod.
+                              minimum: 0.0
+                              nullable: true
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                              x-kubernetes-int-or-string: true
+                            type:
+                              enum:
+                              - Utilization
+                              - AverageValue
+                              - Value
+                              - null
+                              nullable: true
+                              type: string
+                            value:
+                              description: In all.
+                              minimum: 0.0
+                              nullable: true
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                              x-kubernetes-int-or-string: true
+                          type: object
+                      required:
+                      - name
+                      - target
+                      type: object
+                    type:
+                      enum:
+                      - Resource
+                      - ContainerResource
+                      - Pods
+                      - Object
+                      - External
+                      type: string
+                  required:
+                  - type
+                  type: object
+                maxItems: 64
+                type: array
               minReplicas:
                 default: 1
                 description: The fewest replicas.
@@ -834,13 +1309,15 @@ spec:
                   targetUtilization:
                     additionalProperties:
                       format: int32
-                      maximum: 100.0
                       minimum: 1.0
                       type: integer
-                    description: >-
-                      The usage to aim for, in percent of the request. Without it, forecast finds its
-                      own margin.
+                    description: |-
+                      The usage to aim for, in percent of the request. For cpu it may be above 100. Without it, forecast
+                      finds its own margin.
                     type: object
+                    x-kubernetes-validations:
+                    - message: memory must be at most 100
+                      rule: "!('memory' in self) || self['memory'] <= 100"
                 type: object
               scaleTargetRef:
                 description: >-

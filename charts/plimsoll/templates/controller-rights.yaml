@@ -62,6 +62,7 @@ rules:
 
 {{- if $workloads }}
 # Workload scaling.
+- {apiGroups: [custom.metrics.k8s.io, external.metrics.k8s.io], resources: ["*"], verbs: [get, list]}
 {{- range .Values.workloads.targets }}
 {{- $target := splitn "." 2 . }}
 - {apiGroups: [{{ $target._1 | default "" | quote }}], resources: [{{ print $target._0 "/scale" | quote }}], verbs: [get{{ if $writes }}, patch{{ end }}]}

@@ -21,6 +21,7 @@ mod pod_group;
 pub(crate) mod resource_quota;
 mod resources;
 pub(crate) mod scaler;
+pub(crate) mod scaler_metrics;
 pub(crate) mod scaler_policy;
 pub(crate) mod scaler_spec;
 mod size;

@@ -7,7 +7,7 @@
 //! | Find the target, its pods and their other autoscalers | `owners`, `target`, `autoscalers` |
 //! | Add up the pods' usage | `usage` |
 //! | Learn what each container needs | `estimator`, with `forecast` for CPU and `peaks` for memory |
-//! | Choose replicas and a size | `learner`, or `q_learning` |
+//! | Choose replicas and a size | `learner` or `q_learning`, and `horizontal` for the rules of an HPA |
 //! | Go down to it in steps, and fit it to a start or to a daemon's node | `steps`, `startup`, `per_node` |
 //! | Make that size admissible for each pod | `conform`, `original`, `node_sizes` |
 //! | Resize in place, or else make room | `resizer`, `moves` |
@@ -22,6 +22,7 @@ mod context;
 mod controller;
 mod estimator;
 mod forecast;
+mod horizontal;
 mod learner;
 mod learning_state;
 mod moves;
@@ -49,9 +50,13 @@ pub use crate::object::scaler::{
     Condition, ContainerTarget, HorizontalPodAutoscaler, HybridScaler, OtherAutoscaler, Recommendation, ResourceMetric,
     Scale, ScaledObject, ScalerStatus, VerticalPodAutoscaler,
 };
+pub use crate::object::scaler_metrics::{
+    Behavior, Horizontal, Metric, MetricSource, MetricTarget, Rate, RateUnit, ScalingRules, SelectPolicy,
+};
 pub use crate::object::scaler_policy::{Boost, ContainerPolicy, ControlledValues, ResourcePolicy, StartupBoost};
 pub use crate::object::scaler_spec::{InvalidSpec, Learning, Mode, QParams, ScalerSpec, TargetRef};
 pub(crate) use controller::Workloads;
+pub use horizontal::{MetricQuery, MetricValues};
 pub use original::OriginalResources;
 pub use owners::owners_of;
 pub use protocol::{StatusUpdate, WorkloadAction, WorkloadInput};

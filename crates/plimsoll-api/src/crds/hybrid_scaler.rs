@@ -1,6 +1,7 @@
 //! HybridScaler: every field that iljarotar/hybrid-scaler publishes, with defaults, ranges and a fuller status.
 
 mod containers;
+pub(crate) mod horizontal;
 mod status;
 
 use jiff::SignedDuration;
@@ -73,6 +74,12 @@ pub(crate) struct HybridScalerSpec {
     pub(crate) q_learning_params: Option<QLearningParams>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) startup_boost: Option<StartupBoost>,
+    /// What the replicas follow, as in a HorizontalPodAutoscaler. Without any, they follow the forecast of CPU.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = horizontal::MAX_METRICS))]
+    pub(crate) metrics: Vec<horizontal::Metric>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) behavior: Option<horizontal::Behavior>,
 }
 
 fn one() -> i32 {
@@ -135,9 +142,13 @@ pub(crate) struct ResourcePolicy {
     #[serde(default, skip_serializing_if = "ResourceList::is_empty")]
     #[schemars(schema_with = "schema::resource_list")]
     pub(crate) max_allowed: ResourceList,
-    /// The usage to aim for, in percent of the request. Without it, forecast finds its own margin.
+    /// The usage to aim for, in percent of the request. For cpu it may be above 100. Without it, forecast
+    /// finds its own margin.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("additionalProperties" = {"type": "integer", "format": "int32", "minimum": 1, "maximum": 100}))]
+    #[schemars(extend("additionalProperties" = {"type": "integer", "format": "int32", "minimum": 1}))]
+    #[schemars(extend("x-kubernetes-validations" = [
+        {"rule": "!('memory' in self) || self['memory'] <= 100", "message": "memory must be at most 100"}
+    ]))]
     pub(crate) target_utilization: BTreeMap<String, i32>,
     /// A CPU limit over its request. Without it, limits are raised when need be and never lowered.
     #[serde(default, skip_serializing_if = "Option::is_none", rename = "limitsToRequestsRatioCPU")]
@@ -185,15 +196,14 @@ pub(crate) struct QLearningParams {
 
 /// Reads a HybridScaler. A spec that cannot be read still gives a scaler, so that its status can say why.
 pub(crate) fn read(meta: Meta, spec: Value, status: &Value) -> core::HybridScaler {
-    let spec = decode_value(spec).map_or_else(
-        |error| {
-            let InvalidField { path: field, problem } = error.within("spec");
-            Err(InvalidSpec { field, problem })
-        },
-        HybridScalerSpec::into_core,
-    );
+    let spec = decode_value(spec).map_err(invalid_spec).and_then(HybridScalerSpec::into_core);
     let (status, learning_state) = status::read(status);
     core::HybridScaler { meta, spec, status, learning_state }
+}
+
+fn invalid_spec(error: InvalidField) -> InvalidSpec {
+    let InvalidField { path: field, problem } = error.within("spec");
+    InvalidSpec { field, problem }
 }
 
 impl HybridScalerSpec {
@@ -216,7 +226,10 @@ impl HybridScalerSpec {
                 Mode::SizeOnly => core::Mode::SizeOnly,
                 Mode::Recommend => core::Mode::Recommend,
             },
-            policy: self.resource_policy.unwrap_or_default().into_core(self.startup_boost)?,
+            policy: core::ResourcePolicy {
+                horizontal: horizontal::read(&self.metrics, self.behavior.as_ref()).map_err(invalid_spec)?,
+                ..self.resource_policy.unwrap_or_default().into_core(self.startup_boost)?
+            },
         };
         spec.validate().map(|()| spec)
     }
@@ -236,6 +249,7 @@ impl ResourcePolicy {
             max_allowed: self.max_allowed,
             containers: containers.collect::<Result<_, _>>()?,
             startup_boost: startup_boost.map_or(Ok(None), |boost| boost.into_core("spec.startupBoost"))?,
+            horizontal: core::Horizontal::default(),
         })
     }
 }

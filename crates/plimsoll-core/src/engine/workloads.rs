@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Context, Engine};
 use crate::cluster::SizedPod;
 use crate::object::ObjectKey;
-use crate::workloads::{OriginalResources, ScalerStatus, UsageWanted, Workloads};
+use crate::workloads::{MetricQuery, OriginalResources, ScalerStatus, UsageWanted, Workloads};
 
 impl Engine {
     /// Says that another process places the pods, so none can be held back until it has its size.
@@ -16,6 +16,11 @@ impl Engine {
     /// What to measure for the HybridScalers; `None` if there are none.
     pub fn usage_wanted(&self) -> Option<UsageWanted> {
         self.workloads.usage_wanted()
+    }
+
+    /// The custom and external metrics to read along with the usage.
+    pub fn metrics_wanted(&self) -> Vec<MetricQuery> {
+        self.workloads.metrics_wanted(self.model.cluster())
     }
 
     /// Each HybridScaler's status, as last stored or sent to be.

@@ -3,8 +3,9 @@
 use jiff::SignedDuration;
 
 use crate::object::per_resource::{PerResource, Resource};
+use crate::object::scaler_metrics::Horizontal;
 use crate::object::scaler_spec::{InvalidSpec, require};
-use crate::object::{Name, ResourceList};
+use crate::object::{Container, Name, PodSpec, ResourceList};
 use crate::units::Millicores;
 
 /// Bounds on a pod's size.
@@ -22,6 +23,8 @@ pub struct ResourcePolicy {
     pub containers: Vec<ContainerPolicy>,
     /// `spec.startupBoost`, for the containers whose policy has none.
     pub startup_boost: Option<StartupBoost>,
+    /// `spec.metrics` and `spec.behavior`.
+    pub horizontal: Horizontal,
 }
 
 /// What is allowed for one container, as in a VerticalPodAutoscaler.
@@ -109,20 +112,23 @@ impl ResourcePolicy {
         named(name).or_else(|| named("*")).unwrap_or(&DEFAULT)
     }
 
+    pub(crate) fn sizes_any_of(&self, pod: &PodSpec) -> bool {
+        let controlled = |container: &Container| self.of_container(&container.name).controlled_resources;
+        pod.running_containers().map(controlled).any(|it| it.cpu || it.memory)
+    }
+
     pub(crate) fn boost_of(&self, container: &str) -> Option<StartupBoost> {
         self.of_container(container).startup_boost.or(self.startup_boost)
     }
 
     pub(super) fn validate(&self) -> Result<(), InvalidSpec> {
         validate_range("resourcePolicy", &self.min_allowed, &self.max_allowed)?;
-        for resource in Resource::ALL {
-            let is_share = self.target_utilization[resource].is_none_or(|target| target > 0.0 && target <= 1.0);
-            require(
-                is_share,
-                &format!("resourcePolicy.targetUtilization.{}", resource.name()),
-                "must be from 1 to 100",
-            )?;
-        }
+        let PerResource { cpu, memory } = self.target_utilization;
+        // CPU above the request is borrowed from idle neighbours, but memory above it invites eviction.
+        let is_positive = cpu.is_none_or(|target| target > 0.0 && target.is_finite());
+        require(is_positive, "resourcePolicy.targetUtilization.cpu", "must be at least 1")?;
+        let is_share = memory.is_none_or(|target| target > 0.0 && target <= 1.0);
+        require(is_share, "resourcePolicy.targetUtilization.memory", "must be from 1 to 100")?;
         let too_many = format!("must have at most {} items", ContainerPolicy::MOST);
         require(self.containers.len() <= ContainerPolicy::MOST, "resourcePolicy.containerPolicies", &too_many)?;
         for (index, policy) in self.containers.iter().enumerate() {

@@ -181,6 +181,16 @@ impl ScalerSpec {
         is_asked && self.target.pattern() == Pattern::Replicas
     }
 
+    /// Whether `metrics` or `behavior` set the replicas.
+    pub(crate) fn is_steered(&self) -> bool {
+        self.follows_metrics() || (self.decides_replicas() && self.policy.horizontal.behavior.is_some())
+    }
+
+    /// Whether the replicas follow `metrics`, and not the forecast.
+    pub(crate) fn follows_metrics(&self) -> bool {
+        self.decides_replicas() && !self.policy.horizontal.metrics.is_empty()
+    }
+
     /// Whether the target's replicas and pods are found through its scale subresource.
     pub(crate) fn reads_scale(&self) -> bool {
         self.decides_replicas() && self.target.resizable_kind().is_none()
@@ -195,6 +205,8 @@ impl ScalerSpec {
         require(self.interval.is_positive(), "interval", "must be at least 1")?;
         let has_a_job = self.mode != Mode::ReplicasOnly || self.target.pattern() == Pattern::Replicas;
         require(has_a_job, "mode", "ReplicasOnly needs a target that has replicas")?;
+        let has_proposals = !self.is_steered() || self.follows_metrics() || self.learning == Learning::Forecast;
+        require(has_proposals, "behavior", "needs metrics, or the learningType forecast")?;
         self.policy.validate()?;
         match &self.learning {
             Learning::Forecast => Ok(()),

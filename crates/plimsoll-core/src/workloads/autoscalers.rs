@@ -53,7 +53,7 @@ pub(super) struct Autoscalers {
 pub(super) struct Peers {
     /// One that keeps the scaler from acting.
     pub(super) conflict: Option<Autoscaler>,
-    /// What those that set the replicas go by.
+    /// What those that set the replicas go by, the scaler itself included.
     pub(super) metrics: Vec<(Autoscaler, ResourceMetric)>,
 }
 
@@ -110,11 +110,13 @@ impl Autoscalers {
         let metrics = |other: &Autoscaler| -> Vec<_> {
             self.known[other].1.iter().map(|metric| (other.clone(), metric.clone())).collect()
         };
+        let own = spec.policy.horizontal.resource_metrics().filter(|_| spec.follows_metrics());
+        let own = own.map(|metric| (Autoscaler::hybrid(meta), metric));
         Peers {
             conflict: first
                 .filter(|first| spec.mode != Mode::Recommend && **first != Autoscaler::hybrid(meta))
                 .cloned(),
-            metrics: self.of(owners).filter(is_compatible).flat_map(metrics).collect(),
+            metrics: self.of(owners).filter(is_compatible).flat_map(metrics).chain(own).collect(),
         }
     }
 }

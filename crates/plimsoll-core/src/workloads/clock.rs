@@ -14,6 +14,11 @@ pub(super) fn since(then: Seconds, now: Seconds) -> Seconds {
     now.saturating_sub(then).max(0)
 }
 
+/// Whether `interval` has passed since `last`, allowing for samples that come a little early.
+pub(super) fn is_due(last: Seconds, now: Seconds, interval: Seconds) -> bool {
+    now < last || since(last, now) >= interval - interval / 10
+}
+
 /// What is left of a weight after `elapsed`.
 pub(super) fn decay(elapsed: Seconds, half_life: Seconds) -> f64 {
     (-(elapsed as f64) / half_life as f64).exp2()

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::autoscalers::{Autoscaler, Autoscalers, Peers};
 use super::clock::Seconds;
 use super::context::Context;
+use super::horizontal::MetricQuery;
 use super::node_sizes::NodeSizes;
 use super::original::OriginalResources;
 use super::owners::{TargetKey, owners_of};
@@ -132,6 +133,11 @@ impl Workloads {
                     scaler.scale = Some(scale);
                 }
             }
+            WorkloadInput::Metric { query, values } => {
+                if let Some(scaler) = self.scalers.get_mut(&query.scaler) {
+                    scaler.steering.answer(cx.now(), query.metric, values);
+                }
+            }
             WorkloadInput::Failed { action, message } => self.failed(cx, action, message),
         }
     }
@@ -241,6 +247,10 @@ impl Workloads {
 
     pub(crate) fn unrecorded_resources(&self, pod: &ObjectKey, uid: &str) -> Option<&OriginalResources> {
         self.resizer.unrecorded(pod, uid)
+    }
+
+    pub(crate) fn metrics_wanted(&self, cluster: &Cluster) -> Vec<MetricQuery> {
+        self.scalers.values().flat_map(|scaler| scaler.metrics_wanted(cluster)).collect()
     }
 
     pub(crate) fn usage_wanted(&self) -> Option<UsageWanted> {

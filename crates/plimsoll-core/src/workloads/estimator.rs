@@ -249,7 +249,7 @@ impl Estimator {
         let forecast = self.forecast.as_ref();
         let needed =
             forecast.map_or(0.0, |it| target.map_or_else(|| it.bound(replicas), |target| it.expected() / target));
-        needed.max(self.floor.cpu.at(now))
+        needed.max(self.floor.cpu.at(now) / target.map_or(1.0, |target| target.max(1.0)))
     }
 
     /// What the CPU limits of all replicas together should at least come to.

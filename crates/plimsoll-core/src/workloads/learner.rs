@@ -1,6 +1,6 @@
 //! Everything that one scaler has learned, and its decision from that: how many replicas, of what size.
 
-use super::clock::{HOUR, Seconds, since};
+use super::clock::{HOUR, Seconds, is_due, since};
 use super::conform::Want;
 use super::estimator::{Estimator, Moment, Predictor};
 use super::q_learning::Agent;
@@ -89,9 +89,8 @@ impl Learner {
         }
     }
 
-    /// Whether `interval` has passed since the last decision, allowing for samples that come a little early.
     pub(super) fn is_due(&self, now: Seconds, interval: Seconds) -> bool {
-        now < self.decided || since(self.decided, now) >= interval - interval / 10
+        is_due(self.decided, now, interval)
     }
 
     /// Decides on a situation in which at least one pod was measured, or an earlier run.
@@ -153,13 +152,23 @@ impl Learner {
         ceil(situation.pod.running_containers().filter_map(for_container).fold(for_pod, f64::max)) as u32
     }
 
+    /// The fewest replicas that may be left after some have gone.
+    fn replicas_enough(&self, situation: &Situation) -> u32 {
+        let needed = self.replicas_needed(situation, SCALE_IN_SLACK).max(situation.min_replicas);
+        let for_room = situation.bounds.map(|_| ceil(self.cpu_needed(situation) / situation.cpu_room) as u32);
+        needed.max(for_room.unwrap_or(0))
+    }
+
+    /// What the forecast calls for at this moment, for a `behavior` to pace.
+    pub(super) fn replicas_called_for(&self, situation: &Situation) -> u32 {
+        let kept = if situation.may_shrink() { self.replicas_enough(situation) } else { u32::MAX };
+        let needed = if situation.reading.measured > 0 { self.replicas_needed(situation, 1.0) } else { 0 };
+        needed.max(kept.min(situation.replicas))
+    }
+
     /// Lets go of up to a quarter of the replicas once they have been spare for a whole window.
     fn replicas_to_keep(&mut self, situation: &Situation) -> u32 {
-        let (now, present) = (situation.now, situation.replicas);
-        let mut needed = self.replicas_needed(situation, SCALE_IN_SLACK).max(situation.min_replicas);
-        if situation.bounds.is_some() {
-            needed = needed.max(ceil(self.cpu_needed(situation) / situation.cpu_room) as u32);
-        }
+        let (now, present, needed) = (situation.now, situation.replicas, self.replicas_enough(situation));
         if needed >= present || !situation.may_shrink() {
             self.surplus_replicas = None;
             return present;

@@ -1,5 +1,6 @@
 //! What the workload controller is told, and what it asks for in return.
 
+use super::horizontal::{MetricQuery, MetricValues};
 use super::usage::{ContainerHistory, Contention, Usage};
 use crate::engine::Action;
 use crate::object::scaler::{Scale, ScalerStatus};
@@ -29,6 +30,13 @@ pub enum WorkloadInput {
         scaler: ObjectKey,
         /// Its target's scale, or why that cannot be read.
         scale: Result<Scale, String>,
+    },
+    /// The answer to one of [`Engine::metrics_wanted`](crate::engine::Engine::metrics_wanted).
+    Metric {
+        /// What was asked.
+        query: MetricQuery,
+        /// What its API said.
+        values: MetricValues,
     },
     /// An action did not succeed. Success needs no report, since it shows in the objects.
     Failed {

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use super::autoscalers::Autoscaler;
 use super::clock::{MINUTE, Seconds};
 use super::conform::Cap;
+use super::horizontal::MetricFailure;
 use super::learner::Learner;
 use super::learning_state;
 use super::protocol::{StatusUpdate, WorkloadAction};
@@ -48,6 +49,8 @@ pub(super) enum Readiness {
     NoRequests,
     #[display("nothing shrinks without usage: {_0}")]
     MetricsMissing(String),
+    #[display("{_0}")]
+    MetricFailed(MetricFailure),
 }
 
 impl Readiness {
@@ -65,6 +68,7 @@ impl Readiness {
             Self::ScaledToZero => (false, "ScaledToZero"),
             Self::NoRequests => (false, "NoRequests"),
             Self::MetricsMissing(_) => (false, "MetricsMissing"),
+            Self::MetricFailed(failure) => (false, failure.reason()),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod enforce;
 mod kills;
 mod status;
+mod steer;
 mod urgency;
 
 use rustc_hash::FxHashMap;
@@ -13,6 +14,7 @@ use super::autoscalers::Peers;
 use super::clock::{DAY, FadingPeak, Seconds};
 use super::conform::{Bounds, Want};
 use super::context::Context;
+use super::horizontal::Steering;
 use super::learner::Learner;
 use super::learning_state::{self, Stored};
 use super::node_sizes::NodeSizes;
@@ -53,6 +55,7 @@ pub(super) struct Scaler {
     pub(super) refusal: Option<(Seconds, String)>,
     /// A pod for which a node would have to be added.
     pub(super) lacks_room_for: Option<Arc<SizedPod>>,
+    pub(super) steering: Steering,
     learner: Learner,
     /// The last decision. Until there is one, or an OOM kill, pods keep their size.
     decision: Option<Decision>,
@@ -96,6 +99,7 @@ impl Scaler {
             reporter: Reporter::new(object.status),
             refusal: None,
             lacks_room_for: None,
+            steering: Steering::default(),
             learner: Learner::default(),
             decision: None,
             steps: Steps::default(),
@@ -237,7 +241,8 @@ impl Scaler {
         let ranges: Vec<_> = ranges.iter().collect();
         let original = target.newest.as_ref().map(|pod| round.resizer.original(pod)).unwrap_or_default();
         let bounds = self.bounds(spec, &ranges, &target.pod, &original);
-        let situation = self.situation(cx, spec, target, peers, reading, bounds);
+        let mut situation = self.situation(cx, spec, target, peers, reading, bounds);
+        let verdict = self.steer(&mut situation, target, round.usage);
         let mut decision = self.decide(&situation);
         let wants = self.decision.map(|_| self.learner.wants(now));
         let sized = wants.as_ref().map(|wants| situation.sized(wants));
@@ -257,8 +262,11 @@ impl Scaler {
         if spec.decides_replicas() && target.is_acted_on {
             self.set_replicas(cx, spec, target.replicas, decision.replicas);
         }
-        let conditions = self.conditions(round, &situation, target, decision, sized.as_ref(), obstacle);
-        let status = self.status(cx, &situation, target, decision, sized.as_ref(), given.as_ref());
+        let mut conditions = self.conditions(round, &situation, target, decision, sized.as_ref(), obstacle);
+        let mut status = self.status(cx, &situation, target, decision, sized.as_ref(), given.as_ref());
+        if let Some(verdict) = verdict {
+            verdict.report(spec, target, &mut status, &mut conditions);
+        }
         (ScalerStatus { usage: whole.mean(), ..status }, conditions)
     }
 
@@ -327,7 +335,9 @@ impl Scaler {
         let (now, interval) = (situation.now, situation.spec.interval.as_secs());
         let mut decision = Decision { replicas: situation.replicas, ..self.decision.unwrap_or_default() };
         let knows_runs = situation.spec.target.pattern() == Pattern::Runs && self.learner.has_samples();
-        if (situation.reading.measured > 0 || knows_runs) && self.learner.is_due(now, interval) {
+        // The pods that remain must be sized for the load of those that go.
+        let is_steered_in = situation.spec.is_steered() && situation.max_replicas < situation.replicas;
+        if (situation.reading.measured > 0 || knows_runs) && (is_steered_in || self.learner.is_due(now, interval)) {
             decision = self.learner.decide(situation, self.random(now));
             self.decision = Some(decision);
         }
@@ -387,6 +397,7 @@ impl Scaler {
             bounds: target.is_sized.then_some(bounds),
             cpu_room: cpu_room.max(1.0),
             rolling_out: target.rolling_out,
+            is_doubtful: false,
             settled: self.unhindered && target.pods.iter().all(|pod| pod.status.resize.is_none()),
         };
         match spec.mode {

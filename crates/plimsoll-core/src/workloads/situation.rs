@@ -31,6 +31,8 @@ pub(super) struct Situation<'a> {
     /// The most millicores that every running pod could have where it is.
     pub(super) cpu_room: f64,
     pub(super) rolling_out: bool,
+    /// Whether one of the spec's metrics is not known.
+    pub(super) is_doubtful: bool,
     /// Whether every pod has the size that was last decided.
     pub(super) settled: bool,
 }
@@ -47,7 +49,7 @@ impl Situation<'_> {
     /// Whether usage speaks for all the pods. In a rollout it does not: a canary's load is unlike the rest.
     pub(super) fn may_shrink(&self) -> bool {
         let is_between_runs = self.spec.target.pattern() == Pattern::Runs && self.reading.unmeasured == 0;
-        (self.reading.is_complete() || is_between_runs) && !self.rolling_out
+        (self.reading.is_complete() || is_between_runs) && !self.rolling_out && !self.is_doubtful
     }
 
     pub(super) fn within_bounds(&self, replicas: u32) -> u32 {

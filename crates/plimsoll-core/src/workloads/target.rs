@@ -90,10 +90,12 @@ impl Target {
             .is_none_or(|all| all.iter().any(|it| (&it.kind, &it.name) == (&spec.target.kind, &spec.target.name)));
         let objection = objection(&owners.unwrap_or_default())
             .or((!is_owner).then_some("the target does not own the pods that it selects"));
-        let only_counts = spec.mode == Mode::ReplicasOnly || (spec.decides_replicas() && objection.is_some());
+        let keeps_size = objection.is_some() || !spec.policy.sizes_any_of(&pod);
+        let only_counts = spec.mode == Mode::ReplicasOnly || (spec.decides_replicas() && keeps_size);
         let is_sized = !only_counts && is_resizable(&pod);
         // A template has not been given its namespace's default requests yet.
-        if !is_sized && newest.is_some() && (!spec.decides_replicas() || requests(&pod).cpu <= 0.0) {
+        let can_count = spec.follows_metrics() || (spec.decides_replicas() && requests(&pod).cpu > 0.0);
+        if !is_sized && newest.is_some() && !can_count {
             return Err(Readiness::NoRequests);
         }
         let is_acted_on = spec.mode != Mode::Recommend && !model.cluster().catalog().is_frozen(&scaler.namespace);
@@ -121,6 +123,9 @@ impl Target {
             (_, Some(why)) if !spec.decides_replicas() => Readiness::OnlyRecommending(why),
             _ if !spec.decides_replicas() => Readiness::ScalingSize,
             _ if self.is_sized => Readiness::Scaling,
+            _ if !spec.policy.sizes_any_of(&self.pod) => {
+                Readiness::ScalingReplicas(Some("every container's policy is Off"))
+            }
             (_, why) => Readiness::ScalingReplicas(why.or(Some("it is set at pod level"))),
         }
     }

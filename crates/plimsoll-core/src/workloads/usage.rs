@@ -30,6 +30,16 @@ pub struct Usage {
     pub failure: Option<String>,
 }
 
+impl Usage {
+    pub(super) fn fresh(&self, now: Seconds, pod: &Pod) -> Option<&PodUsage> {
+        self.pods.get(pod.key()).filter(|sample| {
+            // A sample from before the pod started is that of an earlier pod with the same name.
+            let at = sample.at.as_second();
+            since(at, now) <= STALE_AFTER && pod.status.started.map(Timestamp::as_second) <= Some(at)
+        })
+    }
+}
+
 /// Which [`Usage`] the scalers need.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -137,11 +147,7 @@ impl Reading {
             let started = pod.status.started.map(Timestamp::as_second);
             let is_young = started.is_some_and(|started| since(started, now) < START_UP);
             let is_starting = any_ready && is_young && pod.status.ready_since.is_none();
-            let sample = samples.usage.pods.get(pod.key()).filter(|sample| {
-                // A sample from before the pod started is that of an earlier pod with the same name.
-                let at = sample.at.as_second();
-                since(at, now) <= STALE_AFTER && started <= Some(at) && covers(sample, pod)
-            });
+            let sample = samples.usage.fresh(now, pod).filter(|sample| covers(sample, pod));
             reading.serving += u32::from(!is_starting);
             if let Some(sample) = sample.filter(|_| is_young && pod.status.ready_since.is_none()) {
                 reading.starting.extend(sample.containers.iter().map(|used| (used.name.clone(), used.cpu.0 as f64)));

@@ -2,6 +2,7 @@
 
 mod field_cases;
 mod forged_state;
+mod horizontal;
 mod learning;
 mod owners;
 mod room;

@@ -1,6 +1,7 @@
 //! The live side of HybridScalers: reads usage for the engine, and carries out what it decides.
 
 mod history;
+mod metric_apis;
 mod metrics;
 mod queue;
 mod requests;
@@ -21,6 +22,7 @@ use super::budget::BudgetStore;
 use super::clock::Clock;
 use super::{ApiServer, Health};
 use crate::prometheus::Prometheus;
+use metric_apis::MetricApis;
 use metrics::Metrics;
 use queue::{Queue, Subject};
 use requests::Requests;
@@ -56,12 +58,14 @@ pub(crate) const KINDS: [Kind; 11] = [
 pub(super) enum Finished {
     Usage(Usage, Vec<Contention>),
     Histories(Vec<WorkloadInput>),
+    Metric(WorkloadInput),
     Request { subject: Subject, kind: &'static str, news: Option<WorkloadInput> },
 }
 
 pub(super) struct WorkloadDriver {
     requests: Requests,
     source: Source,
+    metric_apis: MetricApis,
     health: Health,
     metrics: Metrics,
     queue: Queue,
@@ -85,6 +89,7 @@ impl WorkloadDriver {
     ) -> Self {
         Self {
             source: prometheus.map_or_else(|| Source::MetricsApi(api.clone()), Source::Prometheus),
+            metric_apis: MetricApis::new(api.clone()),
             requests: Requests::new(api, budget),
             metrics: Metrics::new(registry),
             health,
@@ -141,6 +146,8 @@ impl WorkloadDriver {
         let mut followed = RESOURCES.iter().filter(|resource| KINDS.contains(&resource.kind));
         if self.last_reading.is_none_or(is_due) && followed.all(|resource| self.health.is_working(resource.plural)) {
             self.last_reading = Some((Instant::now(), None));
+            let readings = engine.metrics_wanted().into_iter().filter_map(|query| self.metric_apis.read(query));
+            self.in_flight.extend(readings.map(|reading| reading.map(Finished::Metric).boxed_local()));
             let source = self.source.clone();
             let read = async move {
                 let (usage, contention) =
@@ -187,6 +194,10 @@ impl WorkloadDriver {
                 histories.into_iter().for_each(tell);
                 self.reading_history = false;
             }
+            Finished::Metric(answer) => {
+                self.metrics.request("read_metric", matches!(answer, WorkloadInput::Metric { values: Err(_), .. }));
+                tell(answer);
+            }
             Finished::Request { subject, kind, news } => {
                 self.queue.done(&subject);
                 let failed =
@@ -200,6 +211,7 @@ impl WorkloadDriver {
     /// Abandons every request, queued or under way, because another process now leads.
     pub(super) fn stand_down(&mut self) {
         self.in_flight.clear();
+        self.metric_apis.abandon();
         self.unread_histories.clear();
         self.metrics.forget_scalers();
         (self.queue, self.started, self.reading_history, self.last_reading) = (Queue::default(), false, false, None);

@@ -90,6 +90,11 @@ enum BoostType {
 }
 
 impl ContainerPolicy {
+    /// Leaves every container as it is.
+    pub(crate) fn all_off() -> Self {
+        Self { container_name: "*".into(), mode: Some(ContainerMode::Off), ..Self::default() }
+    }
+
     pub(super) fn into_core(self, index: usize) -> Result<core::ContainerPolicy, InvalidSpec> {
         let controls = |resource| {
             self.mode != Some(ContainerMode::Off)
