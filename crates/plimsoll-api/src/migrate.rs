@@ -8,18 +8,18 @@ mod hpa;
 mod tests;
 mod vpa;
 
-use plimsoll_core::workloads::{HybridScaler, TargetRef};
-use serde::{Deserialize, de::DeserializeOwned};
+use itertools::Itertools;
+use plimsoll_core::workloads::HybridScaler;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
-use crate::crds::hybrid_scaler::{HybridScalerSpec, Mode, ResourcePolicy};
-use crate::decode::decode_value;
+use crate::crds::hybrid_scaler::{ContainerPolicy, HybridScalerSpec, Mode, ResourcePolicy, TargetRef};
+use crate::decode::{InvalidField, decode_value};
+use crate::wire::autoscaling::is_off;
 pub use files::read_files;
-use hpa::Hpa;
-use vpa::Vpa;
 
-/// What becomes of the autoscalers of one workload.
+/// What becomes of some autoscalers of one workload: either one scaler replaces them, or they all stay.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Migration {
@@ -33,125 +33,189 @@ pub struct Migration {
     pub losses: Vec<String>,
 }
 
-/// An autoscaler, with a spec of type `S`.
-#[derive(Deserialize)]
-struct Source<S> {
-    metadata: Metadata,
-    spec: S,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
+/// An autoscaler, and what is lost of it.
+struct Source<'a> {
     name: String,
-    namespace: String,
-    annotations: Option<BTreeMap<String, Value>>,
-    owner_references: Option<Vec<Value>>,
+    object: &'a Value,
+    losses: Vec<String>,
+    is_replaced: bool,
 }
 
-/// The losses of one autoscaler.
-struct Losses<'a> {
-    source: String,
-    list: &'a mut Vec<String>,
-}
-
-impl Losses<'_> {
-    fn add(&mut self, field: &str, consequence: &str) {
-        self.list.push(format!("{}: {field}: {consequence}", self.source));
+impl<'a> Source<'a> {
+    fn new(kind: &str, object: &'a Value) -> Self {
+        let name = format!("{kind}/{}", object["metadata"]["name"].as_str().unwrap_or_default());
+        Self { name, object, losses: Vec::new(), is_replaced: false }
     }
 
-    /// Whether the autoscaler is the user's to replace, and not an operator's.
-    fn is_unowned(&mut self, metadata: &Metadata) -> bool {
-        let owner = metadata.owner_references.iter().flatten().next().and_then(|owner| owner["kind"].as_str());
-        owner.inspect(|kind| self.add("metadata.ownerReferences", &format!("a {kind} would make it again"))).is_none()
+    fn lose(&mut self, field: &str, consequence: impl Display) {
+        self.losses.push(format!("{}: {field}: {consequence}", self.name));
+    }
+
+    fn has_to_stay(&mut self, why: InvalidField) {
+        (self.losses, self.is_replaced) = (vec![format!("{}: {why}", self.name)], false);
+    }
+
+    /// Adds what this autoscaler does to `spec`, unless `carry_over` finds that it has to stay.
+    fn replace(&mut self, spec: &mut HybridScalerSpec, carry_over: CarryOver) {
+        let mut carried = spec.clone();
+        let outcome = self.require_unowned().and_then(|()| carry_over(self, &mut carried)).and_then(|()| {
+            let invalid = |invalid| InvalidField::new("spec", format!("the HybridScaler would be invalid: {invalid}"));
+            carried.clone().into_core().map_err(invalid)
+        });
+        match outcome {
+            Ok(_) => (*spec, self.is_replaced) = (carried, true),
+            Err(why) => self.has_to_stay(why),
+        }
+    }
+
+    fn require_unowned(&self) -> Result<(), InvalidField> {
+        let metadata = &self.object["metadata"];
+        if let Some(kind) = metadata["ownerReferences"][0]["kind"].as_str() {
+            return Err(InvalidField::new("metadata.ownerReferences", format!("a {kind} would make it again")));
+        }
+        // Tools that export manifests strip owner references, and leave labels.
+        match metadata["labels"]["app.kubernetes.io/managed-by"] == "keda-operator" {
+            true => Err(InvalidField::new("metadata.labels", "a ScaledObject would make it again")),
+            false => Ok(()),
+        }
+    }
+
+    fn only_recommends(&self) -> bool {
+        is_off(&self.object["spec"]["updatePolicy"]["updateMode"])
     }
 }
 
+type CarryOver = fn(&mut Source, &mut HybridScalerSpec) -> Result<(), InvalidField>;
+
+/// All that scales one workload.
 #[derive(Default)]
-struct Autoscalers {
-    hpas: Vec<Source<Hpa>>,
-    vpas: Vec<Source<Vpa>>,
+struct Autoscalers<'a> {
+    target: TargetRef,
+    hpas: Vec<Source<'a>>,
+    scaled_objects: Vec<Source<'a>>,
+    vpas: Vec<Source<'a>>,
 }
 
-/// Migrates the autoscalers among `objects`, ordered by namespace and target. Other kinds are passed over.
-/// With `recommend`, the scalers only recommend, so they can run beside what they are to replace.
+/// A namespace, a name and a kind.
+type Key = [String; 3];
+
+/// Migrates the HPAs and VPAs among `objects`, ordered by namespace and target. KEDA's ScaledObjects say what has to
+/// stay, and workloads how many replicas they run. Other kinds are passed over.
+///
+/// With `recommend`, each scaler only recommends what it would otherwise do, so it can run beside what it is to replace.
 pub fn migrate<'a>(objects: impl IntoIterator<Item = &'a Value>, recommend: bool) -> Vec<Migration> {
-    let mut by_target = BTreeMap::<(String, TargetRef), Autoscalers>::new();
+    let (mut by_target, mut replicas) = (BTreeMap::<Key, Autoscalers>::new(), BTreeMap::<Key, i32>::new());
     let mut unreadable = Vec::new();
     for object in objects {
-        let outcome = match object["kind"].as_str() {
-            Some("HorizontalPodAutoscaler") => read::<Hpa>("hpa", object).map(|hpa| {
-                let target = (hpa.metadata.namespace.clone(), (&hpa.spec.scale_target_ref).into());
-                by_target.entry(target).or_default().hpas.push(hpa);
-            }),
-            Some("VerticalPodAutoscaler") => read::<Vpa>("vpa", object).map(|vpa| {
-                let target = (vpa.metadata.namespace.clone(), (&vpa.spec.target_ref).into());
-                by_target.entry(target).or_default().vpas.push(vpa);
-            }),
-            _ => Ok(()),
-        };
-        unreadable.extend(outcome.err());
-    }
-    let shares_name = |namespace: &String, target: &TargetRef| {
-        let in_namespace = by_target.range((namespace.clone(), TargetRef::default())..);
-        let mut others = in_namespace.map(|(key, _)| key).take_while(|(other, _)| other == namespace);
-        others.any(|(_, other)| other != target && other.name == target.name)
-    };
-    let migrations = by_target.iter().map(|((namespace, target), autoscalers)| {
-        let suffix =
-            if shares_name(namespace, target) { format!("-{}", target.kind.to_lowercase()) } else { String::new() };
-        autoscalers.migrate(namespace, &format!("{}{suffix}", target.name), recommend)
-    });
-    migrations.chain(unreadable).collect()
-}
-
-fn read<S: DeserializeOwned>(kind: &str, object: &Value) -> Result<Source<S>, Migration> {
-    decode_value(object.clone()).map_err(|error| {
-        let [namespace, name] = ["namespace", "name"].map(|key| object["metadata"][key].as_str().unwrap_or_default());
-        let source = format!("{kind}/{name}");
-        Migration {
-            namespace: namespace.into(),
-            losses: vec![format!("{source}: {error}")],
-            sources: vec![source],
-            scaler: None,
-        }
-    })
-}
-
-impl Autoscalers {
-    fn migrate(&self, namespace: &str, name: &str, recommend: bool) -> Migration {
-        let hpas = self.hpas.iter().map(|hpa| format!("hpa/{}", hpa.metadata.name));
-        let sources: Vec<_> = hpas.chain(self.vpas.iter().map(|vpa| format!("vpa/{}", vpa.metadata.name))).collect();
-        let mut losses = Vec::new();
-        let scaler = self.spec(&sources, &mut losses).map(|mut spec| {
-            spec.mode = if recommend { Mode::Recommend } else { spec.mode };
-            let mut metadata = json!({"name": name});
-            if !namespace.is_empty() {
-                metadata["namespace"] = namespace.into();
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let (namespace, kind) = (text(&object["metadata"]["namespace"]), text(&object["kind"]));
+        let (short, field) = match kind.as_str() {
+            "HorizontalPodAutoscaler" => ("hpa", "scaleTargetRef"),
+            "ScaledObject" => ("scaledobject", "scaleTargetRef"),
+            "VerticalPodAutoscaler" => ("vpa", "targetRef"),
+            _ => {
+                let count = decode_value(object["spec"]["replicas"].clone()).ok();
+                replicas.extend(count.map(|count: i32| ([namespace, text(&object["metadata"]["name"]), kind], count)));
+                continue;
             }
-            json!({"apiVersion": HybridScaler::API_VERSION, "kind": "HybridScaler", "metadata": metadata, "spec": spec})
-        });
-        Migration { namespace: namespace.into(), sources, scaler, losses }
+        };
+        let (mut source, mut target) = (Source::new(short, object), object["spec"][field].clone());
+        if let Some(target) = target.as_object_mut().filter(|_| short == "scaledobject") {
+            target.entry("kind").or_insert("Deployment".into());
+        }
+        match decode_value::<TargetRef>(target) {
+            Ok(target) => {
+                let all = by_target.entry([namespace, target.name.clone(), target.kind.clone()]).or_default();
+                all.target = target;
+                match short {
+                    "hpa" => all.hpas.push(source),
+                    "vpa" => all.vpas.push(source),
+                    _ => all.scaled_objects.push(source),
+                }
+            }
+            Err(error) => {
+                source.has_to_stay(error.within(format!("spec.{field}")));
+                unreadable.extend(Migration::of(&namespace, vec![source], None));
+            }
+        }
+    }
+    let namesakes = by_target.keys().map(|[namespace, name, _]| [namespace.clone(), name.clone()]).counts();
+    let migrations = by_target.into_iter().flat_map(|(key, mut all)| {
+        let mut spec = all.replace(replicas.get(&key).copied());
+        if recommend {
+            preview(&mut spec);
+        }
+        let [namespace, name, kind] = key;
+        let is_shared = namesakes[&[namespace.clone(), name.clone()]] > 1;
+        let mut metadata = json!({"name": if is_shared { format!("{name}-{}", kind.to_lowercase()) } else { name }});
+        if !namespace.is_empty() {
+            metadata["namespace"] = namespace.as_str().into();
+        }
+        let scaler =
+            json!({"apiVersion": HybridScaler::API_VERSION, "kind": "HybridScaler", "metadata": metadata, "spec": spec});
+        let sources = [all.hpas, all.scaled_objects, all.vpas].into_iter().flatten();
+        let (replaced, staying) = sources.partition(|source| source.is_replaced);
+        [Migration::of(&namespace, replaced, Some(scaler)), Migration::of(&namespace, staying, None)]
+    });
+    migrations.flatten().chain(unreadable).collect()
+}
+
+impl Migration {
+    fn of(namespace: &str, sources: Vec<Source>, scaler: Option<Value>) -> Option<Self> {
+        let (sources, losses): (Vec<_>, Vec<_>) = sources.into_iter().map(|it| (it.name, it.losses)).unzip();
+        (!sources.is_empty()).then(|| Self { namespace: namespace.into(), sources, scaler, losses: losses.concat() })
+    }
+}
+
+impl Autoscalers<'_> {
+    /// The scaler for as many of them as can be replaced. `replicas` is what the workload's own manifest asks for.
+    fn replace(&mut self, replicas: Option<i32>) -> HybridScalerSpec {
+        let mut spec = HybridScalerSpec {
+            scale_target_ref: self.target.clone(),
+            min_replicas: self.floor(replicas),
+            mode: Mode::Recommend,
+            ..HybridScalerSpec::default()
+        };
+        let stays = |why: &str| InvalidField::new("spec.scaleTargetRef", why);
+        self.scaled_objects.iter_mut().for_each(|it| it.has_to_stay(stays("KEDA goes on setting the replicas")));
+        match &mut self.hpas[..] {
+            all if !self.scaled_objects.is_empty() => {
+                all.iter_mut().for_each(|it| it.has_to_stay(stays("a ScaledObject has the same target")));
+            }
+            [hpa] => hpa.replace(&mut spec, hpa::carry_over),
+            all => all.iter_mut().for_each(|it| it.has_to_stay(stays("another HPA competes for it; keep one"))),
+        }
+        match &mut self.vpas[..] {
+            [vpa] if vpa.only_recommends() && spec.mode == Mode::ReplicasOnly => {
+                vpa.lose("spec.updatePolicy.updateMode", "its recommendations end; mode Auto would size the pods too");
+                vpa.is_replaced = true;
+            }
+            [vpa] => vpa.replace(&mut spec, vpa::carry_over),
+            all => {
+                let why = InvalidField::new("spec.targetRef", "another VPA competes for it; keep one");
+                all.iter_mut().for_each(|it| it.has_to_stay(why.clone()));
+            }
+        }
+        // Once the HPA was deleted, nothing would set the replicas.
+        if let Some(vpa) = self.vpas.iter().find(|vpa| !vpa.is_replaced && !vpa.only_recommends()) {
+            let why = stays(&format!("a HybridScaler does not act beside {}", vpa.name));
+            self.hpas.iter_mut().filter(|hpa| hpa.is_replaced).for_each(|hpa| hpa.has_to_stay(why.clone()));
+        }
+        spec.resource_policy.take_if(|policy| *policy == ResourcePolicy::default());
+        spec
     }
 
-    fn spec(&self, sources: &[String], list: &mut Vec<String>) -> Option<HybridScalerSpec> {
-        if self.hpas.len() > 1 || self.vpas.len() > 1 {
-            list.push(format!("{}: they compete for one target; keep one of each kind", sources.join(", ")));
-            return None;
-        }
-        let mut spec = HybridScalerSpec { min_replicas: 1, mode: Mode::Recommend, ..HybridScalerSpec::default() };
-        let mut policy = ResourcePolicy::default();
-        if let Some(hpa) = self.hpas.first() {
-            hpa.carry_over(&mut spec, &mut policy, &mut Losses { source: sources.first()?.clone(), list })?;
-        }
-        if let Some(vpa) = self.vpas.first() {
-            vpa.carry_over(&mut spec, &mut policy, &mut Losses { source: sources.last()?.clone(), list })?;
-        }
-        spec.resource_policy = Some(policy).filter(|policy| *policy != ResourcePolicy::default());
-        if let Err(invalid) = spec.clone().into_core() {
-            list.push(format!("{}: the HybridScaler would be invalid: {invalid}", sources.join(", ")));
-            return None;
-        }
-        Some(spec)
+    /// The fewest replicas that run today. A scaler that only sizes keeps the figure for the day that it does more.
+    fn floor(&self, replicas: Option<i32>) -> i32 {
+        let hpas = self.hpas.iter().map(|hpa| &hpa.object["spec"]["minReplicas"]);
+        let floors = hpas.chain(self.scaled_objects.iter().map(|keda| &keda.object["spec"]["minReplicaCount"]));
+        floors.map(|floor| decode_value(floor.clone()).unwrap_or(1)).max().or(replicas).unwrap_or(1).max(1)
+    }
+}
+
+/// Makes a scaler recommend what it would have done, and no more: by itself, `Recommend` previews `Auto`.
+fn preview(spec: &mut HybridScalerSpec) {
+    if std::mem::replace(&mut spec.mode, Mode::Recommend) == Mode::ReplicasOnly {
+        spec.resource_policy.get_or_insert_default().container_policies = vec![ContainerPolicy::all_off()];
     }
 }

@@ -1,14 +1,15 @@
 //! The autoscalers among manifests, as they are written.
 
 use plimsoll_core::object::Kind;
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use crate::decode::InvalidField;
 use crate::manifests::{InvalidFile, each_document_under};
 
-/// Reads the HPAs and VPAs in files, folders and `-`. Of two with one name, the later wins.
+/// Reads the HPAs, VPAs and ScaledObjects in files, folders and `-`. Of two with one name, the later wins.
+/// Of a workload that one of them may have as its target, only the name and the replicas are kept.
 ///
 /// With a `namespace`, those that name none get it and those of any other are left out.
 pub fn read_files(paths: &[PathBuf], namespace: Option<&str>) -> Result<Vec<Value>, InvalidFile> {
@@ -19,10 +20,19 @@ pub fn read_files(paths: &[PathBuf], namespace: Option<&str>) -> Result<Vec<Valu
             return Err(document.invalid(InvalidField::new("", problem)));
         }
         let resource = document.resource().map_err(|problem| document.invalid(problem))?;
-        if !resource.is_some_and(|it| matches!(it.kind, Kind::HorizontalPodAutoscaler | Kind::VerticalPodAutoscaler)) {
-            return Ok(());
-        }
-        let mut object: Value = document.parse()?;
+        let mut object: Value = match resource.map(|resource| resource.kind) {
+            Some(Kind::HorizontalPodAutoscaler | Kind::VerticalPodAutoscaler | Kind::ScaledObject) => {
+                document.parse()?
+            }
+            Some(Kind::Workload(_)) => match document.parse::<Value>() {
+                Ok(it) if it["metadata"]["name"].is_string() => {
+                    let metadata = json!({"name": it["metadata"]["name"], "namespace": it["metadata"]["namespace"]});
+                    json!({"metadata": metadata, "spec": {"replicas": it["spec"]["replicas"]}})
+                }
+                _ => return Ok(()),
+            },
+            _ => return Ok(()),
+        };
         let field = |key| object["metadata"][key].as_str().filter(|text| !text.is_empty()).map(str::to_owned);
         let name =
             field("name").ok_or_else(|| document.invalid(InvalidField::new("metadata.name", "it is missing")))?;

@@ -9,10 +9,18 @@ use crate::connection::ConnectionArgs;
 use crate::failure::{Context, Failure};
 use crate::live::{ApiServer, Call, group_url};
 
-/// Each kind with its API version and plural.
-const AUTOSCALERS: [(&str, &str, &str); 2] = [
+/// A kind with its API version and plural.
+type Listed = (&'static str, &'static str, &'static str);
+
+const AUTOSCALERS: [Listed; 2] = [
     ("HorizontalPodAutoscaler", "autoscaling/v2", "horizontalpodautoscalers"),
     ("VerticalPodAutoscaler", "autoscaling.k8s.io/v1", "verticalpodautoscalers"),
+];
+/// These only refine the answer, so the right to list them is not needed.
+const SURROUNDINGS: [Listed; 3] = [
+    ("ScaledObject", "keda.sh/v1alpha1", "scaledobjects"),
+    ("Deployment", "apps/v1", "deployments"),
+    ("StatefulSet", "apps/v1", "statefulsets"),
 ];
 
 /// Print HybridScalers that replace HPAs and VPAs, and list what cannot be carried over
@@ -31,7 +39,7 @@ pub(super) struct Args {
     #[arg(short, long, value_name = "NAME", value_parser = super::namespace)]
     namespace: Option<String>,
 
-    /// Make scalers that only recommend
+    /// Make scalers that only recommend what they would otherwise do
     #[arg(long)]
     recommend: bool,
 
@@ -57,7 +65,7 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let stay = migrations.iter().filter(|migration| migration.scaler.is_none()).flat_map(|it| &it.sources).count();
     eprintln!(
         "Autoscalers read: {}. HybridScalers made: {}. Autoscalers that have to stay: {stay}.",
-        objects.len(),
+        migrations.iter().map(|migration| migration.sources.len()).sum::<usize>(),
         documents.len()
     );
     Ok(())
@@ -67,10 +75,14 @@ async fn list(args: &Args) -> Result<Vec<Value>, Failure> {
     let api = ApiServer::connect(&args.connection).await?;
     let scope = args.namespace.as_ref().map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
     let mut objects = Vec::new();
-    for (kind, api_version, plural) in AUTOSCALERS {
+    for (kind, api_version, plural) in AUTOSCALERS.into_iter().chain(SURROUNDINGS) {
         let url = format!("{}{scope}/{plural}", group_url(api_version));
         let mut list = match api.fetch::<Value>(Call::read("list", plural, &url)).await {
             Err(error) if error.status == Some(404) => continue,
+            Err(error) if error.status == Some(403) && SURROUNDINGS.iter().any(|it| it.0 == kind) => {
+                eprintln!("note: no {kind} is taken into account: {error}");
+                continue;
+            }
             outcome => outcome.map_err(Failure::other)?,
         };
         for object in list["items"].as_array_mut().into_iter().flatten() {

@@ -16,6 +16,9 @@ kind: VerticalPodAutoscaler
 metadata: {name: web}
 spec:
   targetRef: {apiVersion: apps/v1, kind: Deployment, name: web}
+  updatePolicy: {minReplicas: 1}
+  resourcePolicy:
+    containerPolicies: [{containerName: "*", mode: Off}]
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscalerList
@@ -31,10 +34,19 @@ items:
 fn scalers_go_to_stdout_and_what_is_lost_to_stderr() {
     let output = plimsoll(&[("old.yaml", AUTOSCALERS)], &["migrate", "-f", "old.yaml"]);
     let notes = String::from_utf8(output.stderr.clone()).unwrap();
-    assert!(notes.contains("Not carried over from hpa/web and vpa/web:\n  hpa/web: spec.behavior: "), "{notes}");
-    assert!(notes.contains("No HybridScaler for hpa/queue in jobs:\n  hpa/queue: spec.metrics[0]: "), "{notes}");
+    assert!(
+        notes.contains("Not carried over from hpa/web and vpa/web:\n  vpa/web: spec.updatePolicy.minReplicas: "),
+        "{notes}"
+    );
+    assert!(
+        notes.contains("No HybridScaler for hpa/queue in jobs:\n  hpa/queue: spec.metrics[0].external: "),
+        "{notes}"
+    );
 
-    let scaler: serde_json::Value = serde_saphyr::from_str(&stdout(output)).unwrap();
+    let yaml = stdout(output);
+    assert!(!yaml.contains("mode: Off"), "kubectl would read it as false: {yaml}");
+    let scaler: serde_json::Value = serde_saphyr::from_str(&yaml).unwrap();
+    assert_eq!(scaler["spec"]["behavior"]["scaleDown"]["stabilizationWindowSeconds"], 60);
     assert_eq!(scaler["metadata"], serde_json::json!({"name": "web"}));
     assert_eq!([&scaler["kind"], &scaler["spec"]["mode"]], ["HybridScaler", "Auto"]);
 }
