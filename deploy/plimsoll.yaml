@@ -91,6 +91,7 @@ rules:
 - {apiGroups: [""], resources: ["replicationcontrollers/scale"], verbs: [get, patch]}
 - {apiGroups: [scaling.autoscaling.custom], resources: [hybridscalers/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods, pods/resize], verbs: [patch]}
+- {apiGroups: [""], resources: [pods], verbs: [get]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 ---
 # Source: plimsoll/templates/controller-rights.yaml
@@ -214,7 +215,7 @@ spec:
       - {name: config, configMap: {name: plimsoll-config}}
 ---
 # Source: plimsoll/templates/controller-rights.yaml
-# `patch` on pods is there for annotations. RBAC cannot say so, and it would also allow a change of image.
+# `patch` on pods is there for annotations and surges. RBAC cannot say so, and it would also allow a change of image.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -229,7 +230,10 @@ spec:
   - name: controller
     expression: request.userInfo.username == "system:serviceaccount:kube-system:plimsoll"
   validations:
-  - expression: object.spec == oldObject.spec && object.metadata.?labels == oldObject.metadata.?labels
+  - expression: >-
+      object.spec == oldObject.spec && [[object, oldObject], [oldObject, object]].all(pair,
+      pair[0].metadata.?labels.orValue({}).all(key, key == "plimsoll.dev/surge" ||
+      pair[1].metadata.?labels[?key] == pair[0].metadata.?labels[?key]))
     message: Plimsoll may not change a pod's spec or labels
 ---
 # Source: plimsoll/templates/controller-rights.yaml

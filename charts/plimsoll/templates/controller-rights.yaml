@@ -70,6 +70,7 @@ rules:
 {{- if $writes }}
 - {apiGroups: [scaling.autoscaling.custom], resources: [hybridscalers/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods, pods/resize], verbs: [patch]}
+- {apiGroups: [""], resources: [pods], verbs: [get]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 {{- end }}
 {{- end }}
@@ -85,7 +86,7 @@ rules:
 {{- end }}
 {{- if and $writes $drains }}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-- {apiGroups: [""], resources: [pods], verbs: [patch]}
+- {apiGroups: [""], resources: [pods], verbs: [get, patch]}
 {{- end }}
 {{- end }}
 {{- if $clusterApi }}
@@ -132,7 +133,7 @@ rules:
 {{ include "plimsoll.binding" (dict "root" . "name" $name "kind" "Role" "namespace" $namespace) }}
 {{- if and $writes (or $scheduler $workloads $drains) }}
 ---
-# `patch` on pods is there for annotations. RBAC cannot say so, and it would also allow a change of image.
+# `patch` on pods is there for annotations and surges. RBAC cannot say so, and it would also allow a change of image.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -145,7 +146,10 @@ spec:
   - name: controller
     expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}"
   validations:
-  - expression: object.spec == oldObject.spec && object.metadata.?labels == oldObject.metadata.?labels
+  - expression: >-
+      object.spec == oldObject.spec && [[object, oldObject], [oldObject, object]].all(pair,
+      pair[0].metadata.?labels.orValue({}).all(key, key == "plimsoll.dev/surge" ||
+      pair[1].metadata.?labels[?key] == pair[0].metadata.?labels[?key]))
     message: Plimsoll may not change a pod's spec or labels
 ---
 {{ include "plimsoll.enforce" (dict "root" . "name" $name) }}

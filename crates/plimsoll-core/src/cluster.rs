@@ -25,6 +25,7 @@ mod splits;
 mod storage;
 mod store;
 mod topology;
+mod update;
 mod views;
 mod zones;
 
@@ -49,6 +50,7 @@ pub use seat::{Seat, SizedPod, Tenure, VolumeChoice};
 pub use storage::Storage;
 pub use store::Store;
 pub(crate) use topology::Topology;
+pub(crate) use update::Update;
 
 use crate::load::LoadReport;
 use crate::object::{Kind, Name, Node, Object, ObjectKey, Pod};

@@ -1,14 +1,19 @@
 //! At most one deadline for each object.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::{Timestamp, TimestampArithmetic};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use crate::object::ObjectKey;
 
 /// `time + wait`, or the end of time.
-pub(crate) fn after(time: Timestamp, wait: SignedDuration) -> Timestamp {
+pub(crate) fn after(time: Timestamp, wait: impl Into<TimestampArithmetic>) -> Timestamp {
     time.checked_add(wait).unwrap_or(Timestamp::MAX)
+}
+
+pub(crate) fn has_passed(now: Timestamp, start: Timestamp, period: Duration) -> bool {
+    now >= after(start, period)
 }
 
 #[derive(Clone, Debug, Default)]

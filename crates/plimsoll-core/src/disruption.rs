@@ -204,8 +204,12 @@ impl Budget {
         self.moves_left(now, pods).saturating_sub(reserve)
     }
 
-    /// Pays for moving one of a cluster's `pods`. Pay before evicting, and once however often the eviction is retried.
-    pub fn spend(&mut self, now: Timestamp, spender: Spender, pods: usize) -> Result<(), Refusal> {
+    /// Whether a pod may be moved now in order to get its size.
+    pub(crate) fn allows_resize(&self, now: Timestamp, pods: usize) -> Result<(), Refusal> {
+        self.allows(now, Spender::Workloads, pods)
+    }
+
+    fn allows(&self, now: Timestamp, spender: Spender, pods: usize) -> Result<(), Refusal> {
         if self.paused {
             return Err(Refusal::Paused);
         }
@@ -213,6 +217,12 @@ impl Budget {
         if left(self, now, pods) == 0 {
             return Err(Refusal::Spent { per_hour: self.moves_per_hour(pods) });
         }
+        Ok(())
+    }
+
+    /// Pays for moving one of a cluster's `pods`. Pay before evicting, and once however often the eviction is retried.
+    pub fn spend(&mut self, now: Timestamp, spender: Spender, pods: usize) -> Result<(), Refusal> {
+        self.allows(now, spender, pods)?;
         let by_minute = &mut self.ledgers.entry(spender).or_default().by_minute;
         by_minute.retain(|minute, _| last_minutes(now, 60).contains(minute));
         *by_minute.entry(minute(now)).or_default() += 1;

@@ -3,13 +3,16 @@
 //! Nothing here reads a clock, a socket, a file or entropy: time comes in as an argument and effects go out as values.
 
 pub mod cluster;
+mod controller;
 mod deadlines;
 pub mod disruption;
 pub mod engine;
+mod event;
 mod framework;
 pub mod headroom;
 pub mod load;
 pub mod model;
+pub mod moves;
 pub mod nodes;
 pub mod numa;
 pub mod object;

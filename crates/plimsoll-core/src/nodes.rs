@@ -8,7 +8,6 @@
 //! The driver reads its provider and passes on each [`Inventory`], which starts a round unless nothing has changed.
 //! Planning only proposes: the controller checks each proposal against the model as it then is, and holds the room.
 
-mod births;
 mod controller;
 mod expander;
 mod fleet;
@@ -21,23 +20,24 @@ mod record;
 mod scale_down;
 mod scale_up;
 mod settings;
+mod supply;
 mod survey;
 pub mod taints;
 mod template;
 mod timers;
 
-pub(crate) use controller::{NodeController, StandIns};
+pub use crate::moves::Blocker;
+pub(crate) use controller::NodeController;
 pub use expander::{Expander, InvalidPattern, Priorities, UnknownExpander};
 pub use group::{DEFAULT_GPU_LABEL, GROUP_LABEL, GroupOptions, Instance, InstanceState, Inventory, NodeGroup};
 pub use protocol::{GroupStatus, NodeAction, NodeInput, Status};
 pub use record::Record;
-pub use scale_down::{Blocker, Removal, Unremovable};
-pub(crate) use scale_down::{is_movable, is_stand_in};
+pub use scale_down::{PinnedNode, Removal, Unremovable};
 pub use scale_up::{NewNode, Unhelped};
 pub use settings::{ScaleDownSettings, ScaleUpSettings, Settings};
 pub use survey::{Plan, Survey};
 
 #[deprecated(note = "renamed to `Blocker`")]
-pub use scale_down::Blocker as Anchor;
+pub use crate::moves::Blocker as Anchor;
 #[deprecated(note = "renamed to `Unremovable`")]
 pub use scale_down::Unremovable as Stay;

@@ -3,7 +3,6 @@
 mod attempt;
 mod binds;
 mod gangs;
-mod holds;
 mod observe;
 mod owners;
 mod placements;
@@ -11,10 +10,10 @@ mod queue;
 mod scheduler;
 mod statuses;
 mod steering;
+pub(crate) mod writes;
 
 pub use attempt::{Attempt, Judging, Outcome};
 pub use gangs::Gang;
-pub(crate) use gangs::lacking_min_resource;
 pub use queue::Backoff;
 pub use scheduler::Pending;
 pub(crate) use scheduler::Scheduler;
@@ -24,3 +23,6 @@ pub use crate::framework::{
     Wake, plugins,
 };
 pub use crate::model::preemption::{NoPreemption, Preemption};
+
+type Context<'a> = crate::controller::Context<'a, writes::Write>;
+type Outbox<'a> = dyn crate::controller::Outbox<writes::Write> + 'a;

@@ -10,7 +10,7 @@
 //! | Choose replicas and a size | `learner` or `q_learning`, and `horizontal` for the rules of an HPA |
 //! | Go down to it in steps, and fit it to a start or to a daemon's node | `steps`, `startup`, `per_node` |
 //! | Make that size admissible for each pod | `conform`, `original`, `node_sizes` |
-//! | Resize in place, or else make room | `resizer`, `moves` |
+//! | Resize in place, or else make room | `resizer`, `scaler/remedy` |
 //! | Write status and checkpoints | `report`, `new_pods`, `learning_state`, `stored` |
 //!
 //! New pods and OOM kills are answered as they are seen, between rounds.
@@ -25,7 +25,6 @@ mod forecast;
 mod horizontal;
 mod learner;
 mod learning_state;
-mod moves;
 mod new_pods;
 mod node_sizes;
 mod original;

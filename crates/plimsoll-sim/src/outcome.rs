@@ -109,6 +109,8 @@ pub struct Outcome {
     pub resizes: u64,
     /// Time that pods spent waiting for a node.
     pub pending_pod_seconds: f64,
+    /// Time for which a service that had been up had no ready pod, summed over the services.
+    pub outage_seconds: f64,
     /// Batch jobs that ran to their end.
     pub jobs_finished: u64,
     /// The nodes that were paid for when the load ended.
@@ -161,6 +163,8 @@ pub struct WorkloadOutcome {
     pub oom_kills: u64,
     /// Its pods evicted or preempted.
     pub evictions: u64,
+    /// Time for which it had no ready pod, once it had been up.
+    pub outage_seconds: f64,
     /// Time that its pods spent waiting for a node.
     pub pending_pod_seconds: f64,
     #[serde(skip)]

@@ -34,6 +34,7 @@ impl Comparison {
             "Evictions",
             "Resizes",
             "Pods waited",
+            "Outage",
         ];
         let stock = self.of(Stack::Stock).cost;
         let row = |outcome: &Outcome| {
@@ -48,6 +49,7 @@ impl Comparison {
                 count(outcome.evictions),
                 count(outcome.resizes),
                 hours(outcome.pending_pod_seconds / 3600.0),
+                hours(outcome.outage_seconds / 3600.0),
             ]
         };
         [header.map(str::to_owned).to_vec()].into_iter().chain(self.stacks.iter().map(row)).collect()

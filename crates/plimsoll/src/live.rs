@@ -16,6 +16,7 @@ mod pod_calls;
 mod poll;
 mod role;
 mod server;
+mod surge;
 mod watch;
 mod workloads;
 mod writer;

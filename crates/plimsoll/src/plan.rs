@@ -1,5 +1,6 @@
 //! The driver behind `plimsoll plan`: runs the engine until nothing more happens, with every write succeeding at once.
 
+mod choices;
 pub(crate) mod nodes;
 pub(crate) mod table;
 mod victims;
@@ -10,6 +11,7 @@ use plimsoll_core::engine::{Action, Engine, Input};
 use plimsoll_core::headroom::LentResources;
 use plimsoll_core::load::LoadReport;
 use plimsoll_core::model::Model;
+use plimsoll_core::moves::Choice;
 use plimsoll_core::object::{Meta, Name, Namespace, Object, ObjectKey, Pod};
 use plimsoll_core::scheduling::{Backoff, NodeScores, Profiles};
 use rustc_hash::FxHashMap;
@@ -31,6 +33,9 @@ pub(crate) struct Plan {
     pub(crate) pods: Vec<PlannedPod>,
     pub(crate) scale_up: BTreeMap<Name, u32>,
     pub(crate) scale_down: Vec<Name>,
+    /// The running pods that lack room for what their scalers recommend.
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "choices::serialize")]
+    pub(crate) choices: Vec<Choice>,
     /// `None` without node groups.
     #[serde(flatten)]
     nodes: Option<nodes::NodeDetails>,
@@ -143,7 +148,8 @@ impl Planner {
             pod.scores = explain.then(|| pod.scores.take().unwrap_or_default());
         }
         let mut plan = Plan { pods: std::mem::take(&mut self.pods), ..Plan::default() };
-        groups.into_iter().for_each(|groups| plan.add_nodes(self.engine.model(), groups));
+        groups.into_iter().for_each(|groups| plan.add_nodes(&mut self.engine, groups));
+        plan.choices = self.engine.choices();
         Ok(plan)
     }
 

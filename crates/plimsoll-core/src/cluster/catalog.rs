@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::postings::{IndexKey, Postings};
 use super::{Store, Turn};
+use crate::object::resource_quota::ResourceQuota;
 use crate::object::{
     DisruptionBudget, Kind, Labels, LimitRange, Meta, Namespace, Object, ObjectKey, Pod, PriorityClass, RuntimeClass,
     Service, Workload, WorkloadKind,
@@ -16,6 +17,7 @@ pub struct Catalog {
     pub budgets: Store<DisruptionBudget>,
     /// LimitRanges.
     pub limit_ranges: Store<LimitRange>,
+    pub(crate) resource_quotas: Store<ResourceQuota>,
     pub(super) priority_classes: Store<PriorityClass>,
     pub(super) runtime_classes: Store<RuntimeClass>,
     namespaces: Store<Namespace>,
@@ -68,6 +70,7 @@ impl Catalog {
         match kind {
             Kind::DisruptionBudget => self.budgets.swap(key, object),
             Kind::LimitRange => self.limit_ranges.swap(key, object),
+            Kind::ResourceQuota => self.resource_quotas.swap(key, object),
             Kind::PriorityClass => self.priority_classes.swap(key, object),
             Kind::RuntimeClass => self.runtime_classes.swap(key, object),
             Kind::Namespace => self.namespaces.swap(key, object),

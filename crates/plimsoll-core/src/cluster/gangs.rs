@@ -1,11 +1,12 @@
 //! Which pods belong to which gang, and how far each has got.
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{Seat, SizedPod, Store, Tenure, Turn};
 use crate::object::{
-    API_VERSION, FinishedMember, Kind, LEGACY_API_VERSION, Legacy, Name, Object, ObjectKey, Phase, Pod, PodGroup,
+    API_VERSION, FinishedMember, Kind, LEGACY_API_VERSION, Legacy, Name, Object, ObjectKey, PODS, Phase, Pod, PodGroup,
     PodSize,
 };
 
@@ -60,7 +61,11 @@ impl SizedPod {
     pub(crate) fn together(members: &[Arc<Self>]) -> Option<Self> {
         let mut size = PodSize::default();
         members.iter().for_each(|member| size.requests += member.requests());
-        Some(Self { pod: members.iter().min_by_key(|member| member.priority())?.pod.clone(), size: Arc::new(size) })
+        Some(Self {
+            pod: members.iter().min_by_key(|member| member.priority())?.pod.clone(),
+            size: Arc::new(size),
+            is_placeholder: false,
+        })
     }
 }
 
@@ -86,6 +91,10 @@ impl Gangs {
 
     pub(crate) fn tally(&self, gang: &ObjectKey) -> Tally {
         self.rosters.get(gang).map(|roster| roster.tally).unwrap_or_default()
+    }
+
+    pub(crate) fn gang_of_finished(&self, pod: &ObjectKey) -> Option<ObjectKey> {
+        self.finished.get(pod).map(|member| pod.sibling(member.gang.clone()))
     }
 
     /// The gang's pods that have not finished, by name.
@@ -140,5 +149,24 @@ impl Gangs {
         if !turn.tally(&mut roster.tally.all) {
             self.rosters.remove(&gang);
         }
+    }
+}
+
+impl super::Cluster {
+    /// A resource of which the cluster has less free than the PodGroup's `minResources`, the gang's own pods aside.
+    pub(crate) fn lacking_min_resource(&self, gang: &ObjectKey) -> Option<Name> {
+        let group = self.gangs().group(gang).filter(|group| group.min_resources != Default::default())?;
+        let own = self.gangs().pods(gang).filter_map(|key| Some((self.seat(&key)?.node, self.pod(&key)?)));
+        let own = own.into_group_map();
+        let free = |resource: &str| {
+            let size =
+                |pod: &&Arc<SizedPod>| i128::from(if resource == PODS { 1 } else { pod.requests().get(resource) });
+            let column = self.column(resource);
+            let on =
+                |node| i128::from(column.free(node)) + own.get(&node).into_iter().flatten().map(size).sum::<i128>();
+            self.node_set().iter().map(|node| on(node).max(0)).sum::<i128>()
+        };
+        let wanted = group.min_resources.clone().with(PODS, group.min_member.into());
+        wanted.iter().find(|&(resource, amount)| free(resource) < amount.into()).map(|(resource, _)| resource.into())
     }
 }

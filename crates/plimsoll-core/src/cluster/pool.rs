@@ -25,7 +25,7 @@ impl Pools {
         }
         let mut size = Arc::new(PodSize::of(&pod));
         self.sizes.share(&mut size);
-        SizedPod { pod, size }
+        SizedPod { pod, size, is_placeholder: false }
     }
 
     pub(super) fn share_template(&mut self, template: &mut PodTemplate) {

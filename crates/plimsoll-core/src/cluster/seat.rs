@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::NodeId;
-use crate::object::{Name, ObjectKey, Pod, PodSize, Resources};
+use crate::object::{Meta, Name, ObjectKey, Pod, PodSize, PodSpec, Resources};
 
 /// A pod with its size worked out. It need not be in any cluster, so it can stand for a pod that might exist.
 #[derive(Clone, Debug, derive_more::Deref)]
@@ -11,12 +11,33 @@ pub struct SizedPod {
     #[deref]
     pub(super) pod: Pod,
     pub(super) size: Arc<PodSize>,
+    pub(super) is_placeholder: bool,
 }
 
 impl SizedPod {
     /// Sizes a pod.
     pub fn new(pod: Pod) -> Arc<Self> {
-        Arc::new(Self { size: Arc::new(PodSize::of(&pod)), pod })
+        Arc::new(Self { size: Arc::new(PodSize::of(&pod)), pod, is_placeholder: false })
+    }
+
+    /// Takes the resources and host ports of a pod like this one, and nothing else. It has no namespace and no labels,
+    /// so no quota, spread or split counts it beside the pod whose place it keeps.
+    pub(crate) fn placeholder(key: ObjectKey, like: &Pod) -> Arc<Self> {
+        let PodSpec { containers, resources, overhead, .. } = PodSpec::clone(&like.spec);
+        // At the highest priority it is never chosen as a victim, which could not be deleted.
+        let spec = PodSpec { containers, resources, overhead, priority: Some(i32::MAX), ..PodSpec::default() };
+        let meta = Meta { controller: like.meta.controller.clone().filter(|_| like.is_daemon()), ..Meta::named(key) };
+        let pod = Pod { meta, spec: Arc::new(spec), ..Pod::default() };
+        Arc::new(Self { size: Arc::new(PodSize::of(&pod)), pod, is_placeholder: true })
+    }
+
+    pub(crate) fn is_placeholder(&self) -> bool {
+        self.is_placeholder
+    }
+
+    /// Orders pods by size, with 4 GiB counting as much as a core.
+    pub(crate) fn size_rank(&self) -> i64 {
+        self.requests().cpu.0.saturating_add(self.requests().memory.0 >> 22)
     }
 
     /// Its effective requests.

@@ -1,5 +1,6 @@
 //! What a driver tells the engine.
 
+use crate::controller::WriteFailure;
 use crate::load::LoadReport;
 use crate::object::{Kind, Name, Object, ObjectKey};
 
@@ -27,13 +28,4 @@ pub enum Input {
     Workloads(crate::workloads::WorkloadInput),
     /// News for node scaling.
     Nodes(crate::nodes::NodeInput),
-}
-
-/// What is known of a write that did not plainly succeed.
-#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
-pub enum WriteFailure {
-    /// It certainly had no effect.
-    Refused(String),
-    /// It may have taken effect, or may yet: the reply was lost, or it said that the pod is already bound or gone.
-    Unknown(String),
 }

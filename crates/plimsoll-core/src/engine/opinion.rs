@@ -22,10 +22,10 @@ impl Engine {
     /// Judges the binding of a pod that the engine still knows as pending, so call it before passing the pod on.
     /// `None` for any other change to a pod. The model is left as it was.
     pub fn opinion_of(&mut self, bound: &Pod) -> Option<Opinion> {
-        let cluster = self.model.cluster();
+        let cluster = self.shared.model.cluster();
         let pod = cluster.pod(bound.key()).filter(|pod| pod.node.is_none() && pod.meta.uid == bound.meta.uid)?.clone();
         let actual = cluster.node_id(bound.node.as_ref()?)?;
-        self.model.trial(|model| {
+        self.shared.model.trial(|model| {
             let decided = model.cluster_mut().unplace(pod.key()).map(|seat| seat.node);
             // The other scheduler knows nothing of the seats that this one has only decided on.
             let imagined = model.cluster().pods_on(actual).iter().filter(|other| other.node.is_none());

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Context, Engine};
+use super::Engine;
 use crate::cluster::SizedPod;
+use crate::controller::Context;
+use crate::moves::Choice;
 use crate::object::ObjectKey;
-use crate::workloads::{MetricQuery, OriginalResources, ScalerStatus, UsageWanted, Workloads};
+use crate::workloads::{MetricQuery, OriginalResources, ScalerStatus, UsageWanted, WorkloadAction, Workloads};
 
 impl Engine {
     /// Says that another process places the pods, so none can be held back until it has its size.
@@ -20,7 +22,7 @@ impl Engine {
 
     /// The custom and external metrics to read along with the usage.
     pub fn metrics_wanted(&self) -> Vec<MetricQuery> {
-        self.workloads.metrics_wanted(self.model.cluster())
+        self.workloads.metrics_wanted(self.shared.model.cluster())
     }
 
     /// Each HybridScaler's status, as last stored or sent to be.
@@ -38,10 +40,13 @@ impl Engine {
         self.workloads.lacking_room()
     }
 
-    pub(super) fn with_workloads(&mut self, work: impl FnOnce(&mut Workloads, &mut Context)) {
-        let Self { model, scheduler, budget, outbox, workloads, .. } = self;
-        Context { model, scheduler, budget, outbox, survives_panics: self.survives_panics }
-            .survives(|cx| work(workloads, cx));
+    /// For each scaler that recommends more than a pod's node has room for: the remedies, priced.
+    pub fn choices(&mut self) -> Vec<Choice> {
+        self.workloads.choices(&mut self.shared.context())
+    }
+
+    pub(super) fn with_workloads(&mut self, work: impl FnOnce(&mut Workloads, &mut Context<WorkloadAction>)) {
+        self.shared.context().survives(|cx| work(&mut self.workloads, cx));
     }
 }
 

@@ -4,46 +4,33 @@ mod drains;
 mod orders;
 mod pace;
 mod reports;
-mod stand_ins;
 
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-use super::births::Births;
 use super::fleet::{Fleet, Health, Sources};
 use super::peaks::Peaks;
+use super::supply::Supply;
 use super::survey::Round;
+use super::template::daemons;
 use super::timers::Timers;
+use super::timers::{after, has_passed};
 use super::{Inventory, NodeAction, NodeInput, Plan, Priorities, Settings, Survey};
-use crate::cluster::{Cluster, SizedPod};
-use crate::engine::{Action, Context, Event, Reference, WriteFailure};
-use crate::object::{Kind, Meta, Name, Node, Object, ObjectKey, Pod};
-use crate::workloads::Workloads;
+use crate::cluster::{Cluster, NodeId, SizedPod, Update};
+use crate::controller::WriteFailure;
+use crate::event::Reference;
+use crate::moves::{Purpose, Reservations};
+use crate::object::{Kind, Node, ObjectKey, Pod};
 use drains::Drains;
 use orders::Orders;
 use pace::{Pace, is_load};
-pub(crate) use stand_ins::StandIns;
+
+type Context<'a> = crate::controller::Context<'a, NodeAction>;
 
 impl Context<'_> {
-    fn cluster(&self) -> &Cluster {
-        self.model.cluster()
-    }
-
-    fn time(&self) -> Timestamp {
-        self.cluster().now()
-    }
-
     fn node(&self, name: &str) -> Option<&Arc<Node>> {
         self.cluster().node(self.cluster().node_id(name)?)
-    }
-
-    fn ask(&mut self, action: NodeAction) {
-        self.outbox.push_back(Action::Nodes(action));
-    }
-
-    fn tell(&mut self, event: Event) {
-        self.outbox.push_back(Action::Event(event));
     }
 }
 
@@ -51,14 +38,10 @@ impl Context<'_> {
 pub(crate) struct NodeController {
     settings: Arc<Settings>,
     priorities: Priorities,
-    births: Births,
     peaks: Peaks,
-    /// See [`Round::outgrown`].
-    outgrown: Vec<Pod>,
     has_rival: bool,
     orders: Orders,
     drains: Drains,
-    stand_ins: StandIns,
     /// The last inventory, and the groups as they were worked out from it.
     seen: Option<(Arc<Inventory>, Arc<Fleet>)>,
     is_planning: bool,
@@ -68,24 +51,15 @@ pub(crate) struct NodeController {
     told: FxHashMap<ObjectKey, Arc<str>>,
 }
 
-/// An object that the controller has to look at once it is in the model.
-pub(crate) enum Newcomer {
-    Node(Name),
-    Pod(ObjectKey),
-}
-
 impl NodeController {
     pub(crate) fn new(settings: Settings) -> Self {
         Self {
             settings: Arc::new(settings),
             priorities: Priorities::default(),
-            births: Births::default(),
             peaks: Peaks::default(),
-            outgrown: Vec::new(),
             has_rival: false,
             orders: Orders::default(),
             drains: Drains::default(),
-            stand_ins: StandIns::default(),
             seen: None,
             is_planning: false,
             pace: Pace::default(),
@@ -109,63 +83,54 @@ impl NodeController {
         self.pace.look_within(now, self.settings.group.unneeded_time / 10);
     }
 
-    /// Looks at the new state of an object before the model takes it in; `None` if it is gone.
-    pub(crate) fn see(
-        &mut self,
-        cluster: &Cluster,
-        kind: Kind,
-        key: &ObjectKey,
-        object: Option<&Object>,
-    ) -> Option<Newcomer> {
-        let newcomer = match (kind, object) {
-            (_, Some(Object::Node(node))) => match cluster.node_id(node.name()).and_then(|id| cluster.node(id)) {
-                Some(known) if **known == *node => return None,
-                known => known.is_none().then(|| Newcomer::Node(node.name().clone())),
-            },
-            (_, Some(Object::Pod(pod))) => {
-                self.births.see(pod, cluster.now());
-                let is_resized = |known: &&Arc<SizedPod>| known.status.ready_since.is_some() && known.spec != pod.spec;
-                cluster.pod(key).filter(is_resized).inspect(|known| self.peaks.see_resize(known, cluster.now()));
-                self.stand_ins.awaits(pod).then(|| Newcomer::Pod(key.clone()))
+    pub(crate) fn observe(&mut self, cx: &mut Context, update: &Update) {
+        let mut has_landed = false;
+        match update {
+            Update::Node { id, before: None, after: Some(node) } => self.welcome(cx, *id, node),
+            Update::Pod { before, after: Some(pod) } => {
+                cx.moves.replacements.see(pod);
+                let was = before.as_ref().map(|(pod, _)| pod);
+                let is_resized = |was: &&Arc<SizedPod>| was.status.ready_since.is_some() && was.spec != pod.spec;
+                was.filter(is_resized).inspect(|was| self.peaks.see_resize(was, cx.time()));
+                has_landed = pod.node.as_ref().is_some_and(|node| self.drains.unneeded.contains_key(node))
+                    && was.is_none_or(|was| was.node != pod.node);
             }
-            (Kind::Workload(kind), None) => {
-                self.births.forget(kind, key);
-                self.peaks.forget(kind, key);
-                None
+            Update::Other(Kind::Workload(kind), key) if cx.cluster().catalog().workload(*kind, key).is_none() => {
+                cx.moves.replacements.forget(*kind, key);
+                self.peaks.forget(*kind, key);
             }
-            _ => None,
-        };
-        match kind {
-            _ if is_load(cluster, kind, key, object) => self.note_load(cluster.now()),
+            _ => {}
+        }
+        match update {
+            _ if is_load(cx.cluster(), update) => self.note_load(cx.time()),
             // A short job would be over before a later round, and its node would seem never to have been needed.
-            _ if self.lands_on_unneeded_node(cluster, object) => self.note_change(),
-            Kind::Pod | Kind::Workload(_) => self.churn(cluster.now()),
+            _ if has_landed => self.note_change(),
+            Update::Pod { .. } | Update::Status => self.churn(cx.time()),
+            Update::Other(Kind::Workload(_) | Kind::FinishedMember | Kind::ResourceQuota, _) => self.churn(cx.time()),
             _ => self.note_change(),
         }
-        newcomer
     }
 
-    fn lands_on_unneeded_node(&self, cluster: &Cluster, object: Option<&Object>) -> bool {
-        let Some(Object::Pod(pod)) = object else { return false };
-        pod.node.as_ref().is_some_and(|node| self.drains.unneeded.contains_key(node))
-            && cluster.pod(pod.key()).is_none_or(|known| known.node != pod.node)
-    }
-
-    /// Holds room on a node that has just registered, or hands held room over to the pod that it was for.
-    pub(crate) fn welcome(&mut self, cx: &mut Context, newcomer: Newcomer) {
-        match (newcomer, &self.seen) {
-            (Newcomer::Pod(key), _) => self.stand_ins.hand_over(cx, &key),
-            (Newcomer::Node(name), Some((_, fleet))) => {
-                self.stand_ins.hold_for_daemons(cx, &name, &self.settings.up.passing_taints);
-                self.orders.deliver(cx, fleet, &name);
+    /// Holds room on a node that has just registered: for its DaemonSet pods, and for the pods that it was bought for.
+    fn welcome(&mut self, cx: &mut Context, id: NodeId, node: &Arc<Node>) {
+        let Some((_, fleet)) = &self.seen else { return };
+        if !node.meta.created.is_some_and(|created| has_passed(cx.time(), created, Reservations::PATIENCE)) {
+            let mut started = Node::clone(node);
+            started.taints.retain(|taint| !self.settings.up.passing_taints.is_startup(taint));
+            let owner = |pod: &Pod| pod.meta.workload();
+            let is_missing = |pod: &Pod| !cx.cluster().pods_on(id).iter().any(|there| owner(there) == owner(pod));
+            for pod in daemons(cx.cluster(), &started).filter(is_missing).collect::<Vec<_>>() {
+                let until = after(cx.time(), Reservations::PATIENCE);
+                cx.moves.reservations.hold_for_successor(cx.model, &pod, id, None);
+                cx.moves.reservations.await_successor(pod.key(), until);
             }
-            (Newcomer::Node(_), None) => {}
         }
+        self.orders.deliver(cx, fleet, id, node);
     }
 
-    pub(crate) fn handle(&mut self, cx: &mut Context, workloads: &mut Workloads, input: NodeInput) {
+    pub(crate) fn handle(&mut self, cx: &mut Context, input: NodeInput) {
         match input {
-            NodeInput::Inventory(inventory) => return self.start_round(cx, workloads, inventory),
+            NodeInput::Inventory(inventory) => return self.start_round(cx, inventory),
             NodeInput::Planned(plan) => return self.finish_round(cx, plan),
             NodeInput::Restore(record) => self.orders = Orders::restore(record, cx.time(), &self.settings),
             NodeInput::Rival(has_rival) if has_rival == self.has_rival => return,
@@ -179,26 +144,24 @@ impl NodeController {
     }
 
     pub(crate) fn tick(&mut self, cx: &mut Context) {
-        self.stand_ins.expire(cx);
         if self.drains.next_step().is_some_and(|next| next <= cx.time()) {
             self.step_drains(cx);
         }
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
-        self.drains.next_step().into_iter().chain(self.stand_ins.next_deadline()).min()
+        self.drains.next_step()
     }
 
     /// Forgets all that the next leader will work out for itself.
-    pub(crate) fn stand_down(&mut self, cx: &mut Context) {
-        self.stand_ins.release_all(cx);
+    pub(crate) fn stand_down(&mut self) {
         (self.orders, self.drains, self.seen, self.is_planning) = (Orders::default(), Drains::default(), None, false);
         self.note_change();
     }
 
-    fn start_round(&mut self, cx: &mut Context, workloads: &mut Workloads, inventory: Arc<Inventory>) {
+    fn start_round(&mut self, cx: &mut Context, inventory: Arc<Inventory>) {
         let is_same = self.seen.as_ref().is_some_and(|(seen, _)| Arc::ptr_eq(seen, &inventory) || *seen == inventory);
-        if self.is_planning || (is_same && self.is_resting(cx, workloads)) {
+        if self.is_planning || (is_same && self.is_resting(cx)) {
             return;
         }
         let timers = Timers::new(cx.time());
@@ -211,11 +174,12 @@ impl NodeController {
         self.orders.tidy(cx.cluster(), &fleet, &self.settings, &timers);
         self.orders.save(cx);
         self.drains.undo_orphans(cx, &fleet, &self.orders.record, &timers);
-        self.consult(cx, workloads, &fleet);
-        self.seen = Some((inventory, Arc::new(fleet)));
+        let fleet = Arc::new(fleet);
+        cx.moves.supply = Some(Supply::of(&fleet));
+        self.seen = Some((inventory, fleet));
         self.pace.rest(cx.time());
 
-        let Some(round) = self.round(&timers) else { return };
+        let Some(round) = self.round(cx, &timers) else { return };
         if halted.is_some() {
             self.pace.rest_at_most(timers.next());
             return self.report(cx, &Plan::default(), halted);
@@ -223,16 +187,15 @@ impl NodeController {
         (self.rounds, self.is_planning) = (self.rounds + 1, true);
         let round = Round { bookings: self.orders.bookings.clone(), overdue: self.orders.overdue(&timers), ..round };
         let round = Round { timers: Some(timers), ..round };
-        cx.ask(NodeAction::Plan(Box::new(Survey { model: cx.model.clone(), round })));
+        cx.outbox.ask(NodeAction::Plan(Box::new(Survey { model: cx.model.clone(), round })));
     }
 
     /// While no pod waits for room, load and churn can only change which nodes could go. That has to last the unneeded
     /// time anyway.
-    fn is_resting(&self, cx: &Context, workloads: &Workloads) -> bool {
+    fn is_resting(&self, cx: &Context) -> bool {
         let cluster = cx.cluster();
         let can_wait = || {
-            workloads.lacking_room().next().is_none()
-                && cluster.pods().all(|(pod, seat)| seat.is_some() || cluster.is_borrower(pod))
+            cx.moves.outgrown.is_empty() && cluster.pods().all(|(pod, seat)| seat.is_some() || cluster.is_borrower(pod))
         };
         let has_recovered =
             |(_, fleet): &(_, Arc<Fleet>)| self.drains.budget_has_recovered(cx, &self.settings, fleet, &self.orders);
@@ -246,51 +209,35 @@ impl NodeController {
         if let Some((inventory, _)) = self.seen.as_ref().filter(|_| self.pace.has_changed()) {
             self.seen = Some((inventory.clone(), Arc::new(self.fleet(cx.cluster(), inventory, &timers))));
         }
-        let (Some(plan), Some(round), true, false) = (plan, self.round(&timers), was_planning, self.has_rival) else {
+        let (Some(plan), Some(round), true, false) = (plan, self.round(cx, &timers), was_planning, self.has_rival)
+        else {
             return self.note_change();
         };
-        let before = cx.outbox.len();
+        let before = cx.outbox.queued();
         self.orders.buy(cx, &round, &plan.additions);
-        self.drains.start(cx, &round, &plan.removals, &mut self.orders, &mut self.stand_ins, &timers);
-        if cx.outbox.len() > before {
+        self.drains.start(cx, &round, &plan.removals, &mut self.orders, &timers);
+        if cx.outbox.queued() > before {
             self.note_change();
         }
-        if !cx.budget.is_paused() {
+        if !cx.moves.budget.is_paused() {
             for (pod, cost) in &plan.deletion_costs {
-                cx.ask(NodeAction::SetDeletionCost { pod: pod.clone(), cost: *cost });
+                cx.outbox.ask(NodeAction::SetDeletionCost { pod: pod.clone(), cost: *cost });
             }
         }
         self.explain(cx, &plan);
         // Marks and events are rationed, so more may be due.
-        if cx.outbox.len() > before {
+        if cx.outbox.queued() > before {
             self.churn(cx.time());
         }
         self.pace.rest_at_most(plan.stale_at.into_iter().chain(timers.next()).min());
         self.report(cx, &plan, None);
     }
 
-    /// Tells the workload scaler how large a pod can be, and learns which pods it sizes and which have outgrown their nodes.
-    fn consult(&mut self, cx: &Context, workloads: &mut Workloads, fleet: &Fleet) {
-        let for_sale = fleet.groups.iter().filter(|group| group.closed.is_none() && group.size < group.max_size);
-        let largest = for_sale.filter_map(|group| group.template.as_ref()).map(|template| &template.node.allocatable);
-        let largest = largest.max_by_key(|room| (room.cpu, room.memory)).cloned().unwrap_or_default();
-        (workloads.largest_for_sale.cpu, workloads.largest_for_sale.memory) = (largest.cpu.0, largest.memory.0);
-        self.births.sized_by_scaler = Arc::new(workloads.sized_targets().collect());
-
-        // A node for a pod that the budget will not let move would stand idle.
-        let movable = workloads.lacking_room().take(cx.budget.moves_left(cx.time(), cx.cluster().bound_pods()));
-        let successor = |pod: &Arc<SizedPod>| {
-            let meta = Meta { key: pod.key().sibling(format!("{} (resized)", pod.key().name)), ..pod.meta.clone() };
-            Pod { meta, spec: pod.spec.clone(), ..Pod::default() }
-        };
-        self.outgrown = movable.map(successor).collect();
-    }
-
     fn step_drains(&mut self, cx: &mut Context) {
-        let Some(round) = self.round(&Timers::new(cx.time())) else { return };
-        let before = cx.outbox.len();
-        self.drains.step(cx, &round, self.has_rival, &mut self.orders, &mut self.stand_ins);
-        if cx.outbox.len() > before {
+        let Some(round) = self.round(cx, &Timers::new(cx.time())) else { return };
+        let before = cx.outbox.queued();
+        self.drains.step(cx, &round, self.has_rival, &mut self.orders);
+        if cx.outbox.queued() > before {
             self.note_change();
         }
     }
@@ -307,7 +254,9 @@ impl NodeController {
                 }
             }
             (NodeAction::Evict { pod, .. }, WriteFailure::Refused(why) | WriteFailure::Unknown(why)) => {
-                self.drains.eviction_failed(&pod, why);
+                pod.node
+                    .iter()
+                    .for_each(|node| cx.moves.eviction_refused(&Purpose::Drain(node.clone()), pod.key(), &why));
             }
             // What became of the rest shows in the objects, and is made good in a later round.
             _ => {}
@@ -331,16 +280,16 @@ impl NodeController {
         }
     }
 
-    fn round(&self, timers: &Timers) -> Option<Round> {
+    fn round(&self, cx: &Context, timers: &Timers) -> Option<Round> {
         let (_, fleet) = self.seen.as_ref()?;
+        // A node for a pod that the budget will not let move would stand idle.
+        let movable = cx.moves.budget.moves_left(cx.time(), cx.cluster().bound_pods());
         Some(Round {
             priorities: self.priorities.clone(),
-            births: self.births.clone(),
             peaks: self.peaks.clone(),
-            outgrown: self.outgrown.clone(),
+            outgrown: cx.moves.outgrown.iter().take(movable).cloned().collect(),
             inherited_order: self.orders.inherited,
-            moves: self.drains.moves().cloned().collect(),
-            draining: self.drains.nodes().cloned().collect(),
+            moves: cx.moves.snapshot(),
             resting: self.drains.resting(&self.settings, timers),
             unneeded: self.drains.unneeded.keys().cloned().collect(),
             replaced: self.orders.replaced().map(|(node, _)| node.clone()).collect(),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::limits::ResourcesLeft;
 use super::{Instance, Inventory, Plan, Priorities, Record, Survey};
 use crate::cluster::SizedPod;
-use crate::engine::WriteFailure;
+use crate::controller::WriteFailure;
 use crate::object::{Name, Node};
 
 /// News for the node controller, other than changes to objects.

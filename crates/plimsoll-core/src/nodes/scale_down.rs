@@ -1,7 +1,6 @@
 //! Finding the nodes that can go: empty ones, under-used ones, and those that cheaper ones can replace.
 
-mod eviction;
-mod mover;
+mod reasons;
 mod replacement;
 mod steering;
 
@@ -9,26 +8,21 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-pub use eviction::Blocker;
-pub(crate) use eviction::is_movable;
-use eviction::would_move;
-pub(super) use eviction::{Fate, fate};
-pub(crate) use mover::is_stand_in;
-pub(super) use mover::{Move, Mover, assume, stand_in_key};
+pub use reasons::{PinnedNode, Unremovable};
+
+use reasons::DISABLED;
 
 use super::InstanceState;
 use super::fleet::{Group, Health, Member};
-use super::limits::{GPU_RESOURCE, Resource, ResourcesLeft};
+use super::limits::{GPU_RESOURCE, ResourcesLeft};
 use super::scale_up::{Market, NewNode};
 use super::survey::{Plan, Round};
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod};
 use crate::model::Model;
-use crate::object::{CPU, MEMORY, Name, Node, ObjectKey};
+use crate::moves::{Blocker, Harm, Move, Pinned, Rescheduler, could_opt_in, is_annotated_to_stay, would_move};
+use crate::object::{CPU, HOSTNAME_LABEL, MEMORY, Name, Node, ObjectKey, VolumeClaim};
 
-const DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
-/// What evicting a pod under a HybridScaler has to save, as a share of what the average pod costs. Such a pod will soon
-/// have another size, and the disruption budget is better spent on moves that gain more.
-const WORTH_A_MOVE: f64 = 0.4;
+const HOURS_A_MONTH: f64 = 730.0;
 const KARPENTER_LABELS: [&str; 2] = ["karpenter.sh/nodepool", "karpenter.sh/provisioner-name"];
 
 /// A node that can go.
@@ -43,68 +37,18 @@ pub struct Removal {
     pub evictions: Vec<(ObjectKey, Option<Name>)>,
     /// The cheaper nodes that must be bought, and be ready, first.
     pub replacements: Vec<NewNode>,
+    /// Those of the evicted pods whose replacements are ready first.
+    pub surges: Vec<ObjectKey>,
+    /// Its price, less that of its replacements; `None` if it has none.
+    pub hourly_saving: Option<f64>,
+    /// What its evictions cost the pods' owners.
+    pub harm: Harm,
 }
 
-/// Why a node stays.
-#[derive(Clone, Debug, PartialEq, derive_more::Display)]
-#[non_exhaustive]
-pub enum Unremovable {
-    /// Scale-down is off, altogether or for nodes that are not ready.
-    #[display("scale-down is turned off")]
-    TurnedOff,
-    /// Its annotation says so.
-    #[display("it is annotated {DISABLED}=true")]
-    Annotated,
-    /// Another autoscaler owns it.
-    #[display("it belongs to Karpenter")]
-    Karpenter,
-    /// The provider will not delete its machine, for this reason.
-    #[display("{_0}")]
-    Protected(String),
-    /// It has only just registered.
-    #[display("it is still starting")]
-    Starting,
-    /// Its last drain was undone.
-    #[display("its last drain failed, and it is left alone for a while")]
-    Resting,
-    /// Its group may not shrink.
-    #[display("its group would fall below its minimum size of {_0}")]
-    GroupMinimum(u32),
-    /// The cluster may not shrink.
-    #[display("the cluster would fall below the minimum of {}", _0.flag())]
-    ClusterMinimum(Resource),
-    /// It is well used, and nothing cheaper would do.
-    #[display("{:.0}% of it is requested, which is not below the threshold of {:.0}%", _0 * 100.0, _1 * 100.0)]
-    Busy(f64, f64),
-    /// It is cheap, and has many pods whose sizes keep changing.
-    #[display("it costs too little to be worth moving {_0} pod(s) whose sizes keep changing")]
-    Cheap(usize),
-    /// Pods that are pending, or that leave other nodes, count on its room.
-    #[display("other pods are going to it")]
-    Expected,
-    /// This pod cannot leave it.
-    #[display("pod {_0} {_1}")]
-    Pod(ObjectKey, Blocker),
-}
-
-impl Unremovable {
-    /// One word for the kind of reason, fit for a metric's label.
-    pub fn label(&self) -> &'static str {
-        match self {
-            Self::TurnedOff | Self::Annotated => "disabled",
-            Self::Karpenter => "karpenter",
-            Self::Protected(_) => "provider",
-            Self::Starting => "starting",
-            Self::Resting => "failed",
-            Self::GroupMinimum(_) | Self::ClusterMinimum(_) => "minimum",
-            Self::Busy(..) => "busy",
-            Self::Cheap(_) => "cheap",
-            Self::Expected => "expected",
-            Self::Pod(_, Blocker::NoRoom) => "no-room",
-            Self::Pod(_, Blocker::Load | Blocker::Unmeasured) => "load",
-            Self::Pod(_, Blocker::Budget(_) | Blocker::SeveralBudgets) => "pod-disruption-budget",
-            Self::Pod(..) => "pod",
-        }
+impl Removal {
+    /// The saving for each eviction's worth of harm, by which removals compete for the disruption budget.
+    fn merit(&self) -> f64 {
+        self.hourly_saving.unwrap_or(1.0) / self.harm.0.max(f64::EPSILON)
     }
 }
 
@@ -118,7 +62,9 @@ struct Candidate<'a> {
     /// How many pods would have to leave it, and how many of those are under a HybridScaler.
     pods: usize,
     scaled_pods: usize,
-    /// What removing or replacing it has to save an hour to be worth their evictions.
+    harm: Harm,
+    /// What removing or replacing it has to save an hour. A pod under a HybridScaler will soon have another size, so it
+    /// is moved only for a saving that makes up for the harm.
     least_saving: f64,
 }
 
@@ -172,7 +118,7 @@ impl<'a> Minimums<'a> {
         let mut taken = FxHashMap::default();
         let mut cluster = round.fleet.above_minimum.clone();
         let untainted =
-            |member: &Member| member.health != Health::Leaving && round.draining.contains(member.node.name());
+            |member: &Member| member.health != Health::Leaving && round.moves.draining.contains(member.node.name());
         for (group, member) in round.fleet.members().filter(|(_, member)| untainted(member)) {
             *taken.entry(group.id.clone()).or_default() += 1;
             cluster.take(&round.fleet.size_of(&member.node));
@@ -197,71 +143,116 @@ impl<'a> Minimums<'a> {
 /// Fills in a plan's removals. Each is tried in the model on top of the ones before, so no room is promised twice.
 pub(super) fn plan(model: &mut Model, market: &mut Market, plan: &mut Plan) {
     let round = market.round;
-    let (mut minimums, mut mover) = (Minimums::new(round), Mover::new(model.cluster(), round));
+    let (mut minimums, mut rescheduler) = (Minimums::new(round), round.rescheduler(model.cluster()));
     let mut candidates = candidates(model.cluster(), round, &mut plan.kept);
     plan.deletion_costs = steering::deletion_costs(model.cluster(), round, &minimums, &candidates);
 
     let turn =
         |it: &Candidate| (!round.replaced.contains(it.name()), !it.is_empty(), !round.unneeded.contains(it.name()));
-    let gain = |it: &Candidate| price(it.group) / it.pods.max(1) as f64;
+    let gain = |it: &Candidate| price(it.group) / it.harm.0.max(1.0);
     candidates.sort_by(|a, b| {
         turn(a)
             .cmp(&turn(b))
             .then(gain(b).total_cmp(&gain(a)).then(a.utilisation.total_cmp(&b.utilisation)))
             .then(a.name().cmp(b.name()))
     });
-    mover.next_to_go = candidates.iter().filter(|it| it.is_due(round).is_ok()).map(|it| it.id).collect::<NodeSet>();
+    rescheduler.next_to_go =
+        candidates.iter().filter(|it| it.is_due(round).is_ok()).map(|it| it.id).collect::<NodeSet>();
 
-    let mut stayers = Vec::new();
+    let mut kept = Vec::new();
     for candidate in candidates {
         let outcome = (candidate.is_due(round))
             .and_then(|()| minimums.check(candidate.group, &candidate.member.node))
-            .and_then(|()| mover.clear(model, candidate.id));
-        mover.next_to_go.set(candidate.id, false);
+            .and_then(|()| clear(model, &mut rescheduler, candidate.id));
+        rescheduler.next_to_go.set(candidate.id, false);
         match outcome {
             Ok(moves) => {
                 minimums.take(candidate.group, &candidate.member.node);
-                plan.removals.push(removal(&candidate, &moves, Vec::new()));
+                plan.removals.push(removal(&candidate, &moves, candidate.group.hourly_price));
             }
-            Err(stay) => stayers.push((candidate, stay)),
+            Err(why) => kept.push((candidate, why)),
         }
     }
     // While the cluster grows, what is cheapest is about to change.
     if plan.additions.iter().all(|node| node.replaces.is_some()) {
-        replacement::replace(model, market, &mut mover, &mut minimums, &mut stayers, &mut plan.removals);
+        replacement::replace(model, market, &mut rescheduler, &mut minimums, &mut kept, &mut plan.removals);
     }
-    plan.kept.extend(stayers.into_iter().map(|(candidate, stay)| {
+    // A node whose replacement is already paid for goes first.
+    let is_fresh = |it: &Removal| !round.replaced.contains(&it.node);
+    plan.removals.sort_by(|a, b| is_fresh(a).cmp(&is_fresh(b)).then(b.merit().total_cmp(&a.merit())));
+    plan.pinned = kept.iter().filter_map(|(candidate, why)| pinned(model.cluster(), candidate, why)).collect();
+    plan.pinned.sort_by(|a, b| b.monthly_cost.partial_cmp(&a.monthly_cost).unwrap_or(std::cmp::Ordering::Equal));
+    plan.kept.extend(kept.into_iter().map(|(candidate, why)| {
         // That a well-used node's pods fit nowhere else is no news.
-        let is_busy = matches!(stay, Unremovable::Pod(_, Blocker::NoRoom | Blocker::Load))
+        let is_busy = matches!(why, Unremovable::Pod(_, Blocker::NoRoom | Blocker::Load))
             && candidate.scaled_pods > 0
             && candidate.utilisation >= candidate.threshold;
-        (candidate.name().clone(), if is_busy { candidate.busy() } else { stay })
+        (candidate.name().clone(), if is_busy { candidate.busy() } else { why })
     }));
 }
 
-fn removal(candidate: &Candidate, moves: &[Move], replacements: Vec<NewNode>) -> Removal {
-    let evictions = moves.iter().map(|it| (it.pod.key().clone(), it.to.clone())).collect();
-    Removal { node: candidate.name().clone(), group: candidate.group.id.clone(), evictions, replacements }
+/// Moves a node's pods elsewhere, or changes nothing and says why they cannot go.
+pub(super) fn clear(model: &mut Model, rescheduler: &mut Rescheduler, node: NodeId) -> Result<Vec<Move>, Unremovable> {
+    if is_expected(model.cluster(), node) {
+        return Err(Unremovable::Expected);
+    }
+    rescheduler.clear(model, node).map_err(|Pinned(pod, why)| Unremovable::Pod(pod, why))
+}
+
+fn removal(candidate: &Candidate, moves: &[Move], hourly_saving: Option<f64>) -> Removal {
+    Removal {
+        node: candidate.name().clone(),
+        group: candidate.group.id.clone(),
+        evictions: moves.iter().map(|it| (it.pod.key().clone(), it.to.clone())).collect(),
+        replacements: Vec::new(),
+        surges: moves.iter().filter(|it| it.surges).map(|it| it.pod.key().clone()).collect(),
+        hourly_saving,
+        harm: moves.iter().map(|it| it.harm).sum(),
+    }
+}
+
+fn pinned(cluster: &Cluster, candidate: &Candidate, why: &Unremovable) -> Option<PinnedNode> {
+    let Unremovable::Pod(pod, Blocker::Budget(_)) = why else { return None };
+    cluster.pod(pod).filter(|pod| could_opt_in(pod, cluster))?;
+    let monthly_cost = candidate.group.hourly_price.map(|price| price * HOURS_A_MONTH);
+    Some(PinnedNode { node: candidate.name().clone(), pod: pod.clone(), monthly_cost })
+}
+
+/// The nodes that hold the only copy of a lasting claim's data, each with one such claim.
+fn local_volumes(cluster: &Cluster) -> FxHashMap<&Name, &ObjectKey> {
+    let is_lasting = |claim: &&VolumeClaim| claim.meta.controller.as_ref().is_none_or(|owner| owner.kind != "Pod");
+    let claims = cluster.storage().claims.iter().filter(is_lasting);
+    claims.filter_map(|claim| Some((cluster.storage().volume_of(claim)?.only_host()?, &claim.meta.key))).collect()
 }
 
 fn candidates<'a>(cluster: &Cluster, round: &'a Round, kept: &mut Vec<(Name, Unremovable)>) -> Vec<Candidate<'a>> {
-    let staying =
-        |(_, member): &(_, &Member)| member.health != Health::Leaving && !round.draining.contains(member.node.name());
+    let staying = |(_, member): &(_, &Member)| {
+        member.health != Health::Leaving && !round.moves.draining.contains(member.node.name())
+    };
     let bill: f64 = round.fleet.members().map(|(group, _)| price(group)).sum();
     let leavers = |id| cluster.pods_on(id).iter().filter(|pod| would_move(pod, cluster));
     let running = cluster.nodes().flat_map(|(id, _)| leavers(id)).count();
-    let worth_a_move = WORTH_A_MOVE * bill / running.max(1) as f64;
+    let local_volumes =
+        if round.moves.policy.skip_local_storage { local_volumes(cluster) } else { FxHashMap::default() };
+    let keeps_data = |node: &Node| {
+        let mut names = node.meta.labels.get(HOSTNAME_LABEL).into_iter().chain([node.name()]);
+        names
+            .find_map(|name| local_volumes.get(name))
+            .map_or(Ok(()), |&claim| Err(Unremovable::LocalVolume(claim.clone())))
+    };
     let candidate = |(group, member): (&'a Group, &'a Member)| {
         let id = cluster.node_id(member.node.name())?;
-        if let Err(stay) = may_remove(&member.node, member.health, round).and_then(|()| may_delete(member)) {
-            kept.push((member.node.name().clone(), stay));
+        let may_go = may_remove(&member.node, member.health, round).and_then(|()| may_delete(member));
+        if let Err(why) = may_go.and_then(|()| keeps_data(&member.node)) {
+            kept.push((member.node.name().clone(), why));
             return None;
         }
         let (utilisation, threshold) = utilisation(cluster, id, group, member, round);
-        let is_scaled = leavers(id).map(|pod| usize::from(round.births.is_scaled(pod, cluster)));
+        let is_scaled = leavers(id).map(|pod| usize::from(round.moves.replacements.is_scaled(pod, cluster)));
         let (pods, scaled_pods) = is_scaled.fold((0, 0), |(pods, scaled), one| (pods + 1, scaled + one));
-        let least_saving = worth_a_move * scaled_pods as f64;
-        Some(Candidate { id, group, member, utilisation, threshold, pods, scaled_pods, least_saving })
+        let least_saving = Harm(scaled_pods as f64).price(bill / running.max(1) as f64);
+        let harm = leavers(id).map(|pod| Harm::of(pod, cluster, false)).sum();
+        Some(Candidate { id, group, member, utilisation, threshold, pods, scaled_pods, harm, least_saving })
     };
     round.fleet.members().filter(staying).filter_map(candidate).collect_vec()
 }
@@ -269,6 +260,7 @@ fn candidates<'a>(cluster: &Cluster, round: &'a Round, kept: &mut Vec<(Name, Unr
 /// Whether the node itself may be removed, whatever runs on it.
 pub(super) fn may_remove(node: &Node, health: Health, round: &Round) -> Result<(), Unremovable> {
     let settings = &round.settings.down;
+    is_annotated_to_stay(&node.meta).map_or(Ok(()), |annotation| Err(Unremovable::DoNotDisrupt(annotation)))?;
     match health {
         _ if KARPENTER_LABELS.iter().any(|label| node.meta.labels.get(label).is_some()) => Err(Unremovable::Karpenter),
         _ if node.meta.annotations.get(DISABLED).is_some_and(|value| value.eq_ignore_ascii_case("true")) => {

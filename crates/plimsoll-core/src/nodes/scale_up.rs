@@ -15,7 +15,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use affinity::Affinities;
-pub(super) use batch::size_rank;
 pub(super) use combination::acquire_within;
 use gangs::PendingGang;
 pub use market::Unhelped;

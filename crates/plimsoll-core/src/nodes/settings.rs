@@ -6,6 +6,7 @@ use super::expander::Expander;
 use super::group::GroupOptions;
 use super::limits::ResourceManager;
 use super::taints::TaintKeys;
+use crate::moves::Policy;
 use crate::object::Name;
 
 /// How nodes are bought and returned.
@@ -98,6 +99,20 @@ pub struct ScaleDownSettings {
 }
 
 impl Settings {
+    pub(crate) fn policy(&self) -> Policy {
+        let down = &self.down;
+        Policy {
+            expendable_below: self.expendable_below,
+            skip_system_pods: down.skip_system_pods,
+            system_pod_timeout: down.system_pod_timeout,
+            skip_local_storage: down.skip_local_storage,
+            skip_custom_controllers: down.skip_custom_controllers,
+            min_replica_count: down.min_replica_count,
+            max_grace: down.max_grace,
+            max_eviction_time: down.max_eviction_time,
+        }
+    }
+
     pub(super) fn too_many_unready(&self, unready: usize, all: usize) -> bool {
         unready > self.ok_unready_count && unready as f64 * 100.0 > self.max_unready_percent * all as f64
     }
@@ -108,7 +123,7 @@ impl Default for Settings {
         Self {
             limits: ResourceManager::default(),
             gpu_label: None,
-            expendable_below: -10,
+            expendable_below: Policy::default().expendable_below,
             group: GroupOptions::default(),
             ok_unready_count: 3,
             max_unready_percent: 45.0,
@@ -138,6 +153,7 @@ impl Default for ScaleUpSettings {
 
 impl Default for ScaleDownSettings {
     fn default() -> Self {
+        let policy = Policy::default();
         Self {
             enabled: true,
             unready_enabled: true,
@@ -148,14 +164,14 @@ impl Default for ScaleDownSettings {
             delays_per_group: false,
             max_drain_parallelism: None,
             delay_after_taint: Duration::from_secs(5),
-            max_grace: Duration::from_mins(10),
-            max_eviction_time: Duration::from_mins(2),
+            max_grace: policy.max_grace,
+            max_eviction_time: policy.max_eviction_time,
             recheck_after: Duration::from_mins(5),
-            skip_system_pods: true,
-            system_pod_timeout: Duration::from_hours(1),
-            skip_local_storage: true,
-            skip_custom_controllers: true,
-            min_replica_count: 0,
+            skip_system_pods: policy.skip_system_pods,
+            system_pod_timeout: policy.system_pod_timeout,
+            skip_local_storage: policy.skip_local_storage,
+            skip_custom_controllers: policy.skip_custom_controllers,
+            min_replica_count: policy.min_replica_count,
             ignore_mirror_pods: false,
         }
     }

@@ -4,16 +4,17 @@ use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
-use super::births::Births;
 use super::fleet::{Fleet, Health, Lost, Sources};
 use super::peaks::Peaks;
-use super::scale_down::{self, Move, Removal, Unremovable};
+use super::scale_down::{self, PinnedNode, Removal, Unremovable};
 use super::scale_up::{self, Market, NewNode, Unhelped};
+use super::supply::Supply;
 use super::timers::Timers;
 use super::{Inventory, Priorities, Record, Settings};
-use crate::cluster::SizedPod;
+use crate::cluster::{Cluster, SizedPod};
 use crate::model::Model;
-use crate::object::{Name, ObjectKey, Pod};
+use crate::moves::{Moves, NodeSupply, Rescheduler, Snapshot, assume, placeholder_key};
+use crate::object::{Kind, Meta, Name, ObjectKey, Pod};
 
 /// All that planning needs. It shares nothing that changes, so it can be planned on any thread.
 #[derive(Clone, Debug)]
@@ -28,7 +29,6 @@ pub(super) struct Round {
     pub settings: Arc<Settings>,
     pub fleet: Arc<Fleet>,
     pub priorities: Priorities,
-    pub births: Births,
     /// `None` takes every waiting period as over.
     pub timers: Option<Timers>,
     /// The nodes on order, with the pods that they were bought for.
@@ -38,13 +38,10 @@ pub(super) struct Round {
     /// The time of an order that a previous process made and that is still on its way. Pods older than this were part
     /// of that purchase, but which node was meant for which is lost.
     pub inherited_order: Option<Timestamp>,
-    /// The successors of running pods that have to move to get their size, and have nowhere to go.
-    pub outgrown: Vec<Pod>,
+    /// The running pods for which a node is to be bought, as their replacements would be.
+    pub outgrown: Vec<Arc<SizedPod>>,
     pub peaks: Peaks,
-    /// The moves of the drains under way.
-    pub moves: Vec<Move>,
-    /// The nodes being drained, whether or not their taint shows yet.
-    pub draining: FxHashSet<Name>,
+    pub moves: Snapshot,
     /// The nodes that are left alone because their drain failed.
     pub resting: FxHashSet<Name>,
     /// The nodes that were unneeded in the last round. They go first, so that their waiting is not in vain.
@@ -67,10 +64,12 @@ pub struct Plan {
     pub placements: Vec<(ObjectKey, Name)>,
     /// The pending pods for which no node can be bought.
     pub unhelped: Vec<Unhelped>,
-    /// The nodes that can go, all together or any of them, in order of preference.
+    /// The nodes that can go, all together or any of them, the best saving for its harm first.
     pub removals: Vec<Removal>,
     /// The groups' other nodes, and what keeps each.
     pub kept: Vec<(Name, Unremovable)>,
+    /// Those of them that only a PodDisruptionBudget over a single replica keeps, the dearest first.
+    pub pinned: Vec<PinnedNode>,
     pub(super) deletion_costs: Vec<(Arc<SizedPod>, Option<i32>)>,
     /// When a waiting period will have changed the answer.
     pub(super) stale_at: Option<Timestamp>,
@@ -79,24 +78,34 @@ pub struct Plan {
 impl Round {
     pub(super) fn new(settings: Arc<Settings>, fleet: Arc<Fleet>) -> Self {
         Self {
+            moves: Snapshot { policy: settings.policy(), ..Snapshot::default() },
             settings,
             fleet,
             priorities: Priorities::default(),
-            births: Births::default(),
             timers: None,
             bookings: Vec::new(),
             overdue: FxHashSet::default(),
             inherited_order: None,
             outgrown: Vec::new(),
             peaks: Peaks::default(),
-            moves: Vec::new(),
-            draining: FxHashSet::default(),
             resting: FxHashSet::default(),
             unneeded: FxHashSet::default(),
             replaced: FxHashSet::default(),
             destinations: FxHashMap::default(),
             number: 0,
         }
+    }
+
+    /// Finds places on the real nodes that work, first on those that were bought for the pods.
+    pub(super) fn rescheduler(&self, cluster: &Cluster) -> Rescheduler<'_> {
+        let mut rescheduler = Rescheduler::new(cluster, &self.moves);
+        for (id, node) in cluster.nodes() {
+            if scale_up::is_hypothetical(node) || self.fleet.not_working.contains(node.name()) {
+                rescheduler.destinations.set(id, false);
+            }
+        }
+        rescheduler.preferred.clone_from(&self.destinations);
+        rescheduler
     }
 
     /// Whether cheaper nodes were bought for this one, and are all ready.
@@ -108,6 +117,11 @@ impl Round {
     }
 }
 
+/// The name under which an outgrown pod's replacement waits in a plan, beside the pod itself.
+pub(super) fn resized_key(pod: &Pod) -> ObjectKey {
+    pod.key().sibling(format!("{} (resized)", pod.key().name))
+}
+
 impl Survey {
     /// A survey with no past, in which every waiting period is over.
     pub fn new(model: Model, inventory: &Inventory, settings: Settings) -> Self {
@@ -115,6 +129,23 @@ impl Survey {
         let timers = &Timers::new(cluster.now());
         let fleet = Fleet::new(&Sources { cluster, inventory, settings: &settings, record, lost, timers });
         Self { model, round: Round::new(Arc::new(settings), Arc::new(fleet)) }
+    }
+
+    /// The same as [`Self::new`], knowing what the first round of a running engine would know of the moves.
+    pub(crate) fn with_moves(model: Model, inventory: &Inventory, settings: Settings, moves: &Moves) -> Self {
+        let mut survey = Self::new(model, inventory, settings);
+        let replacements = &mut survey.round.moves.replacements;
+        replacements.clone_from(&moves.replacements);
+        survey.model.cluster().pods().for_each(|(pod, _)| replacements.see(pod));
+        survey
+    }
+
+    pub(crate) fn buy_for(&mut self, outgrown: Vec<Arc<SizedPod>>) {
+        self.round.outgrown = outgrown;
+    }
+
+    pub(crate) fn supply(&self) -> Arc<dyn NodeSupply> {
+        Supply::of(&self.round.fleet)
     }
 
     /// Gives the priority expander its table.
@@ -130,8 +161,13 @@ impl Survey {
                 template.assume_started(&mut model, &member.node);
             }
         }
-        scale_down::assume(&mut model, &round.moves);
-        round.outgrown.iter().for_each(|pod| model.cluster_mut().apply(pod.clone()));
+        assume(&mut model, &round.moves.under_way);
+        for pod in &round.outgrown {
+            // The room held on a node that was bought for it is its own.
+            model.cluster_mut().remove(Kind::Pod, &placeholder_key(pod.key()));
+            let meta = Meta { key: resized_key(pod), ..pod.meta.clone() };
+            model.cluster_mut().apply(Pod { meta, spec: pod.spec.clone(), ..Pod::default() });
+        }
 
         let mut market = Market::new(&round);
         let pending = model.cluster().pods().filter(|(_, seat)| seat.is_none()).map(|(pod, _)| pod.key().clone());

@@ -4,13 +4,7 @@ use jiff::Timestamp;
 use std::cell::Cell;
 use std::time::Duration;
 
-pub(super) fn after(start: Timestamp, period: Duration) -> Timestamp {
-    start.checked_add(period).unwrap_or(Timestamp::MAX)
-}
-
-pub(super) fn has_passed(now: Timestamp, start: Timestamp, period: Duration) -> bool {
-    now >= after(start, period)
-}
+pub(super) use crate::deadlines::{after, has_passed};
 
 /// Notes the end of every period that it is asked about, and so knows when an answer will next change.
 #[derive(Clone, Debug)]

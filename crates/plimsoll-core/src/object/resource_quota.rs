@@ -1,6 +1,6 @@
 //! ResourceQuotas, which the API server checks a resize against.
 
-use crate::object::per_resource::{PerResource, Resource};
+use crate::object::per_resource::{PerResource, Resource, limits, requests};
 use crate::object::{Meta, Name, PodSpec, Requirement, ResourceList};
 
 /// A ResourceQuota.
@@ -42,6 +42,24 @@ impl ResourceQuota {
             "PriorityClass" => scope.accepts(pod.priority_class.as_ref()),
             _ => false,
         })
+    }
+
+    /// Whether it has room for one more pod like this.
+    pub(crate) fn admits(&self, pod: &PodSpec) -> bool {
+        let has_pods_left =
+            |entry| self.hard.get(entry).is_none_or(|most| self.used.get(entry).unwrap_or_default() < most);
+        let has_left = |counted, wanted: PerResource<f64>| {
+            // A missing limit is filled in by a LimitRange, or the pod could not exist.
+            let fits = |resource| {
+                !wanted[resource].is_finite()
+                    || self.left(counted, resource).is_none_or(|left| left as f64 >= wanted[resource])
+            };
+            Resource::ALL.into_iter().all(fits)
+        };
+        !self.covers(pod)
+            || (["pods", "count/pods"].into_iter().all(has_pods_left)
+                && has_left(Counted::Requests, requests(pod))
+                && has_left(Counted::Limits, limits(pod)))
     }
 
     pub(crate) fn name(&self) -> &Name {

@@ -1,6 +1,6 @@
 //! Volumes, and the objects that say where they can be used.
 
-use super::{Meta, Name, NodeSelector, ObjectKey, Pod, Selector};
+use super::{Meta, Name, NodeSelector, ObjectKey, Operator, Pod, Selector};
 use crate::units::Bytes;
 
 /// A volume of a pod.
@@ -112,6 +112,21 @@ pub struct PersistentVolume {
     pub csi: Option<CsiVolume>,
     /// The version read, so that a write based on it fails if the volume has changed since.
     pub resource_version: Name,
+}
+
+impl PersistentVolume {
+    /// The one host that can reach it, if it is on a node's own disk. Local drivers name the host by labels of their own.
+    pub(crate) fn only_host(&self) -> Option<&Name> {
+        let [term] = &self.nodes.as_ref()?.0[..] else { return None };
+        let names_host = |key: &str| {
+            ["hostname", "node", "nodename", "name"].iter().any(|it| key.rsplit(['/', '.']).next() == Some(it))
+        };
+        let mut requirements = term.labels.requirements().iter().chain(term.name.requirements());
+        requirements.find_map(|it| match &it.values[..] {
+            [host] if it.operator == Operator::In && names_host(&it.key) => Some(host),
+            _ => None,
+        })
+    }
 }
 
 /// A StorageClass.

@@ -3,19 +3,20 @@
 use itertools::Itertools;
 use std::sync::Arc;
 
-use super::holds::Hold;
 use super::owners::Owner;
-use super::placements::Placement;
+use super::placements::{Placement, lesser_holds};
 use super::queue::Obstacle;
 use super::scheduler::{report_unscheduled, time_to_vacate};
 use super::{Change, Diagnosis, NoPreemption, NodeScores, Scheduler, steering};
 use crate::cluster::{NodeId, SizedPod, Tenure};
 use crate::deadlines::after;
-use crate::engine::{Action, Binding, Event, Outbox, Reference};
-use crate::model::Model;
+use crate::event::{Event, Reference};
+use crate::moves::Origin;
 use crate::object::{Name, ObjectKey, Unscheduled};
+use crate::scheduling::Context;
+use crate::scheduling::writes::{Binding, Write};
 
-/// What came of trying to place a pod. The writes that follow from it are [`Action`]s.
+/// What came of trying to place a pod. The writes that follow from it are [`Action`](crate::engine::Action)s.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Attempt {
@@ -58,61 +59,57 @@ enum Decision {
 }
 
 impl Scheduler {
-    pub(crate) fn attempt(
-        &mut self,
-        model: &mut Model,
-        outbox: &mut Outbox,
-        on_judging: &mut dyn FnMut(Judging),
-    ) -> Option<Attempt> {
+    pub(crate) fn attempt(&mut self, cx: &mut Context, on_judging: &mut dyn FnMut(Judging)) -> Option<Attempt> {
         if let Some(attempt) = self.decided.pop_front() {
             return Some(attempt);
         }
-        let key = self.queue.pop(model.cluster().now())?;
-        let pod = model.cluster().pod(&key)?.clone();
+        let key = self.queue.pop(cx.model.cluster().now())?;
+        let pod = cx.model.cluster().pod(&key)?.clone();
         on_judging(Judging::Begins);
-        steering::report_conflict(model, outbox, &pod);
-        if let Some(gang) = model.gang(&pod) {
-            self.attempt_gang(model, outbox, &pod, &gang);
+        steering::report_conflict(cx.model, cx.outbox, &pod);
+        if let Some(gang) = cx.model.gang(&pod) {
+            self.attempt_gang(cx, &pod, &gang);
             on_judging(Judging::Ends);
             return self.decided.pop_front();
         }
-        let held = model.cluster_mut().unplace(&key).map(|seat| seat.node);
-        let scores = self.keeps_scores.then(|| model.explain(&pod));
+        let held = cx.model.cluster_mut().unplace(&key).map(|seat| seat.node);
+        let scores = self.keeps_scores.then(|| cx.model.explain(&pod));
 
-        let decision = match model.choose_near(&pod, held) {
+        let decision = match cx.model.choose_near(&pod, held) {
             Some(node) => Decision::Fits(node),
-            None => self.make_room(model, &pod, held),
+            None => self.make_room(cx, &pod, held),
         };
         on_judging(Judging::Ends);
         let (outcome, node) = match decision {
-            Decision::Fits(node) => (self.seat(model, outbox, &pod, node), Some(node)),
+            Decision::Fits(node) => (self.seat(cx, &pod, node), Some(node)),
             Decision::Preempts(diagnosis, placement) => {
                 let node = placement.node;
-                (self.preempt(model, outbox, &diagnosis, placement), Some(node))
+                (self.preempt(cx, &diagnosis, placement), Some(node))
             }
             Decision::GivesWay(owner) => {
-                self.holds.remove(&key);
-                self.give_way(model, outbox, &pod, &owner);
+                cx.moves.reservations.forget(&key);
+                self.give_way(cx, &pod, &owner);
                 (Outcome::Unschedulable(owner.to_string()), None)
             }
             Decision::Waits(diagnosis, why) => {
                 let still_held = held.filter(|_| why == NoPreemption::UNDER_WAY);
-                (self.wait(model, outbox, &pod, &diagnosis, &why, still_held), still_held)
+                (self.wait(cx, &pod, &diagnosis, &why, still_held), still_held)
             }
         };
         if held.is_some() && held != node {
-            self.wake(model, Change::PodLeft(&pod));
+            self.wake(cx.model, Change::PodLeft(&pod));
         }
         Some(Attempt { pod, outcome, scores })
     }
 
     /// For a pod that fits nowhere as things stand: takes room held for lesser pods, or else looks for victims.
-    fn make_room(&mut self, model: &mut Model, pod: &Arc<SizedPod>, held: Option<NodeId>) -> Decision {
-        let lesser = self.lesser_holds(model.cluster(), pod);
-        let under_way =
-            held.zip(self.holds.get(pod.key())).is_some_and(|(node, hold)| hold.is_under_way(model.cluster(), node));
-        let is_promise = matches!(self.holds.get(pod.key()), Some(Hold::Promise));
-        let decision = model.trial(|model| {
+    fn make_room(&mut self, cx: &mut Context, pod: &Arc<SizedPod>, held: Option<NodeId>) -> Decision {
+        let lesser = lesser_holds(cx, pod);
+        let under_way = held
+            .zip(cx.moves.reservations.origin(pod.key()))
+            .is_some_and(|(node, hold)| hold.is_under_way(cx.model.cluster(), node));
+        let is_promise = matches!(cx.moves.reservations.origin(pod.key()), Some(Origin::Promise));
+        let decision = cx.model.trial(|model| {
             model.unplace_all(&lesser);
             if let Some(node) = (!lesser.is_empty()).then(|| model.choose_near(pod, held)).flatten() {
                 return Decision::Fits(node);
@@ -132,104 +129,84 @@ impl Scheduler {
             Decision::Preempts(_, placement) => placement.clone(),
             Decision::GivesWay(_) | Decision::Waits(..) => return decision,
         }];
-        let displaced = model.in_the_way(&placements, &lesser);
-        if let Some(owner) = self.owner_of(model, &placements, &displaced) {
+        let displaced = cx.model.in_the_way(&placements, &lesser);
+        if let Some(owner) = self.owner_of(cx.model, &placements, &displaced) {
             return Decision::GivesWay(owner);
         }
-        self.displace(model, &displaced);
+        self.displace(cx, &displaced);
         decision
     }
 
-    pub(super) fn seat(
-        &mut self,
-        model: &mut Model,
-        outbox: &mut Outbox,
-        pod: &Arc<SizedPod>,
-        node: NodeId,
-    ) -> Outcome {
-        self.holds.remove(pod.key());
+    pub(super) fn seat(&mut self, cx: &mut Context, pod: &Arc<SizedPod>, node: NodeId) -> Outcome {
+        cx.moves.reservations.forget(pod.key());
         self.waiting.seated += 1;
-        model.place(pod, node, Tenure::Assumed);
-        self.start_bind(model, outbox, pod);
-        self.wake(model, Change::PodPlaced(pod));
-        Outcome::Placed(model.cluster().node_name(node).clone())
+        cx.model.place(pod, node, Tenure::Assumed);
+        self.start_bind(cx, pod);
+        self.wake(cx.model, Change::PodPlaced(pod));
+        Outcome::Placed(cx.model.cluster().node_name(node).clone())
     }
 
-    fn preempt(
-        &mut self,
-        model: &mut Model,
-        outbox: &mut Outbox,
-        diagnosis: &Diagnosis,
-        Placement { ref pod, node, victims }: Placement,
-    ) -> Outcome {
-        let until = after(model.cluster().now(), time_to_vacate(victims.iter()));
-        self.hold(model, pod, node, Hold::Nomination(victims.clone()), until);
+    fn preempt(&mut self, cx: &mut Context, diagnosis: &Diagnosis, placement: Placement) -> Outcome {
+        let Placement { ref pod, node, victims } = placement;
+        let until = after(cx.time(), time_to_vacate(victims.iter()));
+        cx.moves.reservations.hold(cx.model, pod, node, Origin::Preemption(victims.clone()), until);
         let outcome = Outcome::Preempting(victims.iter().map(|victim| victim.key().clone()).collect());
-        let preemptor = Binding::new(pod, model.cluster().node_name(node));
-        self.park(model, outbox, pod, diagnosis, diagnosis.to_string());
-        outbox.extend(victims.iter().map(|victim| preempted(victim, &preemptor)));
-        outbox.push_back(Action::Preempt { preemptor, victims });
+        let preemptor = Binding::new(pod, cx.cluster().node_name(node));
+        self.park(cx, pod, diagnosis, diagnosis.to_string());
+        victims.iter().for_each(|victim| cx.outbox.tell(preempted(victim, &preemptor)));
+        cx.outbox.ask(Write::Preempt { preemptor, victims });
         outcome
     }
 
     fn wait(
         &mut self,
-        model: &mut Model,
-        outbox: &mut Outbox,
+        cx: &mut Context,
         pod: &Arc<SizedPod>,
         diagnosis: &Diagnosis,
         why: &NoPreemption,
         still_held: Option<NodeId>,
     ) -> Outcome {
-        let message = match (still_held, self.holds.get(pod.key())) {
-            (Some(node), Some(Hold::Promise)) => {
-                format!("{diagnosis} Room is held for the pod on node {}.", model.cluster().node_name(node))
+        let message = match (still_held, cx.moves.reservations.origin(pod.key())) {
+            (Some(node), Some(Origin::Promise)) => {
+                format!("{diagnosis} Room is held for the pod on node {}.", cx.model.cluster().node_name(node))
             }
             _ => format!("{diagnosis} {why}").trim_end().to_owned(),
         };
         match still_held {
-            Some(node) => model.place(pod, node, Tenure::Held),
-            None => drop(self.holds.remove(pod.key())),
+            Some(node) => cx.model.place(pod, node, Tenure::Held),
+            None => drop(cx.moves.reservations.forget(pod.key())),
         }
-        self.park(model, outbox, pod, diagnosis, message.clone());
+        self.park(cx, pod, diagnosis, message.clone());
         Outcome::Unschedulable(message)
     }
 
-    fn park(
-        &mut self,
-        model: &Model,
-        outbox: &mut Outbox,
-        pod: &Arc<SizedPod>,
-        diagnosis: &Diagnosis,
-        message: String,
-    ) {
+    fn park(&mut self, cx: &mut Context, pod: &Arc<SizedPod>, diagnosis: &Diagnosis, message: String) {
         let plugins = diagnosis.rejections.iter().map(|rejection| rejection.plugin).dedup().collect();
-        self.park_behind(model, outbox, pod, plugins, message);
+        self.park_behind(cx, pod, plugins, message);
     }
 
     /// Sets a pod aside until one of these plugins wakes it.
     pub(super) fn park_behind(
         &mut self,
-        model: &Model,
-        outbox: &mut Outbox,
+        cx: &mut Context,
         pod: &Arc<SizedPod>,
         plugins: Vec<&'static str>,
         message: String,
     ) {
-        let cluster = model.cluster();
-        let obstacle = Obstacle { profile: model.profiles().judge(pod).name().clone(), plugins };
+        let cluster = cx.model.cluster();
+        let obstacle = Obstacle { profile: cx.model.profiles().judge(pod).name().clone(), plugins };
         self.queue.park(pod.key(), obstacle, cluster.now());
 
         let nominated = cluster
             .seat(pod.key())
-            .filter(|_| matches!(self.holds.get(pod.key()), Some(Hold::Nomination(_) | Hold::Gang)));
+            .filter(|_| matches!(cx.moves.reservations.origin(pod.key()), Some(Origin::Preemption(_) | Origin::Gang)));
         let nominated = nominated.map(|seat| cluster.node_name(seat.node).clone());
-        report_unscheduled(outbox, pod, Unscheduled { reason: "Unschedulable".into(), message }, nominated);
+        report_unscheduled(cx.outbox, pod, Unscheduled { reason: "Unschedulable".into(), message }, nominated);
     }
 }
 
-fn preempted(victim: &SizedPod, Binding { pod, node, .. }: &Binding) -> Action {
+fn preempted(victim: &SizedPod, Binding { pod, node, .. }: &Binding) -> Event {
     let note = format!("Preempted by pod {} on node {node}", pod.meta.uid);
     let event = Event::normal(Reference::pod(victim), "Preempted", "Preempting", note).by_scheduler_of(pod);
-    Action::Event(Event { related: Some(Box::new(Reference::pod(pod))), ..event })
+    Event { related: Some(Box::new(Reference::pod(pod))), ..event }
 }

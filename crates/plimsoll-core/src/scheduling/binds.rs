@@ -9,10 +9,12 @@ use super::plugins::VolumeBinding;
 use super::scheduler::failed_scheduling;
 use super::{Scheduler, steering};
 use crate::cluster::{Cluster, Seat, SizedPod, VolumeChoice};
+use crate::controller::WriteFailure;
 use crate::deadlines::{Deadlines, after};
-use crate::engine::{Action, Binding, Outbox, Scheduled, VolumeWrite, WriteFailure};
 use crate::model::Model;
 use crate::object::{Kind, Name, ObjectKey};
+use crate::scheduling::writes::{Binding, Scheduled, VolumeWrite, Write};
+use crate::scheduling::{Context, Outbox};
 
 /// The time allowed for the watch to show a binding whose reply was lost.
 const LONGEST_DOUBT: SignedDuration = SignedDuration::from_mins(1);
@@ -64,29 +66,30 @@ impl Binds {
 
     fn send(&mut self, model: &Model, outbox: &mut Outbox, pod: &Arc<SizedPod>, node: Name) {
         self.insert(pod.key(), node.clone(), Vec::new());
-        outbox.push_back(bind_action(model, pod, &node));
+        outbox.ask(bind_action(model, pod, &node));
     }
 }
 
 impl Scheduler {
     /// Begins to bind a pod that has just been given an assumed seat.
-    pub(super) fn start_bind(&mut self, model: &Model, outbox: &mut Outbox, pod: &Arc<SizedPod>) {
-        let cluster = model.cluster();
+    pub(super) fn start_bind(&mut self, cx: &mut Context, pod: &Arc<SizedPod>) {
+        let cluster = cx.model.cluster();
         let Some(Seat { node, volumes, .. }) = cluster.seat(pod.key()) else { return };
         let node = cluster.node_name(*node);
         if volumes.is_empty() {
-            return self.binds.send(model, outbox, pod, node.clone());
+            return self.binds.send(cx.model, cx.outbox, pod, node.clone());
         }
         let writes: Vec<_> = volumes.iter().filter_map(|choice| write_for(cluster, choice, node)).collect();
         let needed = writes.iter().filter(|write| !is_written(cluster, write)).cloned().collect();
-        outbox.push_back(Action::BindVolumes { pod: pod.clone(), writes: needed });
+        cx.outbox.ask(Write::BindVolumes { pod: pod.clone(), writes: needed });
         self.binds.insert(pod.key(), node.clone(), writes);
-        let timeout = model.profiles().judge(pod).plugin::<VolumeBinding>().cloned().unwrap_or_default().bind_timeout;
+        let timeout =
+            cx.model.profiles().judge(pod).plugin::<VolumeBinding>().cloned().unwrap_or_default().bind_timeout;
         self.binds.deadlines.set(pod.key(), after(cluster.now(), timeout));
     }
 
     /// Moves on the pods whose volumes a change to this storage object may have settled.
-    pub(super) fn check_volumes(&mut self, model: &mut Model, outbox: &mut Outbox, kind: Kind, key: &ObjectKey) {
+    pub(super) fn check_volumes(&mut self, cx: &mut Context, kind: Kind, key: &ObjectKey) {
         let concerned: Vec<_> = match kind {
             Kind::Claim => {
                 let from_claim = self.binds.waiting.range((key.clone(), ObjectKey::default())..);
@@ -97,53 +100,47 @@ impl Scheduler {
         };
         for key in concerned {
             let Some(bind) = self.binds.binds.get(&key).filter(|bind| !bind.volumes.is_empty()) else { continue };
-            let bound = bind.volumes.iter().map(|write| is_bound(model.cluster(), write, &bind.node));
-            match (bound.collect::<Result<Vec<_>, _>>(), model.cluster().pod(&key)) {
+            let bound = bind.volumes.iter().map(|write| is_bound(cx.model.cluster(), write, &bind.node));
+            match (bound.collect::<Result<Vec<_>, _>>(), cx.model.cluster().pod(&key)) {
                 (Ok(bound), Some(pod)) if !bound.contains(&false) => {
-                    self.binds.send(model, outbox, pod, bind.node.clone())
+                    self.binds.send(cx.model, cx.outbox, pod, bind.node.clone())
                 }
                 (Ok(_), _) => {}
-                (Err(problem), _) => self.fail(model, outbox, &key, format!("binding volumes: {problem}")),
+                (Err(problem), _) => self.fail(cx, &key, format!("binding volumes: {problem}")),
             }
         }
     }
 
     /// Gives up on volumes that are overdue, and sends again the bindings whose outcome is still open.
-    pub(super) fn chase_binds(&mut self, model: &mut Model, outbox: &mut Outbox) {
-        while let Some(key) = self.binds.deadlines.pop_due(model.cluster().now()) {
-            match self.binds.binds.get(&key).zip(model.cluster().pod(&key)) {
+    pub(super) fn chase_binds(&mut self, cx: &mut Context) {
+        while let Some(key) = self.binds.deadlines.pop_due(cx.model.cluster().now()) {
+            match self.binds.binds.get(&key).zip(cx.model.cluster().pod(&key)) {
                 Some((bind, pod)) if bind.volumes.is_empty() => {
-                    outbox.push_back(bind_action(model, pod, &bind.node));
+                    cx.outbox.ask(bind_action(cx.model, pod, &bind.node));
                 }
-                _ => self.fail(model, outbox, &key, "binding volumes: timed out waiting for the claims".into()),
+                _ => self.fail(cx, &key, "binding volumes: timed out waiting for the claims".into()),
             }
         }
     }
 
-    pub(crate) fn write_failed(
-        &mut self,
-        model: &mut Model,
-        outbox: &mut Outbox,
-        key: &ObjectKey,
-        uid: &Name,
-        failure: WriteFailure,
-    ) {
-        let unbound = model.cluster().pod(key).filter(|pod| pod.meta.uid == *uid && pod.node.is_none());
-        let Some(pod) = unbound.filter(|_| model.cluster().seat(key).is_some()) else { return };
-        let (now, mut sent) = (model.cluster().now(), self.binds.binds.get_mut(key).filter(|it| it.volumes.is_empty()));
+    pub(crate) fn write_failed(&mut self, cx: &mut Context, key: &ObjectKey, uid: &Name, failure: WriteFailure) {
+        let unbound = cx.model.cluster().pod(key).filter(|pod| pod.meta.uid == *uid && pod.node.is_none());
+        let Some(pod) = unbound.filter(|_| cx.model.cluster().seat(key).is_some()) else { return };
+        let (now, mut sent) =
+            (cx.model.cluster().now(), self.binds.binds.get_mut(key).filter(|it| it.volumes.is_empty()));
         if let (WriteFailure::Unknown(_), Some(bind)) = (&failure, &mut sent) {
             bind.in_doubt_until = after(now, LONGEST_DOUBT);
         }
         let (WriteFailure::Refused(message) | WriteFailure::Unknown(message)) = failure;
         // A refusal says nothing of an earlier try whose reply was lost.
         let Some(bind) = sent.filter(|bind| now < bind.in_doubt_until) else {
-            return self.fail(model, outbox, key, message);
+            return self.fail(cx, key, message);
         };
         // The pod may be on the node already, so its seat is kept. Sending the same binding again is harmless.
         bind.doubts += 1;
         self.binds.deadlines.set(key, after(now, self.queue.backoff.after_failures(bind.doubts)));
         if bind.doubts > 2 {
-            outbox.push_back(failed_scheduling(pod, message));
+            cx.outbox.tell(failed_scheduling(pod, message));
         }
     }
 
@@ -151,7 +148,7 @@ impl Scheduler {
     pub(super) fn confirm_bind(&mut self, model: &Model, outbox: &mut Outbox, pod: &Arc<SizedPod>) {
         let now = model.cluster().now();
         if let (Some(ticket), Some(chosen)) = (self.queue.remove(pod.key()), self.binds.remove(pod.key())) {
-            outbox.push_back(Action::Scheduled(Scheduled {
+            outbox.ask(Write::Scheduled(Scheduled {
                 pod: pod.clone(),
                 chosen,
                 attempts: ticket.attempts,
@@ -169,8 +166,8 @@ impl VolumeWrite {
     }
 }
 
-fn bind_action(model: &Model, pod: &Arc<SizedPod>, node: &Name) -> Action {
-    Action::Bind(Binding { annotations: steering::annotations(model, pod), ..Binding::new(pod, node) })
+fn bind_action(model: &Model, pod: &Arc<SizedPod>, node: &Name) -> Write {
+    Write::Bind(Binding { annotations: steering::annotations(model, pod), ..Binding::new(pod, node) })
 }
 
 fn write_for(cluster: &Cluster, choice: &VolumeChoice, node: &Name) -> Option<VolumeWrite> {

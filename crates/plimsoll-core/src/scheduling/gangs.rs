@@ -12,9 +12,9 @@ pub(super) use admission::Waiting;
 use super::placements::Placement;
 use super::plugins::Coscheduling;
 use super::{Diagnosis, VictimRule};
-use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
+use crate::cluster::{NodeId, SizedPod, Tenure};
 use crate::model::Model;
-use crate::object::{Name, ObjectKey, PODS, Pod};
+use crate::object::{Name, ObjectKey, Pod};
 
 /// How many nodes are compared for victims over a whole gang. Each member still compares a few.
 const CANDIDATES: usize = 2000;
@@ -142,7 +142,7 @@ impl Model {
 
     fn search_placements(&mut self, gang: &Gang, entitlement: Entitlement<'_>) -> Result<Vec<Placement>, Shortfall> {
         let shortfall = |cause| Shortfall { gang: gang.key.clone(), cause };
-        if let Some(resource) = lacking_min_resource(self.cluster(), &gang.key) {
+        if let Some(resource) = self.cluster().lacking_min_resource(&gang.key) {
             return Err(shortfall(Cause::MinResources(resource)));
         }
         self.trial(|model| {
@@ -211,21 +211,6 @@ impl Model {
 
 fn are_alike(a: &Pod, b: &Pod) -> bool {
     a.spec == b.spec && a.meta.labels == b.meta.labels
-}
-
-/// A resource of which the cluster has less free than the PodGroup's `minResources`, the gang's own pods aside.
-pub(crate) fn lacking_min_resource(cluster: &Cluster, gang: &ObjectKey) -> Option<Name> {
-    let group = cluster.gangs().group(gang).filter(|group| group.min_resources != Default::default())?;
-    let own = cluster.gangs().pods(gang).filter_map(|key| Some((cluster.seat(&key)?.node, cluster.pod(&key)?)));
-    let own = own.into_group_map();
-    let free = |resource: &str| {
-        let size = |pod: &&Arc<SizedPod>| i128::from(if resource == PODS { 1 } else { pod.requests().get(resource) });
-        let column = cluster.column(resource);
-        let on = |node| i128::from(column.free(node)) + own.get(&node).into_iter().flatten().map(size).sum::<i128>();
-        cluster.node_set().iter().map(|node| on(node).max(0)).sum::<i128>()
-    };
-    let wanted = group.min_resources.clone().with(PODS, group.min_member.into());
-    wanted.iter().find(|&(resource, amount)| free(resource) < amount.into()).map(|(resource, _)| resource.into())
 }
 
 impl Shortfall {

@@ -12,9 +12,9 @@ use super::gangs::Entitlement;
 use super::placements::Placement;
 use super::plugins::CapacityScheduling;
 use crate::cluster::{SizedPod, Tenure};
-use crate::engine::Outbox;
 use crate::model::Model;
 use crate::object::ObjectKey;
+use crate::scheduling::Context;
 
 /// How many different waiting pods are tried as the owner.
 const MOST_TRIED: usize = 32;
@@ -63,8 +63,8 @@ impl Scheduler {
     }
 
     /// Sets a pod aside until the owner has had its turn or, if it has had one, until a pod leaves.
-    pub(super) fn give_way(&mut self, model: &Model, outbox: &mut Outbox, pod: &Arc<SizedPod>, owner: &Owner) {
-        self.park_behind(model, outbox, pod, vec![CapacityScheduling::NAME], owner.to_string());
+    pub(super) fn give_way(&mut self, cx: &mut Context, pod: &Arc<SizedPod>, owner: &Owner) {
+        self.park_behind(cx, pod, vec![CapacityScheduling::NAME], owner.to_string());
         if !self.queue.is_parked(&owner.0) {
             self.queue.wake(pod.key());
         }

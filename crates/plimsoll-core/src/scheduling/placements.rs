@@ -4,8 +4,8 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use std::sync::Arc;
 
-use super::{Preemption, Scheduler};
-use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
+use super::{Context, Preemption, Scheduler};
+use crate::cluster::{NodeId, SizedPod, Tenure};
 use crate::model::Model;
 use crate::object::ObjectKey;
 
@@ -88,22 +88,22 @@ impl Model {
 }
 
 impl Scheduler {
-    /// The pods whose held room this one may take. Priority counts for nothing against another quota's guarantee.
-    pub(super) fn lesser_holds(&self, cluster: &Cluster, pod: &SizedPod) -> Vec<ObjectKey> {
-        let (quotas, own) = (cluster.quotas(), &pod.key().namespace);
-        let is_guaranteed = |key: &ObjectKey| {
-            key.namespace != *own
-                && quotas.in_force(own).and(quotas.in_force(&key.namespace)).is_some()
-                && cluster.pod(key).is_some_and(|theirs| !quotas.borrows(theirs))
-        };
-        self.holds.below(pod.priority()).filter(|key| !is_guaranteed(key)).cloned().collect()
-    }
-
     /// Takes the room that was held for these pods, and gives them another turn.
-    pub(super) fn displace(&mut self, model: &mut Model, pods: &[ObjectKey]) {
+    pub(super) fn displace(&mut self, cx: &mut Context, pods: &[ObjectKey]) {
         for key in pods {
-            self.release(model, key);
+            self.release(cx, key);
             self.queue.hurry(key);
         }
     }
+}
+
+/// The pods whose held room this one may take. Priority counts for nothing against another quota's guarantee.
+pub(super) fn lesser_holds(cx: &Context, pod: &SizedPod) -> Vec<ObjectKey> {
+    let (cluster, quotas, own) = (cx.cluster(), cx.cluster().quotas(), &pod.key().namespace);
+    let is_guaranteed = |key: &ObjectKey| {
+        key.namespace != *own
+            && quotas.in_force(own).and(quotas.in_force(&key.namespace)).is_some()
+            && cluster.pod(key).is_some_and(|theirs| !quotas.borrows(theirs))
+    };
+    cx.moves.reservations.below(pod.priority()).filter(|key| !is_guaranteed(key)).cloned().collect()
 }

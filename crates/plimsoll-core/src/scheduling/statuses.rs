@@ -4,16 +4,17 @@ use jiff::{SignedDuration, Timestamp, Unit};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smol_str::format_smolstr;
 use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
 
 use super::plugins::CapacityScheduling;
 use super::steering;
-use crate::cluster::{Cluster, Tally};
+use crate::cluster::{Cluster, SizedPod, Tally, Update};
 use crate::deadlines::after;
-use crate::engine::{Action, Event, Outbox, Reference, Upkeep};
+use crate::event::{Event, Reference};
 use crate::model::Model;
-use crate::object::{
-    ElasticQuota, Kind, Legacy, Meta, Object, ObjectKey, Pod, PodGroup, PodGroupPhase, PodGroupStatus,
-};
+use crate::object::{ElasticQuota, Kind, Meta, ObjectKey, PodGroup, PodGroupPhase, PodGroupStatus};
+use crate::scheduling::Outbox;
+use crate::scheduling::writes::{Upkeep, Write};
 
 /// Changes are gathered for this long, so that a burst of pods costs one write an object.
 const GATHER: SignedDuration = SignedDuration::from_secs(1);
@@ -34,22 +35,23 @@ pub(super) struct Statuses {
 }
 
 impl Statuses {
-    /// Notes a change that is about to be made to the cluster.
-    pub(super) fn note(&mut self, cluster: &Cluster, kind: Kind, key: &ObjectKey, object: Option<&Object>) {
-        let is_covered = |pod: &Pod| cluster.placement_policies(pod).next().is_some();
-        self.splits_changed |= match (kind, object) {
-            (Kind::PlacementPolicy, _) => true,
+    pub(super) fn note(&mut self, cluster: &Cluster, update: &Update) {
+        let is_covered = |pod: &Arc<SizedPod>| cluster.placement_policies(pod).next().is_some();
+        self.splits_changed |= match update {
+            Update::Other(Kind::PlacementPolicy, _) => true,
             _ if !cluster.has_placement_policies() => false,
-            (_, Some(Object::Pod(pod))) => is_covered(pod),
-            (Kind::Pod, _) => cluster.pod(key).is_some_and(|pod| is_covered(pod)),
-            (_, Some(Object::Node(node))) => {
-                let known = cluster.node_id(node.name()).and_then(|id| cluster.node(id));
-                known.is_none_or(|known| known.meta.labels != node.meta.labels)
+            Update::Pod { before, after } => {
+                after.as_ref().or(before.as_ref().map(|(pod, _)| pod)).is_some_and(is_covered)
+            }
+            Update::Node { before, after: Some(node), .. } => {
+                before.as_ref().is_none_or(|was| was.meta.labels != node.meta.labels)
             }
             _ => false,
         };
-        let has_status =
-            matches!(kind, Kind::PodGroup | Kind::LegacyPodGroup | Kind::ElasticQuota | Kind::LegacyElasticQuota);
+        let has_status = matches!(
+            update,
+            Update::Other(Kind::PodGroup | Kind::LegacyPodGroup | Kind::ElasticQuota | Kind::LegacyElasticQuota, _)
+        );
         if self.splits_changed || has_status || cluster.gangs().has_groups() || cluster.quotas().has_any() {
             let soon = after(cluster.now(), GATHER);
             self.due = Some(self.due.map_or(soon, |due| due.min(soon)));
@@ -73,7 +75,7 @@ impl Statuses {
             self.splits_changed = !costs.is_empty();
             for (pod, cost) in costs {
                 if self.is_news(now, &pod.meta, "cost", cost, REWRITE) {
-                    outbox.push_back(Action::Upkeep(Upkeep::DeletionCost(pod, cost)));
+                    outbox.ask(Write::Upkeep(Upkeep::DeletionCost(pod, cost)));
                 }
             }
         }
@@ -89,11 +91,11 @@ impl Statuses {
         let is_late = start.is_some_and(|(start, created)| start.duration_since(created) > LATE_START);
         if is_waiting && is_late && self.is_news(now, &group.meta, "Timeout", (), REWARN) {
             let note = "scheduling began more than 48 hours after the group was created".into();
-            outbox.push_back(Action::Event(Event::warning(reference(), "Timeout", "Scheduling", note)));
+            outbox.tell(Event::warning(reference(), "Timeout", "Scheduling", note));
         }
         let gist = (status.phase as u8, status.running, status.succeeded, status.failed, api);
         if status != group.status && self.is_news(now, &group.meta, "PodGroup", gist, REWRITE) {
-            outbox.push_back(Action::Upkeep(Upkeep::GroupStatus(reference(), status)));
+            outbox.ask(Write::Upkeep(Upkeep::GroupStatus(reference(), status)));
         }
     }
 
@@ -104,13 +106,13 @@ impl Statuses {
             && self.is_news(now, &quota.meta, "Ignored", in_force, REWARN)
         {
             let note = format!("a namespace has one ElasticQuota, and the older {in_force} is in force");
-            outbox.push_back(Action::Event(Event::warning(reference(), "Ignored", "Validating", note)));
+            outbox.tell(Event::warning(reference(), "Ignored", "Validating", note));
         }
         let used = cluster.quotas().running(quota);
         if used != quota.used && self.is_news(now, &quota.meta, "ElasticQuota", (&used, api), REWRITE) {
-            outbox.push_back(Action::Upkeep(Upkeep::QuotaUsed(reference(), used)));
+            outbox.ask(Write::Upkeep(Upkeep::QuotaUsed(reference(), used)));
             let note = format!("ElasticQuota {key} synced successfully");
-            outbox.push_back(Action::Event(Event::normal(reference(), "Synced", "Updating", note)));
+            outbox.tell(Event::normal(reference(), "Synced", "Updating", note));
         }
     }
 
@@ -129,24 +131,6 @@ impl Statuses {
             self.said.insert(key, (digest, after(now, pause)));
         }
         is_news
-    }
-}
-
-/// Whether this is a PodGroup or an ElasticQuota that the cluster has already, with the same spec.
-pub(super) fn has_same_terms(cluster: &Cluster, object: &Object) -> bool {
-    let is_same = |a: &Meta, b: &Meta| (&a.key, &a.uid) == (&b.key, &b.uid);
-    match object {
-        Object::PodGroup(new) | Object::LegacyPodGroup(Legacy(new)) => {
-            cluster.gangs().group(&new.meta.key).is_some_and(|old| {
-                is_same(&old.meta, &new.meta)
-                    && (old.min_member, &old.min_resources) == (new.min_member, &new.min_resources)
-            })
-        }
-        Object::ElasticQuota(new) | Object::LegacyElasticQuota(Legacy(new)) => {
-            let mut known = cluster.quotas().of(&new.meta.key.namespace);
-            known.any(|old| is_same(&old.meta, &new.meta) && (&old.min, &old.max) == (&new.min, &new.max))
-        }
-        _ => false,
     }
 }
 

@@ -5,9 +5,10 @@ use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
 
 use super::plugins::PlacementPolicies;
 use crate::cluster::SizedPod;
-use crate::engine::{Action, Event, Outbox, Reference};
+use crate::event::{Event, Reference};
 use crate::model::Model;
 use crate::object::{DELETION_COST_ANNOTATION, Labels, PlacementPolicy, Pod, WorkloadKind};
+use crate::scheduling::Outbox;
 
 const POLICY_ANNOTATION: &str = "placement-policy.x-k8s.io/policy-name";
 const SIDE_ANNOTATION: &str = "placement-policy.x-k8s.io/node-preference-matching-labels";
@@ -47,7 +48,7 @@ pub(super) fn report_conflict(model: &Model, outbox: &mut Outbox, pod: &Pod) {
         let (name, weight) = (&chosen.meta.key.name, chosen.weight);
         let note = format!("PlacementPolicy {name} was chosen over {rivals}, with the same weight of {weight}");
         let event = Event::warning(Reference::pod(pod), "PlacementPolicyConflict", "Scheduling", note);
-        outbox.push_back(Action::Event(event.by_scheduler_of(pod)));
+        outbox.tell(event.by_scheduler_of(pod));
     }
 }
 

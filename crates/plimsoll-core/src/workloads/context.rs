@@ -1,7 +1,9 @@
 //! What the scalers get to work on.
 
 use super::clock::Seconds;
-pub(super) use crate::engine::Context;
+use super::protocol::WorkloadAction;
+
+pub(super) type Context<'a> = crate::controller::Context<'a, WorkloadAction>;
 
 impl Context<'_> {
     pub(super) fn now(&self) -> Seconds {

@@ -17,15 +17,10 @@ use super::protocol::{WorkloadAction, WorkloadInput};
 use super::resizer::{ANSWERED_WITHIN, Resizer};
 use super::scaler::{Round, Scaler};
 use super::usage::{Contention, Usage, UsageWanted};
-use crate::cluster::{Cluster, SizedPod};
-use crate::object::per_resource::PerResource;
+use crate::cluster::{Cluster, SizedPod, Update};
+use crate::moves::{Choice, Purpose};
 use crate::object::scaler::{HybridScaler, ScalerStatus};
-use crate::object::{Kind, Name, Object, ObjectKey, Pod, WorkloadKind};
-
-/// A pod's uid and whether it was bound, before a change.
-pub(crate) struct Sighting {
-    known: Option<(Name, bool)>,
-}
+use crate::object::{Kind, Object, ObjectKey, Pod, WorkloadKind};
 
 #[derive(Debug, Default)]
 pub(crate) struct Workloads {
@@ -38,8 +33,6 @@ pub(crate) struct Workloads {
     resizer: Resizer,
     /// Whether the scheduler runs in another process.
     pub(crate) placed_elsewhere: bool,
-    /// What a pod could have on the largest node that can be bought.
-    pub(crate) largest_for_sale: PerResource<i64>,
 }
 
 impl Workloads {
@@ -47,11 +40,7 @@ impl Workloads {
     pub(crate) fn owns(kind: Kind) -> bool {
         matches!(
             kind,
-            Kind::HybridScaler
-                | Kind::HorizontalPodAutoscaler
-                | Kind::VerticalPodAutoscaler
-                | Kind::ScaledObject
-                | Kind::ResourceQuota
+            Kind::HybridScaler | Kind::HorizontalPodAutoscaler | Kind::VerticalPodAutoscaler | Kind::ScaledObject
         )
     }
 
@@ -63,12 +52,10 @@ impl Workloads {
             (_, Some(Object::HorizontalPodAutoscaler(hpa))) => others.observe(Autoscaler::Horizontal(key), Some(hpa.0)),
             (_, Some(Object::VerticalPodAutoscaler(vpa))) => others.observe(Autoscaler::Vertical(key), Some(vpa.0)),
             (_, Some(Object::ScaledObject(keda))) => others.observe(Autoscaler::Keda(key), Some(keda.0)),
-            (_, Some(Object::ResourceQuota(quota))) => drop(self.resizer.quotas.insert(key, quota)),
             (Kind::HybridScaler, _) => self.observe_scaler(now, key, None),
             (Kind::HorizontalPodAutoscaler, _) => others.remove(&Autoscaler::Horizontal(key)),
             (Kind::VerticalPodAutoscaler, _) => others.remove(&Autoscaler::Vertical(key)),
             (Kind::ScaledObject, _) => others.remove(&Autoscaler::Keda(key)),
-            (Kind::ResourceQuota, _) => drop(self.resizer.quotas.remove(&key)),
             _ => {}
         }
     }
@@ -92,21 +79,29 @@ impl Workloads {
         self.scalers.insert(key, scaler);
     }
 
-    /// What to pass to [`Self::observe_pod`] once the model has taken in a change, or `None` if there is no need.
-    pub(crate) fn sighting(&self, cluster: &Cluster, kind: Kind, key: &ObjectKey) -> Option<Sighting> {
-        let matters = kind == Kind::Pod && self.started && (!self.autoscalers.is_empty() || self.resizer.follows(key));
-        matters.then(|| Sighting { known: cluster.pod(key).map(|pod| (pod.meta.uid.clone(), pod.node.is_some())) })
+    /// Follows a change that the model has taken in.
+    pub(crate) fn follow(&mut self, cx: &mut Context, update: &Update) {
+        match update {
+            Update::Pod { before, after } if self.started => {
+                let was = before.as_ref().map(|(pod, _)| pod);
+                // Another scheduler can bind a pod before it has its size, so being bound is a second first sight.
+                let is_new = was.zip(after.as_ref()).is_none_or(|(was, is)| was.node.is_some() != is.node.is_some());
+                let matters = |pod: &&Arc<SizedPod>| !self.autoscalers.is_empty() || self.resizer.follows(pod.key());
+                if let Some(pod) = after.as_ref().or(was).filter(matters) {
+                    self.observe_pod(cx, pod.key(), is_new);
+                }
+            }
+            Update::Other(Kind::ResourceQuota, key) => match cx.cluster().catalog().resource_quotas.get(key) {
+                Some(quota) => drop(self.resizer.quotas.insert(key.clone(), quota.clone())),
+                None => drop(self.resizer.quotas.remove(key)),
+            },
+            _ => {}
+        }
     }
 
-    /// Reacts to the pod that the model was just told of, or told is gone.
-    pub(crate) fn observe_pod(&mut self, cx: &mut Context, key: &ObjectKey, before: Sighting) {
+    fn observe_pod(&mut self, cx: &mut Context, key: &ObjectKey, is_new: bool) {
         self.resizer.observe(cx, key);
         let Some(pod) = cx.model.cluster().pod(key).filter(|pod| !pod.is_terminating()).cloned() else { return };
-        // Another scheduler can bind a pod before it has its size, so being bound is a second first sight.
-        let is_new = before.known.is_none_or(|(uid, was_bound)| uid != pod.meta.uid || was_bound != pod.node.is_some());
-        if is_new && self.resizer.stand_ins.awaits(&pod) {
-            self.resizer.stand_ins.hand_over(cx, key);
-        }
         if (is_new || pod.status.containers.iter().any(|status| status.oom_killed.is_some()))
             && let Some((scaler, peers)) = scaler_of(&self.autoscalers, &mut self.scalers, cx.model.cluster(), &pod)
         {
@@ -147,7 +142,7 @@ impl Workloads {
         self.started = true;
         let pending = cx.model.cluster().pods().filter(|(_, seat)| seat.is_none());
         for key in pending.map(|(pod, _)| pod.key().clone()).collect::<Vec<_>>() {
-            self.observe_pod(cx, &key, Sighting { known: None });
+            self.observe_pod(cx, &key, true);
         }
     }
 
@@ -155,14 +150,13 @@ impl Workloads {
     pub(crate) fn stand_down(&mut self, cx: &mut Context) {
         self.started = false;
         self.resizer.forget_originals();
-        self.resizer.stand_ins.release_all(cx);
         self.resizer.sent_by(Seconds::MAX).iter().for_each(|pod| self.resizer.abandon(cx, pod));
     }
 
     fn failed(&mut self, cx: &mut Context, action: WorkloadAction, message: String) {
         let now = cx.now();
-        if let WorkloadAction::Evict { pod, .. } = &action {
-            self.resizer.stand_ins.release(cx, pod);
+        if let WorkloadAction::Evict { scaler, pod, .. } = &action {
+            cx.moves.eviction_refused(&Purpose::Resize(scaler.clone()), pod, &message);
         }
         match action {
             WorkloadAction::Resize { pod, uid, .. } => {
@@ -189,9 +183,8 @@ impl Workloads {
     fn round(&mut self, cx: &mut Context, usage: &Usage) {
         self.started = true;
         self.resizer.sent_by(cx.now() - ANSWERED_WITHIN).iter().for_each(|pod| self.resizer.abandon(cx, pod));
-        self.resizer.stand_ins.expire(cx);
         let members = self.members(cx.model.cluster());
-        let node_sizes = NodeSizes::of(cx.model.cluster(), self.largest_for_sale);
+        let node_sizes = NodeSizes::of(cx.model.cluster(), cx.moves.supply.clone());
         let contention = &std::mem::take(&mut self.contention);
         let mut round = Round {
             usage,
@@ -210,6 +203,19 @@ impl Workloads {
                 scaler.start_afresh(cx);
             }
         }
+        // The one budget goes to the pods that are worst off, and among those to the moves that cost least.
+        let proposals = self.scalers.values_mut().filter_map(|scaler| Some((scaler.proposal.take()?, scaler)));
+        for ((_, choice), scaler) in
+            proposals.sorted_by(|(a, _), (b, _)| a.0.cmp(&b.0).then(a.1.price().total_cmp(&b.1.price())))
+        {
+            scaler.make_move(cx, &mut self.resizer, &choice);
+        }
+    }
+
+    /// What would be done for each scaler that recommends more than one of its pods has room for.
+    pub(crate) fn choices(&self, cx: &mut Context) -> Vec<Choice> {
+        let members = self.members(cx.cluster());
+        self.scalers.values().zip(members).filter_map(|(scaler, members)| scaler.foresee(cx, &members.pods)).collect()
     }
 
     /// In the order of the scalers.

@@ -4,20 +4,20 @@ use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 use crate::cluster::Cluster;
+use crate::moves::NodeSupply;
 use crate::object::NodeConstraints;
-use crate::object::per_resource::{PerResource, Resource};
+use crate::object::per_resource::PerResource;
 
 /// What each node has for a pod once its DaemonSets are served.
 #[derive(Debug, Default)]
 pub(super) struct NodeSizes {
     by_node: Vec<PerResource<i64>>,
-    /// The same for the largest node that could be bought.
-    for_sale: PerResource<i64>,
+    supply: Option<Arc<dyn NodeSupply>>,
     largest: FxHashMap<Arc<NodeConstraints>, Option<PerResource<i64>>>,
 }
 
 impl NodeSizes {
-    pub(super) fn of(cluster: &Cluster, for_sale: PerResource<i64>) -> Self {
+    pub(super) fn of(cluster: &Cluster, supply: Option<Arc<dyn NodeSupply>>) -> Self {
         let mut by_node = vec![PerResource::default(); cluster.width()];
         for (id, node) in cluster.nodes() {
             let daemons = || cluster.pods_on(id).iter().filter(|pod| pod.is_daemon());
@@ -26,10 +26,10 @@ impl NodeSizes {
                 node.allocatable.get(resource.name()).saturating_sub(taken)
             });
         }
-        Self { by_node, for_sale, largest: FxHashMap::default() }
+        Self { by_node, supply, largest: FxHashMap::default() }
     }
 
-    /// The most of each resource on any node that meets these constraints. `None` if there is no such node.
+    /// The most of each resource on any node, there or for sale, that meets these constraints. `None` if there is no such node.
     pub(super) fn largest(
         &mut self,
         cluster: &Cluster,
@@ -39,8 +39,10 @@ impl NodeSizes {
             return *known;
         }
         let eligible = cluster.nodes_allowed(constraints).and(&cluster.nodes_tolerated(&constraints.tolerations));
-        let most = |resource: Resource| eligible.iter().map(|id| self.by_node[id.index()][resource]).max();
-        let largest = PerResource::from_fn(|resource| most(resource).unwrap_or(0).max(self.for_sale[resource]));
+        let for_sale =
+            self.supply.iter().flat_map(|supply| supply.offers(cluster, constraints)).map(|offer| offer.room);
+        let rooms: Vec<_> = eligible.iter().map(|id| self.by_node[id.index()]).chain(for_sale).collect();
+        let largest = PerResource::from_fn(|resource| rooms.iter().map(|room| room[resource]).max().unwrap_or(0));
         let largest = Some(largest).filter(|largest| largest.cpu > 0 && largest.memory > 0);
         self.largest.insert(constraints.clone(), largest);
         largest

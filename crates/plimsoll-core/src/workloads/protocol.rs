@@ -2,7 +2,6 @@
 
 use super::horizontal::{MetricQuery, MetricValues};
 use super::usage::{ContainerHistory, Contention, Usage};
-use crate::engine::Action;
 use crate::object::scaler::{Scale, ScalerStatus};
 use crate::object::scaler_spec::TargetRef;
 use crate::object::{Container, Name, ObjectKey};
@@ -96,12 +95,6 @@ pub enum WorkloadAction {
         /// The target.
         target: TargetRef,
     },
-}
-
-impl From<WorkloadAction> for Action {
-    fn from(action: WorkloadAction) -> Self {
-        Self::Workloads(action)
-    }
 }
 
 /// A new status for a scaler.

@@ -10,8 +10,9 @@ use super::horizontal::MetricFailure;
 use super::learner::Learner;
 use super::learning_state;
 use super::protocol::{StatusUpdate, WorkloadAction};
+use crate::controller::Outbox;
 use crate::disruption::Refusal;
-use crate::engine::{Action, Event, Outbox, Reference, Severity};
+use crate::event::{Event, Reference, Severity};
 use crate::object::per_resource::Resource;
 use crate::object::scaler::{Condition, HybridScaler, ScalerStatus};
 use crate::object::scaler_spec::{InvalidSpec, TargetRef};
@@ -96,6 +97,8 @@ pub(super) enum Limit {
     Quota(Name),
     #[display("a pod needs more room than its node has, and no other node has it either")]
     NoRoom,
+    #[display("a pod needs more room than its node has: {_0}")]
+    AwaitsNode(String),
     #[display("a pod has to move to get its size, but may not be evicted")]
     Unmovable,
     #[display("a pod has to move to get its size, but {_0}")]
@@ -125,7 +128,7 @@ impl Limit {
             Self::MaxReplicas(_) => "MaxReplicas",
             Self::NodeSize(_) => "NodeSize",
             Self::Quota(_) => "ResourceQuota",
-            Self::NoRoom => "NoRoom",
+            Self::NoRoom | Self::AwaitsNode(_) => "NoRoom",
             Self::Unmovable => "Unmovable",
             Self::DisruptionBudget(_) => "DisruptionBudget",
             Self::PartialMetrics => "PartialMetrics",
@@ -207,9 +210,9 @@ impl Conditions {
     }
 }
 
-pub(super) fn event(scaler: &Meta, severity: Severity, reason: &'static str, note: String) -> Action {
+pub(super) fn event(scaler: &Meta, severity: Severity, reason: &'static str, note: String) -> Event {
     let regarding = Reference::new(HybridScaler::API_VERSION, "HybridScaler", scaler);
-    Action::Event(Event { severity, ..Event::normal(regarding, reason, "Scaling", note) })
+    Event { severity, ..Event::normal(regarding, reason, "Scaling", note) }
 }
 
 /// What is stored in one scaler's status.
@@ -273,13 +276,13 @@ impl Reporter {
         scaler: &Meta,
         (mut status, conditions): (ScalerStatus, &Conditions),
         learning_state: Option<Vec<u8>>,
-        outbox: &mut Outbox,
+        outbox: &mut dyn Outbox<WorkloadAction>,
     ) {
         for (kind, (holds, reason), message) in conditions.each() {
             let before = self.written.condition(kind);
             let is_bad = kind == if holds { "Limited" } else { "Ready" };
             if is_bad && !self.unsure && before.is_none_or(|before| before.reason != reason) {
-                outbox.push_back(event(scaler, Severity::Warning, reason, message.clone()));
+                outbox.tell(event(scaler, Severity::Warning, reason, message.clone()));
             }
             let since = before.filter(|before| before.holds == holds).map_or(now, |before| before.since);
             status.conditions.push(Condition { kind: kind.into(), holds, reason: reason.into(), message, since });
@@ -290,7 +293,7 @@ impl Reporter {
             let previous = std::mem::replace(&mut self.written, status.clone());
             let (uid, scaler) = (scaler.uid.clone(), scaler.key.clone());
             let update = StatusUpdate { scaler, uid, status, previous, learning_state };
-            outbox.push_back(WorkloadAction::UpdateStatus(Box::new(update)).into());
+            outbox.ask(WorkloadAction::UpdateStatus(Box::new(update)));
             self.unsure = false;
         }
     }

@@ -12,10 +12,10 @@ use super::original::OriginalResources;
 use super::protocol::WorkloadAction;
 use super::startup;
 use super::usage::in_force;
-use crate::cluster::{NodeId, SizedPod, Tenure};
+use crate::cluster::{NodeId, Tenure};
 use crate::deadlines::after;
 use crate::model::Model;
-use crate::nodes::StandIns;
+use crate::moves::{Notice, unplaced};
 use crate::object::per_resource::{PerResource, Resource, requests};
 use crate::object::resource_quota::{Counted, ResourceQuota};
 use crate::object::{Container, ContainerStatus, Kind, Name, ObjectKey, Pod, PodSpec, Resize, ResourceList};
@@ -80,13 +80,12 @@ struct InFlight {
     sent: Seconds,
 }
 
-/// The resizes and moves under way, and the quotas that they draw on.
+/// The resizes under way, and the quotas that they draw on.
 #[derive(Debug, Default)]
 pub(super) struct Resizer {
     in_flight: FxHashMap<ObjectKey, Box<InFlight>>,
     /// What resized pods had, by their uid, until their annotation shows it.
     unrecorded: FxHashMap<ObjectKey, (Name, OriginalResources)>,
-    pub(super) stand_ins: StandIns,
     pub(super) quotas: BTreeMap<ObjectKey, ResourceQuota>,
 }
 
@@ -140,7 +139,7 @@ impl Resizer {
             }
             _ => {
                 self.in_flight.remove(key);
-                cx.scheduler.resume(key);
+                cx.moves.reservations.notices.push(Notice::Postponed(key.clone(), None));
             }
         }
     }
@@ -149,9 +148,10 @@ impl Resizer {
     pub(super) fn abandon(&mut self, cx: &mut Context, key: &ObjectKey) {
         match self.in_flight.remove(key).map(|flight| flight.reported) {
             Some(reported) if reported.node.is_some() => {
-                cx.scheduler.observe(cx.model, cx.outbox, Kind::Pod, key, Some(reported.into()));
+                cx.moves.reservations.notices.extend(cx.model.cluster().pod(key).cloned().map(Notice::Freed));
+                cx.model.cluster_mut().apply(reported);
             }
-            Some(_) => cx.scheduler.resume(key),
+            Some(_) => cx.moves.reservations.notices.push(Notice::Postponed(key.clone(), None)),
             None => {}
         }
     }
@@ -270,9 +270,9 @@ impl Resizer {
             return;
         }
         self.remember(pod, || OriginalResources::of(&pod.spec));
-        cx.outbox
-            .push_back(WorkloadAction::Resize { pod: pod.key().clone(), uid: pod.meta.uid.clone(), containers }.into());
-        cx.scheduler.postpone(pod.key(), after(cx.model.cluster().now(), SignedDuration::from_secs(ANSWERED_WITHIN)));
+        cx.outbox.ask(WorkloadAction::Resize { pod: pod.key().clone(), uid: pod.meta.uid.clone(), containers });
+        let until = after(cx.model.cluster().now(), SignedDuration::from_secs(ANSWERED_WITHIN));
+        cx.moves.reservations.notices.push(Notice::Postponed(pod.key().clone(), Some(until)));
         let in_namespace = self.quotas.range_mut(pod.key().sibling("")..);
         let quotas = in_namespace.take_while(|(key, _)| key.namespace == pod.key().namespace);
         for (_, quota) in quotas.filter(|(_, quota)| quota.covers(&spec)) {
@@ -356,11 +356,6 @@ fn filters_allow(model: &mut Model, pod: &Pod, spec: &PodSpec, node: NodeId) -> 
         model.cluster_mut().remove(Kind::Pod, pod.key());
         model.fits(&unplaced(pod, spec.clone()), node) || !model.fits(&unplaced(pod, PodSpec::clone(&pod.spec)), node)
     })
-}
-
-/// A pod like this one that has just been made, with this spec.
-pub(super) fn unplaced(pod: &Pod, spec: PodSpec) -> Arc<SizedPod> {
-    SizedPod::new(Pod { meta: pod.meta.clone(), spec: Arc::new(spec), ..Pod::default() })
 }
 
 /// The spec that takes back a resize which the kubelet will not apply, once that is clear.

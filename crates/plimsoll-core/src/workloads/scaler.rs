@@ -2,6 +2,7 @@
 
 mod enforce;
 mod kills;
+mod remedy;
 mod status;
 mod steer;
 mod urgency;
@@ -29,7 +30,8 @@ use super::steps::Steps;
 use super::target::Target;
 use super::usage::{ContainerHistory, Contention, Reading, Samples, Usage};
 use crate::cluster::SizedPod;
-use crate::engine::Severity;
+use crate::event::Severity;
+use crate::moves::Choice;
 use crate::object::per_resource::{PerResource, Resource, requests};
 use crate::object::scaler::{HybridScaler, Scale, ScalerStatus};
 use crate::object::scaler_spec::{InvalidSpec, Mode, Pattern, ScalerSpec};
@@ -56,6 +58,8 @@ pub(super) struct Scaler {
     /// A pod for which a node would have to be added.
     pub(super) lacks_room_for: Option<Arc<SizedPod>>,
     pub(super) steering: Steering,
+    /// The move that it asks for in this round.
+    pub(super) proposal: Option<(urgency::Urgency, Choice)>,
     learner: Learner,
     /// The last decision. Until there is one, or an OOM kill, pods keep their size.
     decision: Option<Decision>,
@@ -100,6 +104,7 @@ impl Scaler {
             refusal: None,
             lacks_room_for: None,
             steering: Steering::default(),
+            proposal: None,
             learner: Learner::default(),
             decision: None,
             steps: Steps::default(),
@@ -170,7 +175,7 @@ impl Scaler {
     pub(super) fn start_afresh(&mut self, cx: &mut Context) {
         (self.learner, self.decision) = (Learner::default(), None);
         let note = "An internal error, which is in Plimsoll's log, ended this round, so learning starts afresh";
-        cx.outbox.push_back(event(&self.meta, Severity::Warning, "InternalError", note.into()));
+        cx.outbox.tell(event(&self.meta, Severity::Warning, "InternalError", note.into()));
     }
 
     pub(super) fn learn_history(&mut self, now: Seconds, history: &[ContainerHistory]) {
@@ -182,7 +187,7 @@ impl Scaler {
     /// One round.
     pub(super) fn run(&mut self, cx: &mut Context, round: &mut Round, pods: Vec<Arc<SizedPod>>, peers: &Peers) {
         if let Some((reason, note)) = self.notice.take() {
-            cx.outbox.push_back(event(&self.meta, Severity::Warning, reason, note.into()));
+            cx.outbox.tell(event(&self.meta, Severity::Warning, reason, note.into()));
         }
         self.lacks_room_for = None;
         let known_scale = self.scale.clone();
@@ -192,7 +197,7 @@ impl Scaler {
         }
         // A reading that raced with this round's own write would bring back the old count.
         if let Some(target) = unfollowed.filter(|_| self.scale == known_scale) {
-            cx.outbox.push_back(WorkloadAction::ReadScale { scaler: self.meta.key.clone(), target }.into());
+            cx.outbox.ask(WorkloadAction::ReadScale { scaler: self.meta.key.clone(), target });
         }
     }
 
@@ -288,7 +293,7 @@ impl Scaler {
             self.learner.track(now, &target.pod);
             if std::mem::take(&mut self.wants_history) && (target.is_sized || target.template.is_some()) {
                 let (scaler, target) = (self.meta.key.clone(), spec.target.clone());
-                cx.outbox.push_back(WorkloadAction::ReadHistory { scaler, target }.into());
+                cx.outbox.ask(WorkloadAction::ReadHistory { scaler, target });
             }
         }
         self.learner.observe(now, reading, spec);
@@ -422,8 +427,8 @@ impl Scaler {
         }
         let (scaler, target) = (self.meta.key.clone(), spec.target.clone());
         let note = format!("Scaling {target} from {from} to {to} replicas");
-        cx.outbox.push_back(WorkloadAction::Scale { scaler, target, from, to }.into());
-        cx.outbox.push_back(event(&self.meta, Severity::Normal, "Scaled", note));
+        cx.outbox.ask(WorkloadAction::Scale { scaler, target, from, to });
+        cx.outbox.tell(event(&self.meta, Severity::Normal, "Scaled", note));
         if let Some(Ok(scale)) = &mut self.scale {
             scale.replicas = to;
         }

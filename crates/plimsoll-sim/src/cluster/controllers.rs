@@ -5,15 +5,16 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 use jiff::SignedDuration;
 use plimsoll_core::engine::Input;
+use plimsoll_core::moves::{SURGE_LABEL, SurgeAction};
 use plimsoll_core::object::{
-    DELETION_COST_ANNOTATION, Kind, Meta, Pod, Requirement, Workload, WorkloadKind, WorkloadStatus,
+    DELETION_COST_ANNOTATION, Kind, Labels, Meta, Pod, Requirement, Workload, WorkloadKind, WorkloadStatus,
 };
 use rand::RngExt;
 
 use super::agenda::Event;
 use super::jobs::JobRun;
 use super::ledger::Account;
-use super::{AppId, Cluster, PodId, Sizing, Stage};
+use super::{AppId, Cluster, PodId, Refusal, Sizing, Stage};
 use crate::scenario::Resident;
 use crate::shape::{self, Resizing};
 use crate::trace::Usage;
@@ -141,7 +142,7 @@ impl Cluster<'_> {
         let app = &self.apps[id];
         let wanted = app.workload.replicas as usize;
         let is_current = |pod: &PodId| self.pods[*pod].revision == app.revision;
-        let live = app.pods.iter().copied().filter(|&pod| self.pods[pod].stage != Stage::Terminating);
+        let live = app.pods.iter().copied().filter(|&pod| self.pods[pod].counts_as_replica());
         if live.clone().count() == wanted && live.clone().all(|pod| is_current(&pod)) {
             return;
         }
@@ -172,12 +173,25 @@ impl Cluster<'_> {
     }
 
     pub(crate) fn set_deletion_cost(&mut self, pod: PodId, cost: Option<i32>) {
-        self.edit_pod(pod, |pod| {
-            let others = pod.meta.annotations.iter().filter(|(key, _)| *key != DELETION_COST_ANNOTATION);
-            let others = others.map(|(key, value)| (key.as_str(), value.to_string()));
-            pod.meta.annotations =
-                others.chain(cost.map(|cost| (DELETION_COST_ANNOTATION, cost.to_string()))).collect();
-        });
+        self.edit_pod(pod, |pod| set(&mut pod.meta.annotations, DELETION_COST_ANNOTATION, cost));
+    }
+
+    /// Detaches a pod from its ReplicaSet or gives it back, or evicts one that has been replaced.
+    pub(crate) fn surge(&mut self, action: SurgeAction) -> Result<(), Refusal> {
+        match action {
+            SurgeAction::ChangeOwner { pod, to, label, annotations, .. } => {
+                let pod = self.find_pod(pod.key())?;
+                self.disturbed_apps.insert(self.pods[pod].app);
+                self.edit_pod(pod, |pod| {
+                    pod.meta.controller = Some(to.into());
+                    set(&mut pod.meta.labels, SURGE_LABEL, label);
+                    annotations.into_iter().for_each(|(key, value)| set(&mut pod.meta.annotations, key, value));
+                });
+                Ok(())
+            }
+            SurgeAction::Evict(pod) => self.evict(self.find_pod(pod.key())?),
+            _ => Ok(()),
+        }
     }
 
     /// The order in which a ReplicaSet lets pods go. A StatefulSet starts from its highest ordinal.
@@ -253,7 +267,7 @@ impl Cluster<'_> {
 
     fn publish_status(&mut self, app: AppId) {
         let app = &mut self.apps[app];
-        let live = || app.pods.iter().map(|&pod| &self.pods[pod]).filter(|pod| pod.stage != Stage::Terminating);
+        let live = || app.pods.iter().map(|&pod| &self.pods[pod]).filter(|pod| pod.counts_as_replica());
         let stateful = app.workload.kind == WorkloadKind::StatefulSet;
         let status = WorkloadStatus {
             observed_generation: app.workload.meta.generation,
@@ -268,6 +282,11 @@ impl Cluster<'_> {
             self.changes.push_back(Input::Apply(app.workload.clone().into()));
         }
     }
+}
+
+fn set(labels: &mut Labels, key: &str, value: Option<impl ToString>) {
+    let others = labels.iter().filter(|(other, _)| *other != key).map(|(key, value)| (key.as_str(), value.to_string()));
+    *labels = others.chain(value.map(|value| (key, value.to_string()))).collect();
 }
 
 fn replica_set(deployment: &Workload, revision: u32, now: jiff::Timestamp) -> Workload {

@@ -26,6 +26,7 @@ struct Levels {
     above_request: f64,
     unserved: f64,
     waiting_pods: f64,
+    services_down: f64,
     bound_pods: f64,
     nodes: f64,
     price: f64,
@@ -45,6 +46,7 @@ impl Mul<f64> for Levels {
             ready_cpu: self.ready_cpu * factor,
             above_request: self.above_request * factor,
             unserved: self.unserved * factor,
+            services_down: self.services_down * factor,
             waiting_pods: self.waiting_pods * factor,
             bound_pods: self.bound_pods * factor,
             nodes: self.nodes * factor,
@@ -84,11 +86,13 @@ impl Meter {
 pub(super) struct Account {
     meter: Meter,
     outcome: WorkloadOutcome,
+    /// Its first start is no outage.
+    has_served: bool,
 }
 
 impl Account {
     pub(super) fn new(start: Timestamp) -> Self {
-        Self { meter: Meter::new(start), outcome: WorkloadOutcome::default() }
+        Self { meter: Meter::new(start), outcome: WorkloadOutcome::default(), has_served: false }
     }
 }
 
@@ -169,6 +173,9 @@ impl Cluster<'_> {
                     (levels.demand, levels.ready_cpu) = (demand, ready.cpu.cores());
                     levels.above_request = (demand - ready.cpu.cores()).max(0.0);
                     levels.unserved += if ready.replicas == 0 { demand } else { 0.0 };
+                    app.account.has_served |= ready.replicas > 0;
+                    levels.services_down =
+                        f64::from(app.account.has_served && ready.replicas == 0 && app.workload.replicas > 0);
                 }
                 None => levels = Levels::default(),
             }
@@ -215,6 +222,7 @@ impl Cluster<'_> {
         outcome.requested_gpu_hours += totals.requested_gpus;
         outcome.used_core_hours += totals.used.cpu_cores;
         outcome.pending_pod_seconds += (3600.0 * totals.waiting_pods).round();
+        outcome.outage_seconds += (3600.0 * totals.services_down).round();
         outcome.final_nodes = self.machines.len() as u64;
         outcome.oom_kills += ledger.oom_kills;
         outcome.evictions += ledger.evictions;
@@ -229,6 +237,7 @@ impl Cluster<'_> {
             let totals = app.account.meter.read(period.end);
             outcome.workloads[service] = WorkloadOutcome {
                 name: self.scenario.services[service].name.clone(),
+                outage_seconds: (3600.0 * totals.services_down).round(),
                 demand_core_hours: totals.demand,
                 requested_core_hours: totals.ready_cpu,
                 above_request_core_hours: totals.above_request,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use plimsoll_core::moves::SURGE_LABEL;
 use plimsoll_core::object::{ContainerStatus, Pod, PodSpec};
 
 use super::{AppId, MachineId};
@@ -92,6 +93,11 @@ impl Replica {
             startup: None,
             object,
         }
+    }
+
+    /// Whether its controller counts it. One that waits for its replacement has left its ReplicaSet.
+    pub(super) fn counts_as_replica(&self) -> bool {
+        self.stage != Stage::Terminating && self.object.meta.labels.get(SURGE_LABEL).is_none()
     }
 
     pub(crate) fn is_resizing(&self) -> bool {

@@ -94,6 +94,10 @@ impl Driver {
                 self.engine.handle(cluster.now, answer);
             }
         }
+        while let Some(action) = self.engine.poll_surge() {
+            // A refused write is asked for again.
+            acted |= cluster.surge(action).is_ok();
+        }
         acted
     }
 }

@@ -112,3 +112,21 @@ fn every_stack_is_ready_for_a_trace_whose_clock_starts_at_zero() {
         assert_eq!(setup.replay(stack).unserved_cpu_share, 0.0, "{stack:?}");
     }
 }
+
+#[test]
+fn a_single_replica_that_surges_leaves_a_large_node_with_no_outage() {
+    let replay = |method| {
+        let mut web = deployment("web", 1, 12.0);
+        web.meta.annotations = [("plimsoll.dev/move", method)].into_iter().collect();
+        let setup = Setup::default().group("large", 16, 1).group("small", 2, 1).usage("web", 24 * 60, |_| (0.5, 1.0));
+        setup.object(web).replay(Stack::Plimsoll)
+    };
+    let (evicted, surged) = (replay("evict"), replay("surge"));
+    assert_eq!((evicted.evictions, surged.evictions, surged.final_nodes), (1, 1, 1));
+    assert!(
+        evicted.outage_seconds > 0.0 && surged.outage_seconds == 0.0,
+        "{} {}",
+        evicted.outage_seconds,
+        surged.outage_seconds
+    );
+}

@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 use plimsoll_core::cluster::{Cluster, NodeId};
-use plimsoll_core::nodes::{Blocker, Plan, Removal, Unremovable};
+use plimsoll_core::moves::Blocker;
+use plimsoll_core::nodes::{Plan, Removal, Unremovable};
 use plimsoll_core::object::{CPU, MEMORY, Node};
 
 use super::{Explanation, amount};
@@ -19,28 +20,45 @@ pub(crate) fn explain(name: &str, plan: Option<&Plan>, cluster: &Cluster) -> Opt
         ..Explanation::new(format!("Node {name} stays."))
     };
     let mut explanation = match (removal, stay) {
-        (Some(removal), _) => going(removal),
+        (Some(removal), _) => going(removal, plan.map_or(&[], |plan| &plan.removals)),
         (_, Some((_, stay))) => stays(format!("It is kept because {stay}."), change(stay)),
         (None, None) => stays(
             "It is in no node group, so it is never removed.".into(),
             "Name its provider with --cloud-provider or, offline, add its NodeGroup to the files.".into(),
         ),
     };
+    let pinned = plan.into_iter().flat_map(|plan| &plan.pinned).filter(|it| it.node == name);
+    explanation.changes.splice(..0, pinned.map(|it| format!("{it}.")));
     explanation.reasons.extend(state(cluster, id, cluster.node(id)?));
     Some(explanation)
 }
 
-fn going(Removal { node, group, evictions, replacements, .. }: &Removal) -> Explanation {
+fn going(removal: &Removal, ranked: &[Removal]) -> Explanation {
+    let Removal { node, group, evictions, replacements, surges, .. } = removal;
     let moves = evictions.iter().map(|(pod, to)| match to {
+        _ if surges.contains(pod) => format!("Pod {pod} would be evicted once its replacement is ready."),
         Some(to) => format!("Pod {pod} would be evicted, and its replacement fits on {to}."),
         None => format!("Pod {pod} would be evicted."),
     });
     let cheaper = replacements.iter().map(|new| format!("A cheaper node of the group {} would come first.", new.group));
     let empty = evictions.is_empty().then(|| "No pod has to leave it.".into());
     Explanation {
-        reasons: cheaper.chain(moves).chain(empty).collect(),
+        reasons: cheaper.chain(moves).chain(empty).chain([standing(removal, ranked)]).collect(),
         changes: vec!["To keep it, annotate it cluster-autoscaler.kubernetes.io/scale-down-disabled=true.".into()],
         ..Explanation::new(format!("Node {node} of the group {group} can go, once its waiting period is over."))
+    }
+}
+
+/// Where a removal stands in the queue for the disruption budget, beside the best of the others.
+fn standing(own: &Removal, ranked: &[Removal]) -> String {
+    let worth = |it: &Removal| {
+        let saving = it.hourly_saving.map_or("a node".into(), |saving| format!("{saving:.4} an hour"));
+        format!("saves {saving} for harm {:.0}", it.harm.0)
+    };
+    match ranked.iter().find_position(|it| it.node != own.node) {
+        Some((0, best)) => format!("It {}. The first choice is {}, which {}.", worth(own), best.node, worth(best)),
+        Some((_, next)) => format!("It {}. The runner-up is {}, which {}.", worth(own), next.node, worth(next)),
+        None => format!("It {}.", worth(own)),
     }
 }
 
@@ -49,12 +67,18 @@ fn change(stay: &Unremovable) -> String {
         Unremovable::TurnedOff => {
             "Set --scale-down-enabled and, for a node that is not ready, --scale-down-unready-enabled.".into()
         }
-        Unremovable::Annotated => "Remove that annotation.".into(),
+        Unremovable::Annotated | Unremovable::DoNotDisrupt(_) => "Remove that annotation.".into(),
         Unremovable::Karpenter => "Leave it to Karpenter.".into(),
         Unremovable::GroupMinimum(size) => format!("Lower the group's minimum size to {}.", size.saturating_sub(1)),
         Unremovable::ClusterMinimum(resource) => format!("Lower the minimum of {}.", resource.flag()),
         Unremovable::Busy(used, _) => {
             format!("Raise the utilization threshold above {used:.2}, or lower its pods' requests.")
+        }
+        Unremovable::LocalVolume(claim) => format!("Delete {claim}, or set --skip-nodes-with-local-storage=false."),
+        Unremovable::Pod(pod, Blocker::DoNotDisrupt(_)) => format!("Remove that annotation from {pod}."),
+        Unremovable::Pod(pod, Blocker::Frozen) => format!("Run plimsoll unfreeze -n {}.", pod.namespace),
+        Unremovable::Pod(_, Blocker::CannotSurge(_)) => {
+            "Change that or, to accept an outage, annotate its Deployment plimsoll.dev/move=evict.".into()
         }
         Unremovable::Expected => "Add room elsewhere for the pods that are going to it.".into(),
         Unremovable::Pod(pod, Blocker::NoRoom) => {

@@ -26,6 +26,10 @@ pub(crate) fn explain(key: &ObjectKey, plan: &Plan, model: &mut Model) -> Option
         (None, Some(planned)) => waiting(model, &pod, planned, &diagnosis),
         (None, None) => Explanation::new(format!("Pod {key} is being deleted, and will get no node.")),
     };
+    let choice = plan.choices.iter().find(|choice| choice.pod == *key);
+    explanation
+        .reasons
+        .splice(..0, choice.map(|choice| format!("It lacks room for what its scaler recommends: {choice}.")));
     let (name, profile) = (&pod.spec.scheduler_name, model.profiles().judge(&pod).name());
     explanation.reasons.push(format!("It requests {}, at priority {}.", amounts(pod.requests()), pod.priority()));
     if name != profile {

@@ -21,6 +21,7 @@ use super::metrics::{Metrics, register};
 use super::nodes::{NodeDriver, NodeSetup};
 use super::poll;
 use super::role::{Role, Standing};
+use super::surge::SurgeWriter;
 use super::watch::Watch;
 use super::workloads::WorkloadDriver;
 use super::writer::Writer;
@@ -62,6 +63,7 @@ pub(crate) struct Driver {
     metrics: Metrics,
     dry_run: Option<DryRun>,
     budget: Option<BudgetStore>,
+    surges: Option<SurgeWriter>,
     nodes: Option<NodeDriver>,
     /// Whether this process places pods.
     pub(crate) schedules: bool,
@@ -92,6 +94,7 @@ impl Driver {
             clock: Clock::start(),
             dry_run: None,
             budget: None,
+            surges: None,
             nodes: None,
             schedules: true,
             unlisted: 0,
@@ -136,6 +139,7 @@ impl Driver {
             self.engine.budget_mut().set_paused(true);
             let (api, health) = (self.api.clone(), self.health.clone());
             self.budget = Some(BudgetStore::start(api, namespace, health, self.sender.clone(), registry));
+            self.surges = self.budget.clone().map(|budget| SurgeWriter::new(self.api.clone(), budget));
         }
     }
 
@@ -240,6 +244,7 @@ impl Driver {
             self.writer.drop_all();
             self.nodes.iter_mut().for_each(NodeDriver::drop_all);
             self.workloads.iter_mut().for_each(WorkloadDriver::stand_down);
+            self.surges.iter_mut().for_each(SurgeWriter::drop_all);
             self.engine.stand_down();
         }
         standing == Standing::Leading
@@ -255,6 +260,13 @@ impl Driver {
         }
         if !self.is_leading() {
             return None;
+        }
+        while let Some(action) = self.engine.poll_surge() {
+            match (&mut self.dry_run, &mut self.surges) {
+                (Some(dry_run), _) => dry_run.report_surge(&action),
+                (None, Some(surges)) => surges.carry_out(action),
+                (None, None) => {}
+            }
         }
         let next_write = self.writer.send_due(self.engine.model().cluster());
         let next_look = self.workloads.as_mut().map(|workloads| workloads.send_due(&self.engine));

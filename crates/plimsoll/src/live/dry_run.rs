@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use plimsoll_core::engine::{Action, Engine, Input, Opinion, Upkeep};
+use plimsoll_core::moves::SurgeAction;
 use plimsoll_core::nodes::{Inventory, NodeAction, NodeGroup, NodeInput};
 use plimsoll_core::object::{Container, Name, Object, Pod, ResourceList};
 use plimsoll_core::workloads::{StatusUpdate, WorkloadAction};
@@ -78,10 +79,24 @@ impl DryRun {
 
     /// Takes the place of carrying an action out.
     pub(super) fn report(&mut self, action: &Action) {
+        self.would(describe(action));
+    }
+
+    pub(super) fn report_surge(&mut self, action: &SurgeAction) {
+        self.would(match action {
+            SurgeAction::ChangeOwner { pod, to, .. } => {
+                Some(("surge", format!("hand {} to {} {}", pod.key(), to.kind, to.name)))
+            }
+            SurgeAction::Evict(pod) => Some(("evict", format!("evict {}, whose replacement is ready", pod.key()))),
+            _ => None,
+        });
+    }
+
+    fn would(&mut self, deed: Option<(&'static str, String)>) {
         if self.since.elapsed() > REPEAT_AFTER {
             (self.reported, self.since) = (FxHashSet::default(), Instant::now());
         }
-        if let Some((kind, deed)) = describe(action)
+        if let Some((kind, deed)) = deed
             && self.reported.insert(FxBuildHasher.hash_one(&deed))
         {
             self.actions.get_or_create(&[("kind", kind)]).inc();

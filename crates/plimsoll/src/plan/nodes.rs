@@ -1,8 +1,9 @@
 //! The part of a plan that adds and removes nodes.
 
 use itertools::Itertools;
-use plimsoll_core::model::Model;
-use plimsoll_core::nodes::{self, Inventory, NewNode, Priorities, Settings, Survey, Unremovable};
+use plimsoll_core::engine::Engine;
+use plimsoll_core::moves::Harm;
+use plimsoll_core::nodes::{self, Inventory, NewNode, Priorities, Settings, Unremovable};
 use plimsoll_core::object::{Name, ObjectKey};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -26,13 +27,23 @@ pub(super) struct NodeDetails {
     pub(super) removals: BTreeMap<Name, Removal>,
     /// Why each of the groups' other nodes stays.
     pub(super) kept: BTreeMap<Name, String>,
+    /// Those of them that a single replica's budget pins.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pinned: BTreeMap<Name, Pinned>,
     #[serde(skip)]
     pub(super) prices: BTreeMap<Name, f64>,
     /// The kept nodes that are under-used.
     #[serde(skip)]
     pub(super) blocked: Vec<Name>,
     #[serde(skip)]
-    plan: nodes::Plan,
+    pub(super) plan: nodes::Plan,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Pinned {
+    pod: String,
+    monthly_cost: Option<f64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -43,6 +54,12 @@ pub(super) struct Removal {
     pub(super) evictions: BTreeMap<String, Option<Name>>,
     /// The groups of the nodes that must be ready first.
     pub(super) replaced_by: Vec<Name>,
+    /// The evicted pods whose replacements are ready first.
+    pub(super) surges: Vec<String>,
+    /// Its place in the queue for the disruption budget, from 1.
+    pub(super) rank: usize,
+    hourly_saving: Option<f64>,
+    pub(super) harm: Harm,
 }
 
 impl Plan {
@@ -52,8 +69,8 @@ impl Plan {
     }
 
     /// Adds what node scaling would do once the scheduler has placed what it can.
-    pub(super) fn add_nodes(&mut self, model: &Model, Groups { inventory, settings, priorities }: Groups) {
-        let mut survey = Survey::new(model.clone(), &inventory, settings);
+    pub(super) fn add_nodes(&mut self, engine: &mut Engine, Groups { inventory, settings, priorities }: Groups) {
+        let mut survey = engine.survey(&inventory, settings);
         survey.set_priorities(priorities);
         let plan = survey.plan();
         self.settle_pods(&plan);
@@ -68,7 +85,11 @@ impl Plan {
         let prices: BTreeMap<_, _> = prices.collect();
         let added = self.scale_up.iter().map(|(group, nodes)| Some(prices.get(group)? * f64::from(*nodes)));
         let removed = plan.removals.iter().map(|removal| Some(-prices.get(&removal.group)?));
-        let describe = |removal: &nodes::Removal| Removal {
+        let describe = |removal: &nodes::Removal, rank| Removal {
+            surges: removal.surges.iter().map(ToString::to_string).collect(),
+            rank,
+            hourly_saving: removal.hourly_saving,
+            harm: removal.harm,
             group: removal.group.clone(),
             evictions: removal.evictions.iter().map(|(pod, to)| (pod.to_string(), to.clone())).collect(),
             replaced_by: removal.replacements.iter().map(|node| node.group.clone()).collect(),
@@ -78,7 +99,12 @@ impl Plan {
         };
         self.nodes = Some(NodeDetails {
             hourly_cost_change: added.chain(removed).sum::<Option<f64>>().map(|sum| (sum * 1e6).round() / 1e6 + 0.0),
-            removals: plan.removals.iter().map(|removal| (removal.node.clone(), describe(removal))).collect(),
+            removals: plan.removals.iter().zip(1..).map(|(it, rank)| (it.node.clone(), describe(it, rank))).collect(),
+            pinned: plan
+                .pinned
+                .iter()
+                .map(|it| (it.node.clone(), Pinned { pod: it.pod.to_string(), monthly_cost: it.monthly_cost }))
+                .collect(),
             kept: plan.kept.iter().map(|(node, stay)| (node.clone(), stay.to_string())).collect(),
             blocked: plan.kept.iter().filter(is_blocked).map(|(node, _)| node.clone()).sorted().collect(),
             prices,

@@ -1,13 +1,14 @@
 //! A plan for people: a row for each pod, or for each workload when there are many pods, then the nodes.
 
 use itertools::Itertools;
+use plimsoll_core::moves::Choice;
 use plimsoll_core::object::Name;
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use super::nodes::{NodeDetails, Removal};
 use super::{Plan, PlannedPod, ScoreSheet};
-use crate::table::{count, write_table};
+use crate::table::{count, printable, write_table};
 
 /// The most rows in any table.
 const MOST_ROWS: usize = 50;
@@ -15,6 +16,11 @@ const MOST_SCORED_NODES: usize = 10;
 
 pub(crate) fn write(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
     write_pods(out, plan)?;
+    let choice = |choice: &Choice| {
+        let [best, next] = [0, 1].map(|rank| choice.remedies.get(rank).map_or("-".into(), ToString::to_string));
+        [choice.pod.to_string(), best, next]
+    };
+    write_some(out, ["POD THAT LACKS ROOM", "CHOICE", "RUNNER-UP"], plan.choices.iter().map(choice))?;
     plan.nodes.iter().try_for_each(|nodes| write_nodes(out, plan, nodes))
 }
 
@@ -91,14 +97,19 @@ fn write_nodes(out: &mut dyn Write, plan: &Plan, nodes: &NodeDetails) -> io::Res
             (pods, groups) if groups.is_empty() => format!("evicts {}", count(pods, "pod")),
             (pods, groups) => format!("evicts {} once its replacement is ready: {groups}", count(pods, "pod")),
         };
-        [node.to_string(), removal.group.to_string(), cost(&removal.group, -1.0), note]
+        let surges =
+            if removal.surges.is_empty() { String::new() } else { format!("; {} by surge", removal.surges.len()) };
+        let harm = if removal.evictions.is_empty() { String::new() } else { format!("; harm {:.0}", removal.harm.0) };
+        [node.to_string(), removal.group.to_string(), cost(&removal.group, -1.0), note + &surges + &harm]
     };
-    write_some(out, ["REMOVE NODE", "GROUP", "COST AN HOUR", "NOTE"], nodes.removals.iter().map(removal))?;
+    let ranked = nodes.removals.iter().sorted_by_key(|(_, removal)| removal.rank);
+    write_some(out, ["REMOVE NODE", "GROUP", "COST AN HOUR", "NOTE"], ranked.map(removal))?;
     write_some(
         out,
         ["KEEP NODE", "BECAUSE"],
         nodes.blocked.iter().map(|node| [node.to_string(), nodes.kept[node].clone()]),
     )?;
+    nodes.plan.pinned.iter().take(MOST_ROWS).try_for_each(|it| writeln!(out, "{}.", printable(&it.to_string())))?;
 
     let added = count(plan.scale_up.values().sum::<u32>() as usize, "node");
     let change = nodes.hourly_cost_change.map(|change| format!("; hourly cost {}", money(change))).unwrap_or_default();

@@ -6,6 +6,7 @@ mod grpc;
 mod ownership;
 mod recovery;
 mod simulated;
+mod surge;
 
 use plimsoll_testkit::{ControlPlane, FakeKubelet, Fault, FaultProxy, deployment, holds_for, pod, wait_for};
 use serde_json::{Value, json};
@@ -38,7 +39,7 @@ fn tainted(plane: &ControlPlane) -> usize {
     nodes(plane).iter().filter(|node| items(&node["spec"]["taints"]).next().is_some()).count()
 }
 
-fn running(plane: &ControlPlane) -> usize {
+fn running(plane: &plimsoll_testkit::Api) -> usize {
     let is_running =
         |pod: &&Value| pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null();
     plane.pods().iter().filter(is_running).count()

@@ -11,7 +11,7 @@ use std::process::Command;
 use crate::support::configuration;
 
 /// Starts kube-scheduler with one profile.
-fn kube_scheduler(plane: &ControlPlane, profile: &Value, flags: &[&str]) -> Process {
+pub(crate) fn kube_scheduler(plane: &ControlPlane, profile: &Value, flags: &[&str]) -> Process {
     let config = configuration(json!({
         "profiles": [profile],
         "leaderElection": {"leaderElect": false},

@@ -5,7 +5,6 @@ use super::measured::Measured;
 use crate::cluster::{Cluster, History, NodeId, NodeSet, SizedPod};
 use crate::framework::{Change, Feasible, Plugin, Point, Reason, Wake};
 use crate::load::{Footprint, LoadSource, Usage};
-use crate::nodes::is_stand_in;
 use crate::object::{Node, WorkloadKind};
 
 /// A node known to use no more than this percentage takes any pod that fits, so that a very large pod has somewhere to go.
@@ -70,7 +69,7 @@ impl Rule {
         let mut together = Footprint::from(reading.map(|reading| reading.background).unwrap_or_default());
         let (mut guessed, mut hides_borrowers) = ([0; 2], false);
         // A guess at the load of a pod that is yet to be evicted must not keep out the ones that already were.
-        for pod in cluster.pods_on(id).iter().filter(|pod| !is_stand_in(pod)) {
+        for pod in cluster.pods_on(id).iter().filter(|pod| !pod.is_placeholder()) {
             let own = history.own_footprint(pod);
             if cluster.is_borrower(pod) {
                 hides_borrowers |= own.is_none();

@@ -10,14 +10,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::stand_ins::StandIns;
 use super::{Context, reference};
-use crate::engine::Event;
+use crate::event::Event;
 use crate::nodes::fleet::{Fleet, Member};
-use crate::nodes::scale_down::Move;
 use crate::nodes::timers::Timers;
 use crate::nodes::{Instance, InstanceState, NodeAction, Record, Settings, taints};
-use crate::object::{Name, Node, ObjectKey, Pod};
+use crate::object::{Name, Node};
 
 /// How long a tainted node that is in no group may stay ready before it is taken to be staying.
 const STRAY_TIME: Duration = Duration::from_mins(15);
@@ -43,32 +41,16 @@ struct Drain {
     instance: Instance,
     /// When the taint was first seen.
     tainted: Option<Timestamp>,
-    /// When it last got any further.
-    progress: Timestamp,
-    /// The pods that have yet to leave.
-    moves: Vec<Move>,
-    /// When each pod that the budget has paid for was last asked to leave.
-    asked: FxHashMap<ObjectKey, Timestamp>,
-    last_refusal: Option<String>,
+    /// When it began, or last had a pod to move.
+    busy: Timestamp,
     had_pods: bool,
     /// When only DaemonSet pods were left.
     emptied: Option<Timestamp>,
 }
 
-impl Drain {
-    /// The evictions that the budget has yet to pay for.
-    fn unpaid(&self) -> usize {
-        self.moves.iter().filter(|it| !self.asked.contains_key(it.pod.key())).count()
-    }
-}
-
 impl Drains {
     pub(super) fn nodes(&self) -> impl Iterator<Item = &Name> {
         self.active.keys()
-    }
-
-    pub(super) fn moves(&self) -> impl Iterator<Item = &Move> {
-        self.active.values().flat_map(|drain| &drain.moves)
     }
 
     pub(super) fn next_step(&self) -> Option<Timestamp> {
@@ -80,18 +62,17 @@ impl Drains {
         resting.map(|(node, _)| node.clone()).collect()
     }
 
-    pub(super) fn eviction_failed(&mut self, pod: &Pod, why: String) {
-        if let Some(drain) = pod.node.as_ref().and_then(|node| self.active.get_mut(node)) {
-            drain.last_refusal = Some(format!("pod {} was not evicted: {why}", pod.key()));
-        }
-    }
-
     /// Takes the taint off a node that stays after all.
     pub(super) fn undo(&mut self, cx: &mut Context, node: &Arc<Node>, machine: (Name, Instance), why: &str) {
         self.undone.insert(node.name().clone(), cx.time());
         self.failed.insert(machine.0.clone(), cx.time());
-        cx.ask(NodeAction::Untaint { node: node.clone(), machine: Some(machine) });
-        cx.tell(Event::warning(reference(node), "ScaleDownFailed", "ScaleDown", format!("the node stays: {why}")));
+        cx.outbox.ask(NodeAction::Untaint { node: node.clone(), machine: Some(machine) });
+        cx.outbox.tell(Event::warning(
+            reference(node),
+            "ScaleDownFailed",
+            "ScaleDown",
+            format!("the node stays: {why}"),
+        ));
     }
 
     /// Takes Plimsoll's taint off every node that it is neither draining nor deleting, as after a crash.
@@ -110,17 +91,8 @@ impl Drains {
             };
             if stays && node.meta.deleted.is_none() {
                 let machine = member.map(|(group, member)| (group.id.clone(), member.instance.clone()));
-                cx.ask(NodeAction::Untaint { node, machine });
+                cx.outbox.ask(NodeAction::Untaint { node, machine });
             }
-        }
-    }
-}
-
-/// Holds the room that these moves count on.
-fn hold_room(cx: &mut Context, stand_ins: &mut StandIns, moves: &[Move]) {
-    for Move { pod, to } in moves {
-        if let Some(node) = to.as_ref().and_then(|name| cx.cluster().node_id(name)) {
-            stand_ins.hold(cx, pod, node);
         }
     }
 }

@@ -9,11 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Context;
-use crate::cluster::{Cluster, Tenure};
-use crate::engine::{Event, Reference, WriteFailure};
+use crate::cluster::{Cluster, NodeId, Tenure};
+use crate::controller::WriteFailure;
+use crate::event::{Event, Reference};
 use crate::nodes::fleet::{Fleet, Group, Health, Lost};
 use crate::nodes::record::{Backoff, GroupRecord};
-use crate::nodes::survey::Round;
+use crate::nodes::survey::{Round, resized_key};
 use crate::nodes::timers::{Timers, after};
 use crate::nodes::{Instance, InstanceState, Inventory, NewNode, NodeAction, NodeGroup, Record, Settings};
 use crate::object::{Name, Node, ObjectKey};
@@ -55,7 +56,7 @@ impl Orders {
         self.record.groups.retain(|_, group| *group != GroupRecord::default());
         if self.record != self.saved {
             self.saved = self.record.clone();
-            cx.ask(NodeAction::Save(self.record.clone()));
+            cx.outbox.ask(NodeAction::Save(self.record.clone()));
         }
     }
 
@@ -144,14 +145,14 @@ impl Orders {
         let (from, to) = (group.target_size, made.max(group.min_size));
         if to < from && self.of(&group.id).deleting.is_empty() {
             self.save(cx);
-            cx.ask(NodeAction::Resize { group: group.id.clone(), from, to });
+            cx.outbox.ask(NodeAction::Resize { group: group.id.clone(), from, to });
         }
     }
 
     pub(super) fn delete(&mut self, cx: &mut Context, group: &Name, instance: &Instance, node: Option<Arc<Node>>) {
         self.of(group).deleting.insert(instance.id.clone(), cx.time());
         self.save(cx);
-        cx.ask(NodeAction::Delete { group: group.clone(), instance: instance.clone(), node });
+        cx.outbox.ask(NodeAction::Delete { group: group.clone(), instance: instance.clone(), node });
     }
 
     pub(super) fn deletion_refused(&mut self, cx: &mut Context, group: &Name, instance: &Name) {
@@ -231,7 +232,7 @@ impl Orders {
                 !pod.is_terminating()
                     && cluster.seat(key).is_none_or(|seat| seat.tenure == Tenure::Held && pod.gang().is_some())
             }
-            None => round.outgrown.iter().any(|pod| pod.key() == key),
+            None => round.outgrown.iter().any(|pod| resized_key(pod) == *key),
         };
         let replacements = self.bookings.extract_if(.., |booking| booking.replaces.is_some());
         let expected = |booking: &NewNode| additions.iter().any(|node| node.replaces == booking.replaces);
@@ -273,7 +274,7 @@ impl Orders {
         self.save(cx);
         for (group, nodes) in orders {
             let (from, to) = (group.size, group.size + nodes.len() as u32);
-            cx.ask(NodeAction::Resize { group: group.id.clone(), from, to });
+            cx.outbox.ask(NodeAction::Resize { group: group.id.clone(), from, to });
             let note = format!("group {} grows from {from} to {to} nodes (at most {})", group.id, group.max_size);
             tell_pods(cx, &nodes, |pod| Event::normal(pod, "TriggeredScaleUp", "ScaleUp", note.clone()));
         }
@@ -281,29 +282,30 @@ impl Orders {
     }
 
     /// Matches a node that has just registered with a booking, and holds its room for that booking's pods.
-    pub(super) fn deliver(&mut self, cx: &mut Context, fleet: &Fleet, name: &Name) {
-        let Some((id, node)) = cx.cluster().node_id(name).zip(cx.node(name).cloned()) else { return };
+    pub(super) fn deliver(&mut self, cx: &mut Context, fleet: &Fleet, id: NodeId, node: &Arc<Node>) {
         // The provider will not say whose node this is before the next inventory, and by then others may have its room.
         let booked = self.bookings.iter().enumerate().unique_by(|(_, booking)| &booking.group);
         let likeness = booked.filter_map(|(index, booking)| {
             let group = fleet.group(&booking.group)?;
-            Some((group.template.as_ref()?.distance(&node)?, index, group))
+            Some((group.template.as_ref()?.distance(node)?, index, group))
         });
         let Some((_, index, group)) = likeness.min_by_key(|(distance, index, _)| (*distance, *index)) else { return };
         let (booking, Some(template)) = (self.bookings.remove(index), &group.template) else { return };
         if booking.replaces.is_some() {
-            return self.destinations.extend(booking.pods.into_iter().map(|pod| (pod, name.clone())));
+            return self.destinations.extend(booking.pods.into_iter().map(|pod| (pod, node.name().clone())));
         }
         let fitting = cx.model.trial(|model| {
-            template.assume_started(model, &node);
+            template.assume_started(model, node);
             let fits = |key: &&ObjectKey| {
                 let pod = model.cluster().pod(key).filter(|_| model.cluster().seat(key).is_none()).cloned();
                 pod.filter(|pod| model.fits(pod, id)).inspect(|pod| model.place(pod, id, Tenure::Assumed)).is_some()
             };
             booking.pods.iter().filter(fits).collect_vec()
         });
-        for pod in fitting {
-            cx.scheduler.promise(cx.model, pod, id, after(cx.time(), group.options.provision_time));
+        let until = after(cx.time(), group.options.provision_time);
+        fitting.into_iter().for_each(|pod| cx.moves.reservations.promise(cx.model, pod, id, until));
+        for pod in cx.moves.outgrown.iter().filter(|pod| booking.pods.contains(&resized_key(pod))) {
+            cx.moves.reservations.hold_for_successor(cx.model, pod, id, Some(until));
         }
     }
 }
@@ -341,5 +343,5 @@ fn tell_pods(cx: &mut Context, nodes: &[&NewNode], event: impl Fn(Reference) -> 
         .filter_map(|key| cx.cluster().pod(key))
         .filter(|pod| pod.node.is_none());
     let events = pods.take(MOST_EVENTS_AN_ORDER).map(|pod| event(Reference::pod(pod))).collect_vec();
-    events.into_iter().for_each(|event| cx.tell(event));
+    events.into_iter().for_each(|event| cx.outbox.tell(event));
 }

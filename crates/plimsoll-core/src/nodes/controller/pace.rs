@@ -4,10 +4,10 @@ use jiff::Timestamp;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::cluster::{Cluster, SizedPod};
+use crate::cluster::{Cluster, SizedPod, Update};
 use crate::nodes::timers::after;
 use crate::object::offer::Offer;
-use crate::object::{Kind, Node, Object, ObjectKey};
+use crate::object::{Kind, Node};
 
 /// Even with no change seen, a round is held this often, for the few answers that only time changes.
 const LONGEST_REST: Duration = Duration::from_mins(10);
@@ -51,28 +51,26 @@ impl Pace {
 }
 
 /// Whether a change is only to a pod's size, a node's offer or a borrower.
-pub(super) fn is_load(cluster: &Cluster, kind: Kind, key: &ObjectKey, object: Option<&Object>) -> bool {
-    match (kind, object) {
-        (_, Some(Object::Pod(pod))) => {
-            let is_same_but_for_size = |known: &Arc<SizedPod>| {
-                (&known.meta.uid, &known.node, known.meta.deleted, known.status.ready_since)
-                    == (&pod.meta.uid, &pod.node, pod.meta.deleted, pod.status.ready_since)
-                    && (&known.meta.labels, &known.meta.annotations) == (&pod.meta.labels, &pod.meta.annotations)
-                    && known.status.phase == pod.status.phase
+pub(super) fn is_load(cluster: &Cluster, update: &Update) -> bool {
+    match update {
+        Update::Pod { before, after: Some(pod) } => {
+            let is_same_but_for_size = |(was, _): &(Arc<SizedPod>, _)| {
+                (&was.node, was.meta.deleted, was.status.ready_since, was.status.phase)
+                    == (&pod.node, pod.meta.deleted, pod.status.ready_since, pod.status.phase)
+                    && (&was.meta.labels, &was.meta.annotations) == (&pod.meta.labels, &pod.meta.annotations)
             };
-            cluster.is_borrower(pod) || (pod.node.is_some() && cluster.pod(key).is_some_and(is_same_but_for_size))
+            cluster.is_borrower(pod) || (pod.node.is_some() && before.as_ref().is_some_and(is_same_but_for_size))
         }
-        (Kind::Pod, _) => cluster.pod(key).is_some_and(|pod| cluster.is_borrower(pod)),
-        (_, Some(Object::Node(node))) => {
-            cluster.node_id(node.name()).and_then(|id| cluster.node(id)).is_some_and(|known| {
-                let [mut was, mut is] = [Node::clone(known), node.clone()];
-                [&mut was, &mut is]
-                    .into_iter()
-                    .for_each(|node| Offer::default().write_to(node, cluster.lent_resources()));
-                was == is
-            })
+        Update::Pod { before: Some((pod, _)), after: None } => cluster.is_borrower(pod),
+        Update::Node { before: Some(was), after: Some(is), .. } => {
+            let [mut was, mut is] = [was, is].map(|node| Node::clone(node));
+            [&mut was, &mut is].into_iter().for_each(|node| Offer::default().write_to(node, cluster.lent_resources()));
+            was == is
         }
-        (_, Some(Object::Workload(workload))) => cluster.lent_resources().is_borrower(&workload.template.spec),
+        Update::Other(Kind::Workload(kind), key) => cluster
+            .catalog()
+            .workload(*kind, key)
+            .is_some_and(|it| cluster.lent_resources().is_borrower(&it.template.spec)),
         _ => false,
     }
 }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::Context;
 use super::{NodeController, reference};
-use crate::engine::{Context, Event, Reference};
+use crate::event::{Event, Reference};
 use crate::nodes::fleet::{Closed, Group};
 use crate::nodes::{GroupStatus, NodeAction, Plan, Status, Unremovable};
 use crate::object::ObjectKey;
@@ -20,7 +21,8 @@ impl NodeController {
         });
         let blocked = plan.kept.iter().filter(|(_, stay)| matches!(stay, Unremovable::Pod(..)));
         let nodes = blocked.map(|(node, stay)| {
-            (ObjectKey::global(node.clone()), format!("the node is under-used, but stays: {stay}").into())
+            let cost = plan.pinned.iter().find(|it| it.node == *node).map(|it| format!(". {it}")).unwrap_or_default();
+            (ObjectKey::global(node.clone()), format!("the node is under-used, but stays: {stay}{cost}").into())
         });
         let (before, mut events) = (std::mem::take(&mut self.told), 0..MOST_EVENTS_A_ROUND);
         for (key, note) in pods.chain(nodes) {
@@ -35,7 +37,7 @@ impl NodeController {
                     (None, None) => continue,
                 };
                 let Some(_) = events.next() else { continue };
-                cx.tell(event);
+                cx.outbox.tell(event);
             }
             self.told.insert(key, note);
         }
@@ -61,6 +63,6 @@ impl NodeController {
             ..Status::default()
         };
         plan.kept.iter().for_each(|(_, stay)| *status.kept_nodes.entry(stay.label()).or_default() += 1);
-        cx.ask(NodeAction::Report(Box::new(status)));
+        cx.outbox.ask(NodeAction::Report(Box::new(status)));
     }
 }

@@ -1,13 +1,13 @@
 //! Replacing nodes by cheaper ones.
 
 use itertools::Itertools;
-use std::cmp::Reverse;
 
-use super::{Blocker, Candidate, Minimums, Move, Mover, Removal, Unremovable, price, removal};
+use super::{Candidate, Minimums, Removal, Unremovable, is_expected, price, removal};
 use crate::cluster::NodeSet;
 use crate::model::Model;
+use crate::moves::{Blocker, Rescheduler};
 use crate::nodes::fleet::Health;
-use crate::nodes::scale_up::{Market, acquire_within, size_rank};
+use crate::nodes::scale_up::{Market, acquire_within};
 use crate::nodes::survey::Round;
 
 /// How many nodes one round tries to replace. Each try is a small purchase, so the rest wait for later rounds.
@@ -17,29 +17,29 @@ const LONGEST_SWEEP: usize = 16;
 /// The most nodes that are replaced together.
 const MOST_MERGED: usize = 4;
 
-/// Turns those of `stayers` that cheaper nodes can replace into removals.
+/// Turns those of `kept` that cheaper nodes can replace into removals.
 pub(super) fn replace(
     model: &mut Model,
     market: &mut Market,
-    mover: &mut Mover,
+    rescheduler: &mut Rescheduler,
     minimums: &mut Minimums,
-    stayers: &mut Vec<(Candidate, Unremovable)>,
+    kept: &mut Vec<(Candidate, Unremovable)>,
     removals: &mut Vec<Removal>,
 ) {
     let round = market.round;
-    let is_open = |(it, stay): &&(Candidate, Unremovable)| {
-        matches!(stay, Unremovable::Busy(..) | Unremovable::Pod(_, Blocker::NoRoom | Blocker::Load))
+    let is_open = |(it, why): &&(Candidate, Unremovable)| {
+        matches!(why, Unremovable::Busy(..) | Unremovable::Pod(_, Blocker::NoRoom | Blocker::Load))
             && it.member.health == Health::Ready
             && !round.replaced.contains(it.name())
             && budget(it, round) > 0.0
     };
-    let mut open = stayers.iter().filter(is_open).map(|(it, _)| it).collect_vec();
+    let mut open = kept.iter().filter(is_open).map(|(it, _)| it).collect_vec();
     let mut replace = |nodes: &[&Candidate]| {
         let mut left = minimums.clone();
         let may_go = |it: &&Candidate| {
             left.check(it.group, &it.member.node).map(|()| left.take(it.group, &it.member.node)).is_ok()
         };
-        let found = nodes.iter().all(may_go).then(|| try_replacing(model, market, mover, nodes)).flatten();
+        let found = nodes.iter().all(may_go).then(|| try_replacing(model, market, rescheduler, nodes)).flatten();
         found.map(|found| (*minimums = left, removals.extend(found))).is_some()
     };
     for candidate in turns(&open, round) {
@@ -54,7 +54,7 @@ pub(super) fn replace(
     (2..=open.len().min(MOST_MERGED)).rev().any(|count| replace(&open[..count]));
 
     let removed: NodeSet = removals.iter().filter_map(|removal| model.cluster().node_id(&removal.node)).collect();
-    stayers.retain(|(it, _)| !removed.contains(it.id));
+    kept.retain(|(it, _)| !removed.contains(it.id));
 }
 
 /// The most that a node's replacements may cost.
@@ -81,41 +81,49 @@ fn turns<'a, 'b>(open: &[&'a Candidate<'b>], round: &Round) -> Vec<&'a Candidate
 fn try_replacing(
     model: &mut Model,
     market: &mut Market,
-    mover: &mut Mover,
+    rescheduler: &mut Rescheduler,
     old: &[&Candidate],
 ) -> Option<Vec<Removal>> {
-    let departures: Vec<_> =
-        old.iter().map(|it| mover.departures(model.cluster(), it.id).ok()).collect::<Option<_>>()?;
+    let departures = |it: &&Candidate| {
+        rescheduler.departures(model.cluster(), it.id).ok().filter(|_| !is_expected(model.cluster(), it.id))
+    };
+    let mut moves: Vec<_> = old.iter().map(departures).collect::<Option<_>>()?;
     let (before, budget) = (market.taken(), old.iter().map(|it| budget(it, market.round)).sum());
-    let destinations = mover.destinations.clone();
-    old.iter().for_each(|it| mover.destinations.set(it.id, false));
+    let destinations = rescheduler.destinations.clone();
+    old.iter().for_each(|it| rescheduler.destinations.set(it.id, false));
     let outcome = market.all_or_nothing(model, |model, market| {
-        departures.iter().for_each(|departures| departures.vacate(model));
-        let moves = old.iter().zip(&departures).map(|(node, departures)| {
-            // The threshold says that a busy node's pods are not to be squeezed in elsewhere, so they all get new nodes.
-            let mut squeeze = |pod| node.is_under_used().then(|| mover.rehouse(model, pod, node.id).ok()).flatten();
-            departures.moved.iter().map(|pod| Move { pod: pod.clone(), to: squeeze(pod) }).collect_vec()
-        });
-        let moves = moves.collect_vec();
-        let homeless = moves.iter().flatten().filter(|it| it.to.is_none()).map(|it| it.pod.clone());
-        let homeless = homeless.sorted_by_key(|pod| Reverse(size_rank(pod))).collect_vec();
+        old.iter().zip(&moves).for_each(|(node, moves)| rescheduler.vacate(model, node.id, moves));
+        // The threshold says that a busy node's pods are not to be squeezed in elsewhere, so they all get new nodes.
+        for (node, moves) in old.iter().zip(&mut moves).filter(|(node, _)| node.is_under_used()) {
+            moves
+                .iter_mut()
+                .filter(|it| it.needs_room)
+                .for_each(|it| it.to = rescheduler.seat(model, &it.pod, node.id).ok());
+        }
+        let homeless = moves.iter().flatten().filter(|it| it.needs_room && it.to.is_none()).map(|it| it.pod.clone());
+        let homeless = homeless.sorted_by_key(|pod| -pod.size_rank()).collect_vec();
+        homeless.iter().for_each(|pod| drop(model.cluster_mut().unplace(pod.key())));
         if !acquire_within(model, market, &homeless, budget) {
             return Err(());
         }
 
         let (cluster, mut nodes) = (model.cluster(), market.nodes(model.cluster(), before));
         let mut new_nodes = homeless.iter().filter_map(|pod| Some(cluster.seat(pod.key())?.node)).unique();
-        if !new_nodes.all(|node| mover.can_bear(cluster, node, None)) {
+        if !new_nodes.all(|node| rescheduler.can_bear(cluster, node, None)) {
             return Err(());
         }
         nodes.iter_mut().for_each(|node| node.replaces = Some(old[0].name().clone()));
-        Ok((moves, nodes))
+        Ok(nodes)
     });
-    mover.destinations = destinations;
-    let (moves, mut nodes) = outcome.ok()?;
-    let removals = itertools::izip!(old, departures, moves).map(|(node, departures, moves)| {
-        mover.settle(node.id, &departures);
-        removal(node, &[moves, departures.dropped].concat(), std::mem::take(&mut nodes))
-    });
-    Some(removals.collect())
+    rescheduler.destinations = destinations;
+    let nodes = outcome.ok()?;
+    let cost: f64 = nodes.iter().filter_map(|node| market.round.fleet.group(&node.group)).map(price).sum();
+    let saved_share = 1.0 - cost / old.iter().map(|it| price(it.group)).sum::<f64>();
+    let mut removals = Vec::new();
+    for (node, moves) in old.iter().zip(moves) {
+        rescheduler.settle(node.id, &moves);
+        removals.push(removal(node, &moves, Some(saved_share * price(node.group))));
+    }
+    removals[0].replacements = nodes;
+    Some(removals)
 }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Candidate, Minimums, fate};
+use super::{Candidate, Minimums};
 use crate::cluster::{Cluster, SizedPod};
 use crate::nodes::survey::Round;
 use crate::object::{DELETION_COST_ANNOTATION as DELETION_COST, WorkloadKind};
@@ -30,7 +30,7 @@ pub(super) fn deletion_costs(
     };
     let can_empty = |it: &&Candidate| {
         minimums.check(it.group, &it.member.node).is_ok()
-            && cluster.pods_on(it.id).iter().all(|pod| fate(pod, cluster, &round.settings).is_ok())
+            && cluster.pods_on(it.id).iter().all(|pod| round.moves.policy.fate(pod, cluster).is_ok())
     };
     let ranked = candidates.iter().filter(|it| !it.is_empty()).map(|it| (turn(it), it));
     let ranked = ranked.sorted_by(|a, b| a.0.total_cmp(&b.0).then(a.1.name().cmp(b.1.name()))).map(|(_, it)| it);

@@ -4,7 +4,6 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
-use super::batch::size_rank;
 use crate::cluster::{Cluster, SizedPod};
 use crate::object::{Labels, Name, Operator, Pod, PodAffinityKind, PodTerm};
 
@@ -95,7 +94,7 @@ impl<'a> Affinities<'a> {
                     hosts.extend(link.followers.iter().find(|pod| link.partners.binary_search(pod).is_ok()));
                 }
                 // The largest come last, where they are the first to be left out of a set that fits nowhere.
-                let followers = link.followers.iter().copied().sorted_by_key(|&pod| size_rank(&self.pods[pod]));
+                let followers = link.followers.iter().copied().sorted_by_key(|&pod| self.pods[pod].size_rank());
                 for (pod, &host) in followers.zip(hosts.iter().cycle()) {
                     unsettled.remove(&pod);
                     first_of[pod] = host;

@@ -43,7 +43,7 @@ impl Batch {
         }
         batches.reverse();
         batches.sort_by_key(|batch| {
-            Reverse(batch.example().iter().map(|pod| size_rank(pod)).fold(0, i64::saturating_add))
+            Reverse(batch.example().iter().map(|pod| pod.size_rank()).fold(0, i64::saturating_add))
         });
         batches
     }
@@ -106,9 +106,4 @@ pub(super) fn seat_on(model: &mut Model, set: &PodSet, node: NodeId) -> bool {
 /// What a set takes of a resource.
 pub(super) fn amount(set: &PodSet, resource: &str) -> i64 {
     set.iter().map(|pod| if resource == PODS { 1 } else { pod.requests().get(resource) }).fold(0, i64::saturating_add)
-}
-
-/// Orders pods by size, counting a core as four GiB.
-pub(in crate::nodes) fn size_rank(pod: &SizedPod) -> i64 {
-    pod.requests().cpu.0.saturating_add(pod.requests().memory.0 >> 22)
 }

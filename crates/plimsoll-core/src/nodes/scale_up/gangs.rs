@@ -8,7 +8,6 @@ use super::seating::{seat, unseated};
 use crate::cluster::SizedPod;
 use crate::model::Model;
 use crate::object::{Name, ObjectKey};
-use crate::scheduling::lacking_min_resource;
 
 /// A gang that cannot start yet.
 pub(super) struct PendingGang {
@@ -45,7 +44,7 @@ impl PendingGang {
         if seated < self.needed {
             return Some(Obstacle::Room(seated));
         }
-        lacking_min_resource(model.cluster(), &self.key).map(Obstacle::MinResource)
+        model.cluster().lacking_min_resource(&self.key).map(Obstacle::MinResource)
     }
 
     /// Seats enough of it to start, or else says why not.

@@ -248,7 +248,7 @@ impl<'a> Market<'a> {
             Some(domain) => cluster.nodes().filter(|(_, node)| domain.contains(node)).map(|(id, _)| id).collect(),
             None => cluster.node_set().clone(),
         };
-        let going = self.round.draining.iter().filter_map(|name| cluster.node_id(name));
+        let going = self.round.moves.draining.iter().filter_map(|name| cluster.node_id(name));
         let promised = self.taken.iter().filter(|(.., replaces)| replaces.is_some()).map(|(node, ..)| *node);
         going.chain(promised).for_each(|node| nodes.set(node, false));
         nodes

@@ -5,16 +5,18 @@ use jiff::{SignedDuration, Timestamp};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
+use super::repair::vacancies;
 use super::{Entitlement, Gang, Shortfall};
 use crate::cluster::{Cluster, SizedPod};
 use crate::deadlines::{Deadlines, after};
-use crate::engine::{Action, Binding, Outbox};
 use crate::model::Model;
+use crate::moves::Origin;
 use crate::object::{ObjectKey, Pod, WorkloadKind};
-use crate::scheduling::holds::Hold;
+use crate::scheduling::Context;
 use crate::scheduling::owners::Owner;
-use crate::scheduling::placements::Placement;
+use crate::scheduling::placements::{Placement, lesser_holds};
 use crate::scheduling::plugins::Coscheduling;
+use crate::scheduling::writes::{Binding, Write};
 use crate::scheduling::{Attempt, Outcome, Scheduler, VictimRule};
 
 /// kube-scheduler lets no pod wait longer than this with room in hand.
@@ -88,19 +90,13 @@ impl VictimRule for WillEnd {
 
 impl Scheduler {
     /// Decides for the gang of the pod whose turn it is, and queues an [`Attempt`] for each member concerned.
-    pub(in crate::scheduling) fn attempt_gang(
-        &mut self,
-        model: &mut Model,
-        outbox: &mut Outbox,
-        pod: &Arc<SizedPod>,
-        gang: &Gang,
-    ) {
-        let (now, terms) = (model.cluster().now(), terms(model, &gang.key, pod).unwrap_or_default());
+    pub(in crate::scheduling) fn attempt_gang(&mut self, cx: &mut Context, pod: &Arc<SizedPod>, gang: &Gang) {
+        let (now, terms) = (cx.model.cluster().now(), terms(cx.model, &gang.key, pod).unwrap_or_default());
         let fresh = || Wait { since: now, seated_since: self.waiting.seated, ..Wait::default() };
         let mut wait = self.waiting.gangs.remove(&gang.key).unwrap_or_else(fresh);
         if wait.backs_off_until > now && wait.held.is_none() {
             let message = format!("pod group {} is backing off after it found no room.", gang.key);
-            self.turn_away(model, outbox, pod, vec![Coscheduling::NAME], &message);
+            self.turn_away(cx, pod, vec![Coscheduling::NAME], &message);
             self.waiting.deadlines.set(&gang.key, wait.backs_off_until);
             self.waiting.gangs.insert(gang.key.clone(), wait);
             return;
@@ -110,54 +106,51 @@ impl Scheduler {
             .filter(|other| other.key() != pod.key())
             .for_each(|other| self.queue.take(other.key(), now));
 
-        let is_under_way = self.is_room_on_its_way(model.cluster(), gang) || wait.awaits_victims(model.cluster());
-        match self.find_placements(
-            model,
-            gang,
-            if is_under_way { Entitlement::FreeRoom } else { Entitlement::Preemption },
-        ) {
+        let is_under_way = Self::is_room_on_its_way(cx, gang) || wait.awaits_victims(cx.model.cluster());
+        match self.find_placements(cx, gang, if is_under_way { Entitlement::FreeRoom } else { Entitlement::Preemption })
+        {
             Ok(placements) if placements.iter().all(|placement| placement.victims.is_empty()) => {
-                return self.start(model, outbox, gang, placements);
+                return self.start(cx, gang, placements);
             }
             Ok(placements) => {
-                self.hold_placements(model, gang, &placements, &mut wait, terms);
+                self.hold_placements(cx, gang, &placements, &mut wait, terms);
                 wait.preempting = true;
-                self.preempt_for(model, outbox, gang, placements);
+                self.preempt_for(cx, gang, placements);
             }
             Err(Refusal::Owed(owner)) => {
-                self.release_gang(model, gang);
+                self.release_gang(cx, gang);
                 wait.held = None;
-                self.requeue_if_overdue(model, outbox, gang, &mut wait.repair_by, terms.wait);
+                self.requeue_if_overdue(cx, gang, &mut wait.repair_by, terms.wait);
                 for pod in &gang.waiting {
-                    self.give_way(model, outbox, pod, &owner);
+                    self.give_way(cx, pod, &owner);
                     let outcome = Outcome::Unschedulable(owner.to_string());
                     self.decided.push_back(Attempt { pod: pod.clone(), outcome, scores: None });
                 }
             }
             Err(Refusal::NoRoom(shortfall)) => {
-                if !is_under_way && !wait.is_holding(model.cluster()) {
-                    self.release_gang(model, gang);
+                if !is_under_way && !wait.is_holding(cx.model.cluster()) {
+                    self.release_gang(cx, gang);
                     wait.held = None;
-                    self.requeue_if_overdue(model, outbox, gang, &mut wait.repair_by, terms.wait);
-                    self.reserve_if_starved(model, gang, &mut wait, terms);
+                    self.requeue_if_overdue(cx, gang, &mut wait.repair_by, terms.wait);
+                    self.reserve_if_starved(cx, gang, &mut wait, terms);
                 }
                 // A driver that asks what happens in the end sets a back-off shorter than any configuration can.
                 if self.queue.backoff.max >= SignedDuration::from_secs(1) {
                     wait.backs_off_until = after(now, terms.backoff);
                 }
-                self.turn_gang_away(model, outbox, gang, &shortfall);
+                self.turn_gang_away(cx, gang, &shortfall);
             }
         }
         if let Some(next) = wait.held.map(|(until, _)| until).or(wait.repair_by.filter(|&deadline| deadline > now)) {
             self.waiting.deadlines.set(&gang.key, next);
         }
         self.waiting.gangs.insert(gang.key.clone(), wait);
-        self.rank_gang(model, &gang.key);
+        self.rank_gang(cx.model, &gang.key);
     }
 
     /// Extends the holds of gangs whose blockers are leaving, and gives each gang that is due another turn.
-    pub(in crate::scheduling) fn review_gangs(&mut self, model: &Model) {
-        let (cluster, now) = (model.cluster(), model.cluster().now());
+    pub(crate) fn review_gangs(&mut self, cx: &mut Context) {
+        let (cluster, now) = (cx.model.cluster(), cx.model.cluster().now());
         while let Some(gang) = self.waiting.deadlines.pop_due(now) {
             let Some(wait) = self.waiting.gangs.get_mut(&gang) else { continue };
             if let Some((_, extension)) = wait.held.take_if(|(until, _)| *until <= now) {
@@ -166,9 +159,11 @@ impl Scheduler {
                 if wait.blockers.len() < before {
                     let until = after(now, extension);
                     wait.held = Some((until, extension));
-                    let held =
-                        cluster.gangs().pods(&gang).filter(|key| matches!(self.holds.get(key), Some(Hold::Gang)));
-                    held.collect_vec().iter().for_each(|key| self.holds.deadlines.set(key, until));
+                    let held = cluster
+                        .gangs()
+                        .pods(&gang)
+                        .filter(|key| matches!(cx.moves.reservations.origin(key), Some(Origin::Gang)));
+                    held.collect_vec().iter().for_each(|key| cx.moves.reservations.deadlines.set(key, until));
                 } else {
                     (wait.since, wait.seated_since) = (now, self.waiting.seated);
                 }
@@ -178,9 +173,10 @@ impl Scheduler {
     }
 
     /// Whether a node is being started for a member, or an earlier leader's victims are still leaving.
-    fn is_room_on_its_way(&self, cluster: &Cluster, gang: &Gang) -> bool {
+    fn is_room_on_its_way(cx: &Context, gang: &Gang) -> bool {
+        let cluster = cx.cluster();
         gang.waiting.iter().any(|pod| {
-            let held = self.holds.get(pod.key()).zip(cluster.seat(pod.key()));
+            let held = cx.moves.reservations.origin(pod.key()).zip(cluster.seat(pod.key()));
             held.is_some_and(|(hold, seat)| hold.is_under_way(cluster, seat.node))
         })
     }
@@ -188,14 +184,14 @@ impl Scheduler {
     /// Looks in the free room first, then in what is held for lesser pods and what `entitlement` allows.
     fn find_placements(
         &mut self,
-        model: &mut Model,
+        cx: &mut Context,
         gang: &Gang,
         entitlement: Entitlement<'_>,
     ) -> Result<Vec<Placement>, Refusal> {
         let least = gang.waiting.iter().min_by_key(|pod| pod.priority());
-        let lesser = least.map(|pod| self.lesser_holds(model.cluster(), pod)).unwrap_or_default();
-        let vacancies = self.vacancies(&gang.key);
-        let (placements, displaced) = model.trial(|model| {
+        let lesser = least.map(|pod| lesser_holds(cx, pod)).unwrap_or_default();
+        let vacancies = vacancies(cx, &gang.key);
+        let (placements, displaced) = cx.model.trial(|model| {
             model.unplace_all(&vacancies);
             let (placements, displaced) = match model.placements(gang, Entitlement::FreeRoom) {
                 Ok(placements) => (placements, Vec::new()),
@@ -215,50 +211,52 @@ impl Scheduler {
             self.owner_of(model, &placements, &displaced)
                 .map_or(Ok((placements, displaced)), |owner| Err(Refusal::Owed(owner)))
         })?;
-        self.displace(model, &[displaced, vacancies].concat());
+        self.displace(cx, &[displaced, vacancies].concat());
         Ok(placements)
     }
 
-    fn start(&mut self, model: &mut Model, outbox: &mut Outbox, gang: &Gang, placements: Vec<Placement>) {
+    fn start(&mut self, cx: &mut Context, gang: &Gang, placements: Vec<Placement>) {
         self.waiting.deadlines.cancel(&gang.key);
-        self.release_gang(model, gang);
+        self.release_gang(cx, gang);
         // Members beyond the quorum go one by one.
-        let berthed: FxHashSet<_> = placements.iter().map(|placement| placement.pod.key()).collect();
-        gang.waiting.iter().filter(|pod| !berthed.contains(pod.key())).for_each(|pod| self.queue.put_back(pod.key()));
+        let placed: FxHashSet<_> = placements.iter().map(|placement| placement.pod.key()).collect();
+        gang.waiting.iter().filter(|pod| !placed.contains(pod.key())).for_each(|pod| self.queue.put_back(pod.key()));
         for Placement { pod, node, .. } in placements {
-            let scores = self.keeps_scores.then(|| model.explain(&pod));
-            let outcome = self.seat(model, outbox, &pod, node);
+            let scores = self.keeps_scores.then(|| cx.model.explain(&pod));
+            let outcome = self.seat(cx, &pod, node);
             self.decided.push_back(Attempt { pod, outcome, scores });
         }
     }
 
-    fn release_gang(&mut self, model: &mut Model, gang: &Gang) {
-        let held = gang.waiting.iter().filter(|pod| self.holds.get(pod.key()).is_some()).collect_vec();
-        held.into_iter().for_each(|pod| self.release(model, pod.key()));
+    fn release_gang(&mut self, cx: &mut Context, gang: &Gang) {
+        let held = gang.waiting.iter().filter(|pod| cx.moves.reservations.origin(pod.key()).is_some()).collect_vec();
+        held.into_iter().for_each(|pod| self.release(cx, pod.key()));
     }
 
     fn hold_placements(
         &mut self,
-        model: &mut Model,
+        cx: &mut Context,
         gang: &Gang,
         placements: &[Placement],
         wait: &mut Wait,
         terms: Coscheduling,
     ) {
-        self.release_gang(model, gang);
-        let until = after(model.cluster().now(), terms.wait);
-        placements.iter().for_each(|placement| self.hold(model, &placement.pod, placement.node, Hold::Gang, until));
+        self.release_gang(cx, gang);
+        let until = after(cx.model.cluster().now(), terms.wait);
+        placements.iter().for_each(|placement| {
+            cx.moves.reservations.hold(cx.model, &placement.pod, placement.node, Origin::Gang, until)
+        });
         wait.blockers = placements.iter().flat_map(|placement| placement.victims.iter().cloned()).collect();
         wait.held = Some((until, terms.wait));
     }
 
-    fn preempt_for(&mut self, model: &Model, outbox: &mut Outbox, gang: &Gang, placements: Vec<Placement>) {
+    fn preempt_for(&mut self, cx: &mut Context, gang: &Gang, placements: Vec<Placement>) {
         let message = format!("pod group {} waits for the pods that it preempted to end.", gang.key);
         let mut victims: FxHashMap<_, _> =
             placements.iter().map(|placement| (placement.pod.key(), &placement.victims)).collect();
         for pod in &gang.waiting {
             // Whichever filter the victims break, NodeResourcesFit wakes the gang when one of them leaves.
-            self.park_behind(model, outbox, pod, vec!["NodeResourcesFit", Coscheduling::NAME], message.clone());
+            self.park_behind(cx, pod, vec!["NodeResourcesFit", Coscheduling::NAME], message.clone());
             let outcome = match victims.remove(pod.key()) {
                 Some(victims) => Outcome::Preempting(victims.iter().map(|victim| victim.key().clone()).collect()),
                 None => Outcome::Unschedulable(message.clone()),
@@ -267,22 +265,22 @@ impl Scheduler {
         }
         for Placement { pod, node, victims } in placements.into_iter().filter(|placement| !placement.victims.is_empty())
         {
-            let preemptor = Binding::new(&pod, model.cluster().node_name(node));
-            outbox.push_back(Action::Preempt { preemptor, victims });
+            let preemptor = Binding::new(&pod, cx.model.cluster().node_name(node));
+            cx.outbox.ask(Write::Preempt { preemptor, victims });
         }
     }
 
     /// Once small jobs have overtaken a gang for long enough, holds the room that they will leave as they end.
-    fn reserve_if_starved(&mut self, model: &mut Model, gang: &Gang, wait: &mut Wait, terms: Coscheduling) {
-        let now = model.cluster().now();
+    fn reserve_if_starved(&mut self, cx: &mut Context, gang: &Gang, wait: &mut Wait, terms: Coscheduling) {
+        let now = cx.model.cluster().now();
         let is_overtaken = self.waiting.seated > wait.seated_since && now >= after(wait.since, terms.reserve_after);
         // A gang under repair is ahead of every other pod already.
         if !is_overtaken || wait.repair_by.is_some() {
             return;
         }
-        match model.placements(gang, Entitlement::Rule(&WillEnd)) {
+        match cx.model.placements(gang, Entitlement::Rule(&WillEnd)) {
             Ok(placements) => {
-                self.hold_placements(model, gang, &placements, wait, terms);
+                self.hold_placements(cx, gang, &placements, wait, terms);
                 wait.preempting = false;
             }
             // The search is costly, so a gang that would not fit even then waits a full period before the next.
@@ -290,24 +288,19 @@ impl Scheduler {
         }
     }
 
-    fn turn_gang_away(&mut self, model: &Model, outbox: &mut Outbox, gang: &Gang, shortfall: &Shortfall) {
+    fn turn_gang_away(&mut self, cx: &mut Context, gang: &Gang, shortfall: &Shortfall) {
         let (plugins, message) = (shortfall.plugins(), shortfall.to_string());
-        gang.waiting.iter().for_each(|pod| self.turn_away(model, outbox, pod, plugins.clone(), &message));
+        gang.waiting.iter().for_each(|pod| self.turn_away(cx, pod, plugins.clone(), &message));
     }
 
-    fn turn_away(
-        &mut self,
-        model: &Model,
-        outbox: &mut Outbox,
-        pod: &Arc<SizedPod>,
-        plugins: Vec<&'static str>,
-        why: &str,
-    ) {
-        let message = match model.cluster().seat(pod.key()) {
-            Some(seat) => format!("{why} Room is held for the pod on node {}.", model.cluster().node_name(seat.node)),
+    fn turn_away(&mut self, cx: &mut Context, pod: &Arc<SizedPod>, plugins: Vec<&'static str>, why: &str) {
+        let message = match cx.model.cluster().seat(pod.key()) {
+            Some(seat) => {
+                format!("{why} Room is held for the pod on node {}.", cx.model.cluster().node_name(seat.node))
+            }
             None => why.to_owned(),
         };
-        self.park_behind(model, outbox, pod, plugins, message.clone());
+        self.park_behind(cx, pod, plugins, message.clone());
         self.decided.push_back(Attempt { pod: pod.clone(), outcome: Outcome::Unschedulable(message), scores: None });
     }
 }

@@ -2,19 +2,19 @@
 
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
-use smol_str::format_smolstr;
 use std::sync::Arc;
 
 use super::Gang;
 use super::admission::terms;
 use crate::cluster::SizedPod;
 use crate::deadlines::after;
-use crate::engine::{Action, Event, Outbox, Reference, Upkeep};
+use crate::event::{Event, Reference};
 use crate::model::Model;
-use crate::object::{FinishedMember, Kind, Meta, ObjectKey, Pod};
-use crate::scheduling::holds::Hold;
+use crate::moves::{Origin, Policy, Purpose, placeholder_key};
+use crate::object::{Meta, ObjectKey, Pod};
+use crate::scheduling::Context;
+use crate::scheduling::Scheduler;
 use crate::scheduling::queue::URGENT;
-use crate::scheduling::{Change, Scheduler};
 
 /// How many members a gang that is partly bound lacks.
 fn missing(model: &Model, gang: &ObjectKey, member: &Pod) -> u32 {
@@ -41,82 +41,54 @@ impl Scheduler {
     }
 
     /// Follows the removal of a pod, before any other pod has had a turn.
-    pub(in crate::scheduling) fn follow_departure(&mut self, model: &mut Model, pod: &SizedPod) {
+    pub(in crate::scheduling) fn follow_departure(&mut self, cx: &mut Context, pod: &SizedPod) {
         let Some(gang) = pod.gang().map(|name| pod.key().sibling(name.clone())) else { return };
-        let Some(terms) = terms(model, &gang, pod) else { return };
-        let tally = model.cluster().gangs().tally(&gang);
+        let Some(terms) = terms(cx.model, &gang, pod) else { return };
+        let tally = cx.model.cluster().gangs().tally(&gang);
         if tally.members() == tally.assigned() {
             self.waiting.gangs.remove(&gang);
         }
-        if missing(model, &gang, pod) == 0 {
-            return self.close_vacancies(model, &gang);
+        if missing(cx.model, &gang, pod) == 0 {
+            return self.close_vacancies(cx, &gang);
         }
         if tally.members() > tally.assigned() {
-            self.rank_gang(model, &gang);
+            self.rank_gang(cx.model, &gang);
         }
-        let cluster = model.cluster();
+        let cluster = cx.model.cluster();
         let node = pod.node.as_ref().and_then(|node| cluster.node_id(node)).filter(|_| !pod.status.preempted);
-        let is_held = |other: &Arc<SizedPod>| matches!(self.holds.get(other.key()), Some(hold) if !matches!(hold, Hold::Vacancy(_)));
+        let is_held = |other: &Arc<SizedPod>| matches!(cx.moves.reservations.origin(other.key()), Some(hold) if !hold.has_placeholder());
         if let Some(node) = node.filter(|&node| !cluster.pods_on(node).iter().any(is_held)) {
-            // The replacement may not exist yet, so a stand-in keeps the slot. No real name has a slash in it.
-            let key = pod.key().sibling(format_smolstr!("{}/vacancy", pod.key().name));
+            // The replacement may not exist yet, so a placeholder keeps the slot, and its share of the quota.
+            let key = pod.key().sibling(placeholder_key(pod.key()).name);
             let meta = Meta { deleted: Some(cluster.now()), ..Meta::named(key) };
-            let stand_in = SizedPod::new(Pod { meta, spec: pod.spec.clone(), ..Pod::default() });
+            let placeholder = SizedPod::new(Pod { meta, spec: pod.spec.clone(), ..Pod::default() });
             let until = after(cluster.now(), terms.wait);
-            self.hold(model, &stand_in, node, Hold::Vacancy(gang), until);
-        }
-    }
-
-    /// Takes in that a gang's pod has finished or, with `None`, that a finished pod is gone.
-    pub(in crate::scheduling) fn observe_finished(
-        &mut self,
-        model: &mut Model,
-        key: &ObjectKey,
-        member: Option<FinishedMember>,
-    ) {
-        match member {
-            Some(member) => {
-                let gang = key.sibling(member.gang.clone());
-                model.cluster_mut().apply(member);
-                self.follow_gang(model, &gang);
-                self.wake(model, Change::Object(Kind::FinishedMember));
-            }
-            None => model.cluster_mut().remove(Kind::FinishedMember, key),
+            cx.moves.reservations.hold(cx.model, &placeholder, node, Origin::Vacancy(gang), until);
         }
     }
 
     /// Follows a change to a PodGroup, or the news that one of its pods has finished.
-    pub(in crate::scheduling) fn follow_gang(&mut self, model: &mut Model, gang: &ObjectKey) {
-        self.rank_gang(model, gang);
-        let member = model.cluster().gangs().pods(gang).find_map(|key| model.cluster().pod(&key));
-        if member.is_none_or(|member| missing(model, gang, member) == 0) {
-            self.close_vacancies(model, gang);
+    pub(in crate::scheduling) fn follow_gang(&mut self, cx: &mut Context, gang: &ObjectKey) {
+        self.rank_gang(cx.model, gang);
+        let member = cx.model.cluster().gangs().pods(gang).find_map(|key| cx.model.cluster().pod(&key));
+        if member.is_none_or(|member| missing(cx.model, gang, member) == 0) {
+            self.close_vacancies(cx, gang);
         }
     }
 
-    /// The stand-ins that keep slots for a gang.
-    pub(super) fn vacancies(&self, gang: &ObjectKey) -> Vec<ObjectKey> {
-        self.holds
-            .keys()
-            .filter(|key| matches!(self.holds.get(key), Some(Hold::Vacancy(of)) if of == gang))
-            .cloned()
-            .collect()
-    }
-
-    fn close_vacancies(&mut self, model: &mut Model, gang: &ObjectKey) {
-        self.vacancies(gang).iter().for_each(|key| self.release(model, key));
+    fn close_vacancies(&mut self, cx: &mut Context, gang: &ObjectKey) {
+        vacancies(cx, gang).iter().for_each(|key| self.release(cx, key));
     }
 
     /// Evicts the bound part of a gang that could not be completed in time, so that it stops idling on its nodes.
     pub(super) fn requeue_if_overdue(
         &mut self,
-        model: &Model,
-        outbox: &mut Outbox,
+        cx: &mut Context,
         gang: &Gang,
         deadline: &mut Option<Timestamp>,
         patience: SignedDuration,
     ) {
-        let (cluster, now) = (model.cluster(), model.cluster().now());
+        let (cluster, now) = (cx.model.cluster(), cx.model.cluster().now());
         let pods = cluster.gangs().pods(&gang.key).filter_map(|key| cluster.pod(&key));
         let bound = pods.filter(|pod| pod.node.is_some() && !pod.is_terminating()).collect_vec();
         let Some(first) = bound.first() else { return *deadline = None };
@@ -125,20 +97,19 @@ impl Scheduler {
         }
         *deadline = Some(after(now, patience));
         let note = format!("pod group {} has lacked {} of its members for {patience:#}", gang.key, gang.needed);
-        // A pod without a controller would not come back.
-        if bound.iter().any(|pod| pod.meta.controller.is_none()) {
-            let note = format!("{note}, but is left running because a member has no controller");
-            return outbox.push_back(Action::Event(Event::warning(
-                Reference::pod(first),
-                "GangIncomplete",
-                "Scheduling",
-                note,
-            )));
+        if let Some((pod, why)) = bound.iter().find_map(|pod| Some((pod, Policy::may_requeue(pod, cluster).err()?))) {
+            let note = format!("{note}, but is left running because pod {} {why}", pod.key());
+            return cx.outbox.tell(Event::warning(Reference::pod(first), "GangIncomplete", "Scheduling", note));
         }
         for pod in bound {
             let note = format!("{note}, so it is evicted to start again as a whole");
-            outbox.push_back(Action::Event(Event::warning(Reference::pod(pod), "GangRequeued", "Evicting", note)));
-            outbox.push_back(Action::Upkeep(Upkeep::Requeue(pod.clone())));
+            cx.outbox.tell(Event::warning(Reference::pod(pod), "GangRequeued", "Evicting", note));
+            cx.moves.dismiss(pod, Purpose::Requeue);
         }
     }
+}
+
+/// The placeholders that keep slots for a gang.
+pub(super) fn vacancies(cx: &Context, gang: &ObjectKey) -> Vec<ObjectKey> {
+    cx.moves.reservations.keys(|origin| matches!(origin, Origin::Vacancy(of) if of == gang))
 }

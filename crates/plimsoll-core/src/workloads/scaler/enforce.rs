@@ -2,25 +2,20 @@
 
 use std::sync::Arc;
 
-use super::urgency::{NEAR_ENOUGH, Prospects, Urgency, misfit};
+use super::urgency::{Prospects, Urgency, misfit};
 use super::{Round, Scaler};
-use crate::cluster::SizedPod;
+use crate::moves::Misfit;
 use crate::object::Pod;
-use crate::object::per_resource::requests;
 use crate::object::scaler_spec::{Pattern, ScalerSpec};
 use crate::workloads::autoscalers::Peers;
-use crate::workloads::clock::{MINUTE, Seconds, since};
+use crate::workloads::clock::{Seconds, since};
 use crate::workloads::conform::{Bounds, Want, is_resizable};
 use crate::workloads::context::Context;
-use crate::workloads::moves::Misfit;
 use crate::workloads::owners::{objection, owners_of, revision};
 use crate::workloads::report::Limit;
 use crate::workloads::resizer::{Obstacle, ResizeState, Resizer, Sizing, was_killed};
 use crate::workloads::situation::{Decision, Situation};
 use crate::workloads::target::{self, Target};
-
-/// The time for one remedy to work before the next is tried.
-const BETWEEN_REMEDIES: Seconds = 3 * MINUTE;
 
 impl Scaler {
     /// Acts on one pod between rounds: a new one gets its size, and one that was killed gets more memory.
@@ -122,11 +117,11 @@ impl Scaler {
             let progress = self.with_resize_state(pod, |state| {
                 let progress = round.resizer.resize(cx, pod, sizing, state);
                 let misfit = misfit(cx, round.usage, pod, progress, sizing, prospects, state);
-                misfit.map(|(urgency, misfit)| (state.missized_since, urgency, misfit))
+                misfit.map(|misfit| (state.missized_since, misfit))
             });
-            let Some((began, urgency, misfit)) = progress else { continue };
+            let Some((began, (urgency, by, misfit))) = progress else { continue };
             self.unhindered = false;
-            if let Obstacle::Quota(name) = &misfit.by {
+            if let Obstacle::Quota(name) = &by {
                 limit = Some(Limit::Quota(name.clone()));
             } else if began.is_some_and(|began| since(began, sizing.now) >= urgency.patience())
                 && worst.as_ref().is_none_or(|(known, _)| urgency < *known)
@@ -134,46 +129,12 @@ impl Scaler {
                 worst = Some((urgency, misfit));
             }
         }
-        let remedied = worst.map(|(_, misfit)| self.remedy(cx, round.resizer, situation, target, &misfit, decision));
+        let remedied = worst.map(|(urgency, misfit)| self.remedy(cx, situation, target, (urgency, misfit), decision));
         remedied.and_then(Result::err).or(limit)
     }
 
-    fn remedy(
-        &mut self,
-        cx: &mut Context,
-        resizer: &mut Resizer,
-        situation: &Situation,
-        target: &Target,
-        misfit: &Misfit,
-        decision: &mut Decision,
-    ) -> Result<(), Limit> {
-        // A daemon cannot leave its node, and a run would lose its work.
-        if situation.spec.target.pattern() != Pattern::Replicas {
-            return Err(Limit::Unmovable);
-        }
-        let is_ready = |pod: &Arc<SizedPod>| pod.status.ready_since.is_some();
-        let is_whole = target.pods.len() == target.replicas as usize && target.pods.iter().all(is_ready);
-        let is_steady =
-            !target.rolling_out && decision.replicas == target.replicas && (is_whole || !is_ready(&misfit.pod));
-        if !is_steady || since(self.escalated, situation.now) < BETWEEN_REMEDIES {
-            return Ok(());
-        }
-        let (has, wanted) = (requests(&misfit.pod.spec), requests(&misfit.wanted));
-        let lacks_only_cpu = misfit.by == Obstacle::Node && has.memory >= NEAR_ENOUGH * wanted.memory;
-        // Another replica disrupts nothing, so it comes first.
-        if lacks_only_cpu && is_whole && decision.replicas < situation.max_replicas {
-            decision.replicas += 1;
-        } else if let Err(limit) = misfit.resolve(cx, resizer, &self.meta) {
-            self.lacks_room_for = (limit == Limit::NoRoom).then(|| misfit.replacement());
-            return Err(limit);
-        }
-        self.escalated = situation.now;
-        self.with_resize_state(&misfit.pod, |state| state.missized_since = None);
-        Ok(())
-    }
-
     /// Only pods with which something has gone wrong take up memory.
-    fn with_resize_state<T>(&mut self, pod: &Pod, work: impl FnOnce(&mut ResizeState) -> T) -> T {
+    pub(super) fn with_resize_state<T>(&mut self, pod: &Pod, work: impl FnOnce(&mut ResizeState) -> T) -> T {
         let known = self.resize_states.remove(&pod.key().name).filter(|(uid, _)| *uid == pod.meta.uid);
         let mut state = known.map(|(_, state)| state).unwrap_or_default();
         let outcome = work(&mut state);

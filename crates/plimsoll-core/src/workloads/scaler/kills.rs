@@ -1,7 +1,7 @@
 //! Answering OOM kills.
 
 use super::Scaler;
-use crate::engine::Severity;
+use crate::event::Severity;
 use crate::object::Pod;
 use crate::object::per_resource::{PerResource, Resource, requests};
 use crate::units::Bytes;
@@ -32,7 +32,7 @@ impl Scaler {
                 let (name, raised) = (&pod.key().name, Bytes(raised as i64));
                 let note =
                     format!("Container {} of {name} ran out of memory, so it now asks for {raised}", status.name);
-                cx.outbox.push_back(event(&self.meta, Severity::Warning, "OutOfMemory", note));
+                cx.outbox.tell(event(&self.meta, Severity::Warning, "OutOfMemory", note));
                 self.reporter.checkpoint_soon();
                 self.decision.get_or_insert(Decision { replicas, ..Decision::default() });
                 answered = true;

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{Round, Scaler};
-use crate::engine::Severity;
+use crate::event::Severity;
 use crate::object::per_resource::{PerResource, Resource, requests};
 use crate::object::scaler::{ContainerTarget, Recommendation, ScalerStatus};
 use crate::object::scaler_spec::{Learning, Pattern};
@@ -173,7 +173,7 @@ impl Scaler {
                 Millicores(size.cpu as i64),
                 Bytes(size.memory as i64)
             );
-            cx.outbox.push_back(event(&self.meta, Severity::Normal, "Resized", note));
+            cx.outbox.tell(event(&self.meta, Severity::Normal, "Resized", note));
             self.announced = size;
         }
     }

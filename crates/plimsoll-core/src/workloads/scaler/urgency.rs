@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
+use crate::moves::Misfit;
 use crate::object::per_resource::{PerResource, Resource, limits, requests};
 use crate::object::{Pod, PodSpec};
 use crate::workloads::clock::{HOUR, MINUTE, Seconds};
 use crate::workloads::context::Context;
-use crate::workloads::moves::Misfit;
 use crate::workloads::resizer::{Obstacle, Progress, ResizeState, Sizing, was_killed};
 use crate::workloads::usage::Usage;
 
@@ -31,8 +31,8 @@ const PEAK_MARGIN: f64 = 1.05;
 const LEAST_RELIEF: f64 = 200.0;
 
 /// How badly a pod needs another size.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Urgency {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::workloads) enum Urgency {
     /// It is starved or being killed.
     Suffering,
     /// It uses all the CPU that it can request there, which another replica would make up for.
@@ -70,7 +70,7 @@ pub(super) fn misfit(
     sizing: Sizing,
     Prospects { busiest, may_scale_out }: Prospects,
     state: &mut ResizeState,
-) -> Option<(Urgency, Misfit)> {
+) -> Option<(Urgency, Obstacle, Misfit)> {
     let (mut wanted, reached, by) = match progress {
         Progress::Waiting => return None,
         Progress::Sized => {
@@ -114,7 +114,8 @@ pub(super) fn misfit(
     state.missized_since.get_or_insert(cx.now());
     let may_want_more = suffers(Resource::Cpu) && busiest > needs.cpu;
     let unhindered = may_want_more.then(|| with_more_cpu(pod, sizing, PEAK_MARGIN * busiest / measured));
-    Some((urgency, Misfit { pod: pod.clone(), node, wanted, unhindered, by }))
+    let misfit = Misfit { pod: pod.clone(), node, wanted, unhindered, lacks_room: by == Obstacle::Node };
+    Some((urgency, by, misfit))
 }
 
 /// The pod with its wanted CPU multiplied by `growth`, as far as its bounds allow.

@@ -4,19 +4,20 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use std::time::Duration;
 
-use super::{Drain, Drains, hold_room};
-use crate::engine::Event;
+use super::{Drain, Drains};
+use crate::event::Event;
+use crate::moves::{Move, Purpose, assume};
 use crate::nodes::controller::orders::Orders;
-use crate::nodes::controller::stand_ins::StandIns;
 use crate::nodes::controller::{Context, reference};
 use crate::nodes::fleet::{Fleet, Group, Health, Member};
-use crate::nodes::scale_down::{Minimums, Move, Mover, assume, may_remove};
+use crate::nodes::scale_down::{Minimums, clear, may_remove};
 use crate::nodes::survey::Round;
 use crate::nodes::timers::{Timers, has_passed};
 use crate::nodes::{NodeAction, Removal, Settings};
 use crate::object::Name;
 
 /// What the disruption budget and the parallelism flags still allow.
+#[derive(Clone, Copy)]
 struct Allowed {
     nodes: usize,
     nodes_with_pods: usize,
@@ -51,16 +52,16 @@ impl Drains {
         round: &Round,
         removals: &[Removal],
         orders: &mut Orders,
-        stand_ins: &mut StandIns,
         timers: &Timers,
     ) {
         let since = |node: &Name| self.unneeded.get(node).copied().unwrap_or(timers.now);
         self.unneeded = removals.iter().map(|removal| (removal.node.clone(), since(&removal.node))).collect();
         let ripe = self.ripe(round, removals, orders, timers);
-        let (drains, replacements): (Vec<_>, Vec<_>) =
-            ripe.into_iter().partition(|(removal, ..)| removal.replacements.is_empty());
-        self.least_unaffordable =
-            [&drains, &replacements].map(|ripe| ripe.iter().map(|(removal, ..)| removal.evictions.len()).min());
+        let least = |is_replacement: bool| {
+            let alike = ripe.iter().filter(|(removal, ..)| removal.replacements.is_empty() != is_replacement);
+            alike.map(|(removal, ..)| removal.evictions.len()).min()
+        };
+        self.least_unaffordable = [least(false), least(true)];
         if !self.budget_has_recovered(cx, &round.settings, &round.fleet, orders) {
             return;
         }
@@ -69,18 +70,10 @@ impl Drains {
         timers.passed(timers.now, Duration::from_mins(1));
 
         let mut allowed = self.allowed(cx, &round.settings, &round.fleet);
-        for (group, member, moves) in check_again(cx, round, drains, &mut allowed) {
-            hold_room(cx, stand_ins, &moves);
-            self.begin(cx, group, member, moves);
-        }
-        self.set_aside_for_replaced(cx, &round.settings, orders, &mut allowed);
-        let affordable = |(removal, ..): &Ripe| {
-            allowed.covers(removal.evictions.len()) && {
-                allowed.take(removal.evictions.len());
-                true
-            }
-        };
-        replace(cx, round, replacements.into_iter().filter(affordable).collect(), orders);
+        let (drains, replacements) =
+            choose(cx, round, ripe, &mut allowed, self.awaiting_replacement(cx, &round.settings, orders));
+        drains.into_iter().for_each(|(group, member, moves)| self.begin(cx, group, member, moves));
+        replace(cx, round, replacements, orders);
     }
 
     /// Whether the budget now covers one of the removals that waited for it.
@@ -94,19 +87,19 @@ impl Drains {
         let ([drain, replacement], mut allowed) = (self.least_unaffordable, self.allowed(cx, settings, fleet));
         drain.is_some_and(|moves| allowed.covers(moves))
             || replacement.is_some_and(|moves| {
-                self.set_aside_for_replaced(cx, settings, orders, &mut allowed);
+                self.awaiting_replacement(cx, settings, orders).into_values().for_each(|moves| allowed.take(moves));
                 allowed.covers(moves)
             })
     }
 
-    /// A node that waits for its replacement will need the budget when that arrives.
-    fn set_aside_for_replaced(&self, cx: &Context, settings: &Settings, orders: &Orders, allowed: &mut Allowed) {
+    /// The nodes that will need the budget when their replacements arrive, each with its number of pods.
+    fn awaiting_replacement(&self, cx: &Context, settings: &Settings, orders: &Orders) -> FxHashMap<Name, usize> {
         let in_flight = orders.replaced().filter(|(node, since)| {
             !self.active.contains_key(*node) && !has_passed(cx.time(), *since, settings.group.provision_time)
         });
-        for node in in_flight.filter_map(|(node, _)| cx.cluster().node_id(node)) {
-            allowed.take(cx.cluster().pods_on(node).len());
-        }
+        in_flight
+            .filter_map(|(node, _)| Some((node.clone(), cx.cluster().pods_on(cx.cluster().node_id(node)?).len())))
+            .collect()
     }
 
     /// The removals whose waiting periods are all over.
@@ -139,16 +132,18 @@ impl Drains {
 
     fn allowed(&self, cx: &Context, settings: &Settings, fleet: &Fleet) -> Allowed {
         let pods = cx.cluster().bound_pods();
-        let moves = cx.budget.moves_left_to_drain(cx.time(), pods);
+        let moves = cx.moves.budget.moves_left_to_drain(cx.time(), pods);
         let mut allowed = Allowed {
-            nodes: cx.budget.drains_allowed(fleet.nodes),
+            nodes: cx.moves.budget.drains_allowed(fleet.nodes),
             nodes_with_pods: settings.down.max_drain_parallelism.unwrap_or(usize::MAX),
             moves,
-            is_untouched: moves > 0 && 5 * cx.budget.moves_left(cx.time(), pods) >= 4 * cx.budget.moves_per_hour(pods),
+            is_untouched: moves > 0
+                && 5 * cx.moves.budget.moves_left(cx.time(), pods) >= 4 * cx.moves.budget.moves_per_hour(pods),
         };
-        for drain in self.active.values() {
-            allowed.take(drain.unpaid());
-            if drain.had_pods && drain.unpaid() == 0 {
+        for (node, drain) in &self.active {
+            let unpaid = cx.moves.remaining(&Purpose::Drain(node.clone())).filter(|(_, is_paid)| !is_paid).count();
+            allowed.take(unpaid);
+            if drain.had_pods && unpaid == 0 {
                 allowed.nodes_with_pods = allowed.nodes_with_pods.saturating_sub(1);
             }
         }
@@ -160,54 +155,64 @@ impl Drains {
             0 => "the node is empty, and is being removed".into(),
             pods => format!("the node is being drained and removed: its {pods} pod(s) have room elsewhere"),
         };
-        cx.ask(NodeAction::Taint { node: member.node.clone(), since: cx.time() });
-        cx.tell(Event::normal(reference(&member.node), "ScaleDown", "ScaleDown", note));
+        cx.outbox.ask(NodeAction::Taint { node: member.node.clone(), since: cx.time() });
+        cx.outbox.tell(Event::normal(reference(&member.node), "ScaleDown", "ScaleDown", note));
         let drain = Drain {
             group: group.id.clone(),
             instance: member.instance.clone(),
             tainted: None,
-            progress: cx.time(),
+            busy: cx.time(),
             had_pods: !moves.is_empty(),
-            moves,
-            asked: FxHashMap::default(),
-            last_refusal: None,
             emptied: None,
         };
+        cx.moves.reserve(cx.model, Purpose::Drain(member.node.name().clone()), moves);
         self.unneeded.remove(member.node.name());
         self.active.insert(member.node.name().clone(), drain);
         self.next_step = Some(super::step::next(cx.time()));
     }
 }
 
-/// The drains that still work out in the cluster as it is now, with their moves.
-fn check_again<'a>(
+/// Spends what is allowed on the best removals: the drains that still work out in the cluster as it is now, with their
+/// moves, and the replacements.
+fn choose<'a>(
     cx: &mut Context,
     round: &Round,
-    drains: Vec<Ripe<'a>>,
+    ripe: Vec<Ripe<'a>>,
     allowed: &mut Allowed,
-) -> Vec<(&'a Group, &'a Member, Vec<Move>)> {
-    if !drains.iter().any(|(removal, ..)| allowed.covers(removal.evictions.len())) {
-        return Vec::new();
-    }
+    mut awaiting: FxHashMap<Name, usize>,
+) -> (Vec<(&'a Group, &'a Member, Vec<Move>)>, Vec<Ripe<'a>>) {
     cx.model.trial(|model| {
-        assume(model, &round.moves);
-        let (mut minimums, mut mover, mut confirmed) =
-            (Minimums::new(round), Mover::new(model.cluster(), round), Vec::new());
-        mover.next_to_go = drains.iter().filter_map(|(removal, ..)| model.cluster().node_id(&removal.node)).collect();
-        for (removal, group, member) in drains {
-            mover.preferred.extend(removal.evictions.iter().filter_map(|(pod, to)| Some((pod.clone(), to.clone()?))));
+        assume(model, &round.moves.under_way);
+        let (mut minimums, mut rescheduler) = (Minimums::new(round), round.rescheduler(model.cluster()));
+        let drained = ripe.iter().filter(|(removal, ..)| removal.replacements.is_empty());
+        rescheduler.next_to_go = drained.filter_map(|(removal, ..)| model.cluster().node_id(&removal.node)).collect();
+        let (mut drains, mut replacements) = (Vec::new(), Vec::new());
+        for (removal, group, member) in ripe {
+            if !removal.replacements.is_empty() {
+                let mut left = *allowed;
+                awaiting.values().for_each(|moves| left.take(*moves));
+                if left.covers(removal.evictions.len()) {
+                    allowed.take(removal.evictions.len());
+                    replacements.push((removal, group, member));
+                }
+                continue;
+            }
+            rescheduler
+                .preferred
+                .extend(removal.evictions.iter().filter_map(|(pod, to)| Some((pod.clone(), to.clone()?))));
             if allowed.covers(removal.evictions.len())
                 && minimums.check(group, &member.node).is_ok()
                 && let Some(node) = model.cluster().node_id(&removal.node)
-                && let Ok(moves) = mover.clear(model, node)
+                && let Ok(moves) = clear(model, &mut rescheduler, node)
                 && allowed.covers(moves.len())
             {
                 allowed.take(moves.len());
+                awaiting.remove(&removal.node);
                 minimums.take(group, &member.node);
-                confirmed.push((group, member, moves));
+                drains.push((group, member, moves));
             }
         }
-        confirmed
+        (drains, replacements)
     })
 }
 
@@ -221,7 +226,7 @@ fn replace(cx: &mut Context, round: &Round, replacements: Vec<Ripe>, orders: &mu
         orders.of(&group.id).replacing.insert(removal.node.clone(), cx.time());
         let groups = removal.replacements.iter().map(|node| &node.group).join(", ");
         let note = format!("the node will be drained once cheaper nodes are ready, from: {groups}");
-        cx.tell(Event::normal(reference(&member.node), "Replacing", "ScaleDown", note));
+        cx.outbox.tell(Event::normal(reference(&member.node), "Replacing", "ScaleDown", note));
     }
     orders.order(cx, round, nodes);
 }

@@ -3,39 +3,39 @@
 use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::timers::has_passed;
 use crate::cluster::{Cluster, SizedPod};
 use crate::object::{Meta, ObjectKey, Pod, PodSpec, WorkloadKind};
 use crate::quantity::Quantity;
 
+type WorkloadKey = (WorkloadKind, ObjectKey);
+
 /// Cloning one is cheap, so each planning round can have its own.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Births {
-    /// The spec of each workload's newest pod, as admission left it.
-    newest: Arc<FxHashMap<(WorkloadKind, ObjectKey), Arc<PodSpec>>>,
+pub(crate) struct Replacements {
+    /// When each workload's newest pod was created, and its spec as admission left it.
+    newest: Arc<FxHashMap<WorkloadKey, (Option<Timestamp>, Arc<PodSpec>)>>,
     /// The workloads whose new pods are given their siblings' present size before they are placed.
-    pub sized_by_scaler: Arc<FxHashSet<(WorkloadKind, ObjectKey)>>,
+    pub sized_by_scaler: Arc<FxHashSet<WorkloadKey>>,
 }
 
-impl Births {
-    pub(super) fn see(&mut self, pod: &Pod, now: Timestamp) {
-        let is_young = || pod.meta.created.is_some_and(|created| !has_passed(now, created, Duration::from_mins(1)));
-        if (pod.node.is_none() || (pod.meta.generation <= 1 && is_young()))
+impl Replacements {
+    pub(crate) fn see(&mut self, pod: &Pod) {
+        let is_news = |(created, spec): &(_, Arc<PodSpec>)| *created <= pod.meta.created && *spec != pod.spec;
+        if (pod.node.is_none() || pod.meta.generation <= 1)
             && let Some(workload) = pod.meta.workload()
-            && self.newest.get(&workload) != Some(&pod.spec)
+            && self.newest.get(&workload).is_none_or(is_news)
         {
-            Arc::make_mut(&mut self.newest).insert(workload, pod.spec.clone());
+            Arc::make_mut(&mut self.newest).insert(workload, (pod.meta.created, pod.spec.clone()));
         }
     }
 
-    pub(super) fn forget(&mut self, kind: WorkloadKind, key: &ObjectKey) {
+    pub(crate) fn forget(&mut self, kind: WorkloadKind, key: &ObjectKey) {
         Arc::make_mut(&mut self.newest).remove(&(kind, key.clone()));
     }
 
     /// Whether a HybridScaler sizes the pod.
-    pub(super) fn is_scaled(&self, pod: &Pod, cluster: &Cluster) -> bool {
+    pub(crate) fn is_scaled(&self, pod: &Pod, cluster: &Cluster) -> bool {
         let is_target = |meta: &Meta| meta.workload().is_some_and(|it| self.sized_by_scaler.contains(&it));
         !self.sized_by_scaler.is_empty()
             && (is_target(&pod.meta)
@@ -43,14 +43,20 @@ impl Births {
     }
 
     /// The pod that would replace this one if it were evicted: as large as the pod, its template or its newest sibling.
-    pub(super) fn replacement(&self, pod: &Pod, cluster: &Cluster) -> Arc<SizedPod> {
-        let (mut spec, owner) = (pod.spec.clone(), cluster.catalog().controller_of(&pod.meta));
+    pub(super) fn of(&self, pod: &Pod, cluster: &Cluster) -> Arc<SizedPod> {
+        let mut spec = pod.spec.clone();
         if !self.is_scaled(pod, cluster) {
-            let newest = pod.meta.workload().and_then(|workload| self.newest.get(&workload));
-            owner.map(|owner| &owner.template.spec).into_iter().chain(newest).for_each(|other| raise(&mut spec, other));
+            let template = cluster.catalog().controller_of(&pod.meta).map(|owner| &owner.template.spec);
+            let newest = pod.meta.workload().and_then(|workload| self.newest.get(&workload)).map(|(_, spec)| spec);
+            template.into_iter().chain(newest).for_each(|other| raise(&mut spec, other));
         }
-        SizedPod::new(Pod { meta: pod.meta.clone(), spec, ..Pod::default() })
+        unplaced(pod, spec)
     }
+}
+
+/// A pod like this one that has just been made, with this spec.
+pub(crate) fn unplaced(pod: &Pod, spec: impl Into<Arc<PodSpec>>) -> Arc<SizedPod> {
+    SizedPod::new(Pod { meta: pod.meta.clone(), spec: spec.into(), ..Pod::default() })
 }
 
 /// Raises each container's requests and limits to those of its namesake in `other`.

@@ -1,0 +1,109 @@
+//! For a pod that cannot get its size where it is: price the remedies, and take or propose the best.
+
+use std::sync::Arc;
+
+use super::Scaler;
+use super::urgency::{NEAR_ENOUGH, Urgency};
+use crate::cluster::SizedPod;
+use crate::event::Severity;
+use crate::moves::{Choice, Misfit, Remedy};
+use crate::object::PodSpec;
+use crate::object::per_resource::{Resource, requests};
+use crate::object::scaler_spec::{Mode, Pattern};
+use crate::quantity::Quantity;
+use crate::workloads::clock::{MINUTE, Seconds, since};
+use crate::workloads::context::Context;
+use crate::workloads::report::{Limit, event};
+use crate::workloads::resizer::{Resizer, room_on};
+use crate::workloads::situation::{Decision, Situation};
+use crate::workloads::target::Target;
+
+/// The time for one remedy to work before the next is tried.
+const BETWEEN_REMEDIES: Seconds = 3 * MINUTE;
+
+impl Scaler {
+    /// Adds a replica, or proposes a move or a purchase. Otherwise it says what stands in the way.
+    pub(super) fn remedy(
+        &mut self,
+        cx: &mut Context,
+        situation: &Situation,
+        target: &Target,
+        (urgency, misfit): (Urgency, Misfit),
+        decision: &mut Decision,
+    ) -> Result<(), Limit> {
+        // A daemon cannot leave its node, and a run would lose its work.
+        if situation.spec.target.pattern() != Pattern::Replicas {
+            return Err(Limit::Unmovable);
+        }
+        let is_ready = |pod: &Arc<SizedPod>| pod.status.ready_since.is_some();
+        let is_whole = target.pods.len() == target.replicas as usize && target.pods.iter().all(is_ready);
+        let is_steady =
+            !target.rolling_out && decision.replicas == target.replicas && (is_whole || !is_ready(&misfit.pod));
+        if !is_steady || since(self.escalated, situation.now) < BETWEEN_REMEDIES {
+            return Ok(());
+        }
+        let may_add_replica = lacks_only_cpu(&misfit) && is_whole && decision.replicas < situation.max_replicas;
+        let choice = cx.moves.choose(cx.model, misfit, may_add_replica);
+        self.lacks_room_for = choice.wants_node().cloned();
+        match choice.best() {
+            Some(Remedy::AddReplica) => {
+                decision.replicas += 1;
+                self.note_remedy(cx, &choice, "AddedReplica");
+            }
+            Some(Remedy::BuyNode) => return Err(Limit::AwaitsNode(choice.to_string())),
+            Some(_) => {
+                cx.moves.budget.allows_resize(cx.time(), cx.cluster().bound_pods()).map_err(Limit::DisruptionBudget)?;
+                self.proposal = Some((urgency, choice));
+            }
+            None if self.lacks_room_for.is_some() => return Err(Limit::NoRoom),
+            None => return Err(Limit::Unmovable),
+        }
+        Ok(())
+    }
+
+    /// Makes the move that it proposed, if better proposals have left the room and the budget for it.
+    pub(in crate::workloads) fn make_move(&mut self, cx: &mut Context, resizer: &mut Resizer, choice: &Choice) {
+        match choice.best() {
+            _ if !cx.moves.accept(cx.model, &self.meta.key, choice) => {}
+            Some(Remedy::MoveNeighbour(..)) => {
+                // The kubelet defers this until the neighbour is gone, and until then every scheduler counts it.
+                resizer.send(cx, &choice.misfit.pod, choice.misfit.wanted.clone());
+                self.note_remedy(cx, choice, "MadeRoom");
+            }
+            _ => self.note_remedy(cx, choice, "Moved"),
+        }
+    }
+
+    fn note_remedy(&mut self, cx: &mut Context, choice: &Choice, reason: &'static str) {
+        let note = format!("{} cannot get its size in place: {choice}", choice.pod.name);
+        cx.outbox.tell(event(&self.meta, Severity::Normal, reason, note));
+        self.escalated = cx.now();
+        self.with_resize_state(&choice.misfit.pod, |state| state.missized_since = None);
+    }
+
+    /// The choice for the first pod that has no room for what the scaler's status recommends.
+    pub(in crate::workloads) fn foresee(&self, cx: &mut Context, pods: &[Arc<SizedPod>]) -> Option<Choice> {
+        let spec =
+            self.spec.as_ref().ok().filter(|it| it.mode.resizes() && it.target.pattern() == Pattern::Replicas)?;
+        let recommended = &self.reporter.written.recommendation.as_ref()?.containers;
+        let misfit = |pod: &Arc<SizedPod>| {
+            let (node, mut wanted) = (cx.cluster().node_id(pod.node.as_ref()?)?, PodSpec::clone(&pod.spec));
+            for (name, size) in recommended {
+                let container = wanted.containers.iter_mut().find(|it| it.name == *name);
+                container?.resources.requests.merge(&size.requests, Quantity::max);
+            }
+            let (has, wants, room) = (requests(&pod.spec), requests(&wanted), room_on(node, cx.model, pod));
+            let lacks_room = Resource::ALL.into_iter().any(|it| wants[it] > room[it].max(has[it] / NEAR_ENOUGH));
+            lacks_room.then(|| Misfit { pod: pod.clone(), node, wanted, unhindered: None, lacks_room })
+        };
+        let misfit = pods.iter().filter_map(misfit).min_by(|a, b| a.pod.key().cmp(b.pod.key()))?;
+        let may_add_replica =
+            lacks_only_cpu(&misfit) && spec.mode == Mode::Auto && pods.len() < spec.max_replicas as usize;
+        Some(cx.moves.choose(cx.model, misfit, may_add_replica))
+    }
+}
+
+/// Replicas share a workload's CPU, but each needs all of its memory.
+fn lacks_only_cpu(misfit: &Misfit) -> bool {
+    misfit.lacks_room && requests(&misfit.pod.spec).memory >= NEAR_ENOUGH * requests(&misfit.wanted).memory
+}
