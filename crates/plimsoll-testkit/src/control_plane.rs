@@ -69,6 +69,7 @@ impl ControlPlane {
                 .arg(&plane.kubeconfig)
                 .args(["--secure-port=0", "--leader-elect=false", "--flex-volume-plugin-dir=flex"])
                 // Plain Node objects send no heartbeat, and would be tainted as unreachable.
+                .arg("--horizontal-pod-autoscaler-sync-period=1s")
                 .args(["--controllers=*,-node-lifecycle-controller", "--kube-api-qps=500", "--kube-api-burst=500"]),
         );
         plane.manager = Some(manager.terse());

@@ -4,6 +4,7 @@ mod agent;
 mod chart;
 mod export_trace;
 mod faults;
+mod horizontal;
 mod looking;
 mod nodes;
 mod parity;
