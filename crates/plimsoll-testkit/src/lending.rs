@@ -10,6 +10,9 @@ pub const LENT_CPU: &str = "resource.katalyst.kubewharf.io/reclaimed_millicpu";
 /// The default name of lent memory.
 pub const LENT_MEMORY: &str = "resource.katalyst.kubewharf.io/reclaimed_memory";
 
+/// More refusals than this are no accident of timing.
+const MOST_REPLACEMENTS: usize = 3;
+
 /// A [`pod`] that requests only lent capacity.
 pub fn borrower(name: &str, millicores: u32, memory: &str) -> PodBuilder {
     pod(name).resource(LENT_CPU, &millicores.to_string()).resource(LENT_MEMORY, memory)
@@ -22,9 +25,11 @@ impl Api {
     pub fn run_borrower(&self, borrower: &PodBuilder) -> Value {
         let created = self.create(borrower.clone());
         let path = format!("/api/v1/namespaces/default/pods/{}", created["metadata"]["name"].as_str().expect("a name"));
+        let mut replacements = 0..MOST_REPLACEMENTS;
         wait_within(Duration::from_secs(240), "the borrower to run", || {
             let pod = self.get(&path);
             if [LENT_CPU, LENT_MEMORY].iter().any(|lent| pod["status"]["reason"] == format!("OutOf{lent}")) {
+                assert!(replacements.next().is_some(), "the kubelet keeps refusing the borrower: {}", pod["status"]);
                 self.delete(&path);
                 wait_for("the failed borrower to go", || self.find(&path).is_none());
                 self.create(borrower.clone());

@@ -31,7 +31,7 @@ impl World {
 
     fn group_phase(&mut self) -> PodGroupPhase {
         self.pass(2);
-        let Some(Upkeep::GroupStatus(_, status)) = self.upkeep.last() else { panic!("no status was written") };
+        let Some(Upkeep::GroupStatus(_, status)) = self.upkeep().last() else { panic!("no status was written") };
         status.phase
     }
 }
@@ -314,7 +314,7 @@ fn the_status_follows_the_members() {
     assert_eq!(world.group_phase(), PodGroupPhase::Pending);
     world.add(member("train", 1, 1));
     assert_eq!(world.group_phase(), PodGroupPhase::Scheduling);
-    let Some(Upkeep::GroupStatus(_, status)) = world.upkeep.last() else { unreachable!() };
+    let Some(Upkeep::GroupStatus(_, status)) = world.upkeep().last() else { unreachable!() };
     assert_eq!((&*status.occupied_by, status.schedule_start_time), ("default/train", Some(time(3))));
 
     world.add(node("n0").resource(GPU, "2"));
@@ -329,10 +329,10 @@ fn a_status_is_written_until_the_api_server_shows_it_and_a_final_one_never_chang
     let with_phase = |phase| merged(pod_group("train", json!({"minMember": 1})), json!({"status": {"phase": phase}}));
     world.add(with_phase("Scheduling"));
     world.pass(20);
-    assert_eq!(world.upkeep.len(), 2);
+    assert_eq!(world.upkeep().len(), 2);
     for phase in ["Pending", "Finished"] {
         world.add(with_phase(phase));
         world.pass(60);
     }
-    assert_eq!(world.upkeep.len(), 2);
+    assert_eq!(world.upkeep().len(), 2);
 }

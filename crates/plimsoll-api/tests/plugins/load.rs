@@ -136,7 +136,8 @@ fn target_load_packing_counts_a_pod_from_the_moment_it_is_placed() {
     world.add(node("n").cpu("10"));
     world.report(used(&[("n", 1.0, 1)], &[]));
     world.add(pod("first").resource("cpu", "2"));
-    world.engine.schedule(world.now).unwrap();
+    let now = world.now;
+    world.engine.schedule(now).unwrap();
     assert_eq!(world.scores("TargetLoadPacking", pod("second").resource("cpu", "1"))["n"], 100);
 }
 

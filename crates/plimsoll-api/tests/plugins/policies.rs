@@ -88,11 +88,11 @@ fn a_rollout_with_full_surge_does_not_make_up_for_the_old_revision() {
 #[test]
 fn replacing_a_pod_restores_the_split_with_a_single_new_cost() {
     let mut world = ten_running("Strict", 4);
-    world.upkeep.clear();
+    world.actions.clear();
     world.delete("old-0");
     world.add(replica("old", 10));
     world.pass(60);
-    assert_eq!((world.node_of("old-10").as_deref(), world.upkeep.len()), (Some("spot"), 1));
+    assert_eq!((world.node_of("old-10").as_deref(), world.upkeep().len()), (Some("spot"), 1));
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn a_deletion_cost_that_the_user_set_is_left_alone() {
     let mut world = forty_percent("Strict");
     world.add(replica("old", 0).on("spot").annotation(DELETION_COST_ANNOTATION, "7"));
     world.pass(60);
-    assert!(world.upkeep.is_empty());
+    assert!(world.upkeep().is_empty());
 }
 
 /// As release 0.1 leaves them on pods. Every later one must know them, so never change them.

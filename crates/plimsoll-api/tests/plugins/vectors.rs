@@ -189,7 +189,9 @@ fn coscheduling() {
             ("queueOrder", _) => assert_eq!(json!(world.bound), expect["order"]),
             ("schedule", _) => assert_eq!(world.bound.len(), expect["bound"]),
             _ => {
-                let Some(Upkeep::GroupStatus(_, status)) = world.upkeep.last() else { panic!("no status was written") };
+                let Some(Upkeep::GroupStatus(_, status)) = world.upkeep().last() else {
+                    panic!("no status was written")
+                };
                 assert_eq!(json!(status.phase), expect["phase"]);
             }
         }
@@ -219,7 +221,9 @@ fn capacity_scheduling() {
                 assert_eq!(json!({"node": world.pod(&subject).status.nominated_node, "victims": victims}), *expect);
             }
             _ => {
-                let Some(Upkeep::QuotaUsed(quota, used)) = world.upkeep.last() else { panic!("no status was written") };
+                let Some(Upkeep::QuotaUsed(quota, used)) = world.upkeep().last() else {
+                    panic!("no status was written")
+                };
                 assert_eq!(
                     *used,
                     serde_json::from_value::<ResourceList>(expect["used"][&*quota.key.namespace].clone()).unwrap()

@@ -1,14 +1,16 @@
-//! An engine, with an API server, kubelets and a clock played by the test.
+//! Scenarios that start from manifests and configuration files.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use plimsoll_api::config::Config;
 use plimsoll_api::kinds::RESOURCES;
 use plimsoll_api::load_watcher::Reply;
-use plimsoll_core::cluster::{Cluster, SizedPod};
-use plimsoll_core::engine::{Action, Binding, Engine, Event, Input, Upkeep};
+use plimsoll_core::cluster::SizedPod;
+use plimsoll_core::engine::{Action, Engine, Input, Upkeep};
 use plimsoll_core::load::LoadReport;
-use plimsoll_core::object::{DELETION_COST_ANNOTATION, Kind, Object, ObjectKey, Phase, Pod};
+use plimsoll_core::object::{Kind, Object, ObjectKey, Phase, Pod};
 use plimsoll_core::scheduling::Profiles;
+pub(crate) use plimsoll_scenario::key;
+use plimsoll_scenario::{Departure, Scenario, name_of};
 use plimsoll_testkit::{PodBuilder, merged};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -22,12 +24,6 @@ const START: i64 = 1_800_000_000;
 /// That many seconds after every world's start.
 pub(crate) fn time(seconds: i64) -> Timestamp {
     Timestamp::from_second(START + seconds).unwrap()
-}
-
-/// A pod's key, from `name` or `namespace/name`.
-pub(crate) fn key(name: &str) -> ObjectKey {
-    let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
-    ObjectKey::new(namespace, name)
 }
 
 pub(crate) fn read(object: impl Into<Value>) -> Result<Object, String> {
@@ -82,19 +78,9 @@ pub(crate) fn owned_by(pod: PodBuilder, kind: &str, name: &str) -> PodBuilder {
     pod.with(json!({"metadata": {"ownerReferences": [{"apiVersion": version, "kind": kind, "name": name, "controller": true}]}}))
 }
 
-pub(crate) struct World {
-    pub(crate) engine: Engine,
-    pub(crate) now: Timestamp,
-    /// The pods bound so far, in order.
-    pub(crate) bound: Vec<String>,
-    /// The pods preempted or evicted so far. They terminate, and stay until the test deletes them.
-    pub(crate) evicted: Vec<String>,
-    pub(crate) messages: BTreeMap<ObjectKey, String>,
-    pub(crate) events: Vec<Event>,
-    pub(crate) upkeep: Vec<Upkeep>,
-    /// Whether a kubelet starts a pod as soon as it is bound.
-    pub(crate) starts_pods: bool,
-}
+/// Evicted pods terminate, and stay until the test deletes them.
+#[derive(derive_more::Deref, derive_more::DerefMut)]
+pub(crate) struct World(Scenario);
 
 /// With the default profile.
 impl Default for World {
@@ -105,17 +91,14 @@ impl Default for World {
 
 impl World {
     pub(crate) fn new(config: Config) -> Self {
-        let engine = Engine::new(Profiles::new(config.profiles), config.backoff);
-        let (bound, evicted, messages, events, upkeep) = Default::default();
-        Self { engine, now: time(0), bound, evicted, messages, events, upkeep, starts_pods: true }
+        let mut scenario =
+            Scenario::new(time(0), move || Engine::new(Profiles::new(config.profiles.clone()), config.backoff));
+        scenario.departure = Departure::Lingering;
+        Self(scenario)
     }
 
     pub(crate) fn with(plugin: &str, args: &Value) -> Self {
         Self::new(stock_with(plugin, args).unwrap())
-    }
-
-    pub(crate) fn cluster(&self) -> &Cluster {
-        self.engine.model().cluster()
     }
 
     pub(crate) fn add(&mut self, object: impl Into<Value>) {
@@ -124,10 +107,6 @@ impl World {
 
     pub(crate) fn add_all(&mut self, objects: impl IntoIterator<Item = impl Into<Value>>) {
         objects.into_iter().for_each(|object| self.add(object));
-    }
-
-    pub(crate) fn apply(&mut self, object: impl Into<Object>) {
-        self.engine.handle(self.now, Input::Apply(object.into()));
     }
 
     pub(crate) fn change(&mut self, name: &str, change: impl FnOnce(&mut Pod)) {
@@ -141,11 +120,11 @@ impl World {
     }
 
     pub(crate) fn delete(&mut self, name: &str) {
-        self.engine.handle(self.now, Input::Remove(Kind::Pod, key(name)));
+        self.remove(Kind::Pod, &key(name));
     }
 
     pub(crate) fn report(&mut self, report: LoadReport) {
-        self.engine.handle(self.now, Input::Load(report));
+        self.tell(Input::Load(report));
     }
 
     /// Reports load-watcher's `metrics` lists by node, for a window that ended this many seconds ago.
@@ -177,11 +156,6 @@ impl World {
         self.running("").iter().filter(|name| self.node_of(name).is_some_and(|node| node.starts_with(prefix))).count()
     }
 
-    /// How many pods that are not bound have room set aside for them.
-    pub(crate) fn held(&self) -> usize {
-        self.cluster().pods().filter(|(pod, seat)| pod.node.is_none() && seat.is_some()).count()
-    }
-
     #[track_caller]
     pub(crate) fn assert_waits(&self, name: &str, why: &str) {
         assert_eq!(self.node_of(name), None, "{name} should wait");
@@ -201,72 +175,8 @@ impl World {
         explained.map(|scores| (scores.node.into(), own(scores.by_plugin))).collect()
     }
 
-    /// Lets the engine act until it has nothing more to do at this instant.
-    pub(crate) fn settle(&mut self) {
-        self.engine.tick(self.now);
-        loop {
-            while let Some(action) = self.engine.poll_action() {
-                self.carry_out(action);
-            }
-            if self.engine.schedule(self.now).is_none() {
-                return;
-            }
-        }
+    /// The statuses and other upkeep written so far.
+    pub(crate) fn upkeep(&self) -> Vec<&Upkeep> {
+        self.actions.iter().filter_map(|action| if let Action::Upkeep(it) = action { Some(it) } else { None }).collect()
     }
-
-    /// Lets time pass, waking the engine only when it has asked to be.
-    pub(crate) fn pass(&mut self, seconds: i64) {
-        let end = self.now + SignedDuration::from_secs(seconds);
-        self.settle();
-        while let Some(deadline) = self.engine.next_deadline().filter(|&deadline| deadline <= end) {
-            self.now = self.now.max(deadline);
-            self.settle();
-        }
-        self.now = end;
-        self.settle();
-    }
-
-    fn carry_out(&mut self, action: Action) {
-        let (now, starts) = (self.now, self.starts_pods);
-        match action {
-            Action::Bind(Binding { pod, node, annotations, .. }) => {
-                self.bound.push(name_of(&pod));
-                self.change(&name_of(&pod), |pod| {
-                    (pod.node, pod.status.bound, pod.meta.annotations) = (Some(node), Some(now), annotations);
-                    if starts {
-                        (pod.status.phase, pod.status.started) = (Phase::Running, Some(now));
-                    }
-                });
-            }
-            Action::Preempt { victims, .. } => victims.iter().for_each(|victim| self.evict(victim, true)),
-            Action::MarkUnscheduled { pod, why, nominated } => {
-                self.messages.insert(pod.key().clone(), why.message.clone());
-                self.change(&name_of(&pod), |pod| {
-                    (pod.status.unscheduled, pod.status.nominated_node) = (Some(why.into()), nominated)
-                });
-            }
-            Action::Event(event) => self.events.push(event),
-            Action::Upkeep(upkeep) => {
-                match &upkeep {
-                    Upkeep::Requeue(pod) => self.evict(pod, false),
-                    Upkeep::DeletionCost(pod, cost) => self.change(&name_of(pod), |pod| {
-                        pod.meta.annotations = pod.meta.annotations.with(DELETION_COST_ANNOTATION, cost.to_string());
-                    }),
-                    Upkeep::GroupStatus(..) | Upkeep::QuotaUsed(..) => {}
-                }
-                self.upkeep.push(upkeep);
-            }
-            _ => {}
-        }
-    }
-
-    fn evict(&mut self, pod: &Pod, preempted: bool) {
-        let now = self.now;
-        self.evicted.push(name_of(pod));
-        self.change(&name_of(pod), |pod| (pod.meta.deleted, pod.status.preempted) = (Some(now), preempted));
-    }
-}
-
-fn name_of(pod: &Pod) -> String {
-    pod.key().to_string().trim_start_matches("default/").to_owned()
 }

@@ -96,7 +96,7 @@ fn the_nodes_of_a_gang_that_arrives_only_in_part_are_reused_or_released() {
     let mut world = gang_of_six([scarce()]);
     assert!((0..6 * 120).any(|_| {
         world.step();
-        world.seconds > 1_000_900 && world.nodes.is_empty()
+        world.seconds() > 1_000_900 && world.nodes.is_empty()
     }));
     assert_eq!(world.pending(), 6);
 }
@@ -144,7 +144,8 @@ fn report_load(world: &mut World, mib: i64, lists_pods: bool) {
     let reading =
         |node: &Name| NodeReading { node: node.clone(), at: None, load: NodeLoad::Used(usage(world.pods_on(node))) };
     let pods = world.pods.keys().filter(|_| lists_pods).map(|pod| (pod.clone(), usage(1))).collect();
-    world.tell(Input::Load(LoadReport { source: None, nodes: world.nodes.keys().map(reading).collect(), pods }));
+    let nodes = world.nodes.keys().map(reading).collect();
+    world.tell(Input::Load(LoadReport { source: None, nodes, pods }));
 }
 
 #[test]
@@ -156,7 +157,7 @@ fn nodes_are_not_merged_when_their_pods_peaks_would_not_fit_together() {
             world.running(pods, &["n-0", "n-1"].repeat(6));
             report_load(&mut world, peak, true);
             for _ in 0..6 * 15 {
-                world.seconds += 240;
+                world.now += jiff::SignedDuration::from_secs(240);
                 report_load(&mut world, 500, true);
             }
             assert_eq!(world.plan().removals.len(), removals, "{scheduler}");

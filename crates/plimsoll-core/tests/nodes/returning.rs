@@ -184,7 +184,7 @@ fn after_a_crash_only_plimsolls_own_taints_are_removed() {
     run_until_tainted(&mut world);
     let foreign =
         Taint { key: "ToBeDeletedByClusterAutoscaler".into(), value: "7".into(), effect: TaintEffect::NoSchedule };
-    let now = world.now();
+    let now = world.now;
     world.edit_node("n-1", |node| {
         node.taints.push(foreign.clone());
         taints::add(&mut node.taints, now);
@@ -286,7 +286,7 @@ fn a_node_is_replaced_by_a_cheaper_one_only_once_that_is_ready() {
     let mut world = fleet_with_cheaper_type(4);
     while world.nodes.len() == 4 {
         assert_eq!((world.tainted(), world.evictions.len()), (0, 0));
-        assert!(world.seconds < 1_001_000);
+        assert!(world.seconds() < 1_001_000);
         world.step();
     }
     world.restart();
@@ -385,7 +385,7 @@ fn an_order_planned_while_a_node_is_being_deleted_starts_from_the_right_size() {
 fn a_pod_that_has_just_shrunk_keeps_its_node_until_its_peak_has_faded() {
     let mut world = one_to_drain(|_| ());
     let small = world.pods.keys().find(|key| key.name.starts_with("small")).unwrap().clone();
-    let ready = Some(world.now());
+    let ready = Some(world.now);
     for millicores in [3000, 200] {
         world.edit_pod(&small, |pod| (pod.spec, pod.status.ready_since) = (Arc::new(spec(millicores, 256)), ready));
     }

@@ -1,15 +1,15 @@
-//! Just enough of an API server and its controllers to drive the engine through hours of time.
+//! A scenario with a cloud, to drive node scaling through hours of time.
 
-use jiff::Timestamp;
-use plimsoll_core::disruption::{Allowance, Budget, Ledger, Share, Spender};
-use plimsoll_core::engine::{Action, Engine, Event, Input, WriteFailure};
-use plimsoll_core::model::Model;
-use plimsoll_core::nodes::{Inventory, NodeAction, NodeInput, Plan, Record, Settings, Survey, taints};
+use jiff::{SignedDuration, Timestamp};
+use plimsoll_core::disruption::{Allowance, Budget, Share};
+use plimsoll_core::engine::{Action, Engine, Input, WriteFailure};
+use plimsoll_core::nodes::{Inventory, NodeAction, NodeInput, Plan, Record, Settings};
 use plimsoll_core::object::*;
 use plimsoll_core::quantity::Quantity;
 use plimsoll_core::scheduling::{Backoff, Profile, Profiles};
 use plimsoll_core::units::Bytes;
-use std::collections::{BTreeMap, VecDeque};
+use plimsoll_scenario::Scenario;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::cloud::{BOOT_SECONDS, Pool, Shortage};
@@ -51,23 +51,16 @@ pub(crate) fn replica_set(name: &str, replicas: u32, spec: PodSpec) -> Workload 
     }
 }
 
+#[derive(derive_more::Deref, derive_more::DerefMut)]
 pub(crate) struct World {
-    pub seconds: i64,
-    pub engine: Engine,
+    #[deref]
+    #[deref_mut]
+    scenario: Scenario,
     pub pools: Vec<Pool>,
-    pub nodes: BTreeMap<Name, Node>,
-    pub pods: BTreeMap<ObjectKey, Pod>,
-    workloads: BTreeMap<ObjectKey, Workload>,
-    others: Vec<Object>,
-    settings: Settings,
-    allowance: Allowance,
+    pub settings: Settings,
     record: Record,
-    ledgers: BTreeMap<Spender, Ledger>,
-    created: u32,
     late: Vec<(i64, NodeAction)>,
     pub faults: VecDeque<Fault>,
-    /// Stands in for admission webhooks.
-    pub on_create: fn(&mut Pod),
     pub refuses_evictions: bool,
     pub unreadable: Vec<Name>,
     /// Happens while the next round is being planned.
@@ -75,12 +68,11 @@ pub(crate) struct World {
     /// The time, group and change of each resize that was sent.
     pub resizes: Vec<(i64, Name, i64)>,
     pub evictions: Vec<i64>,
-    pub events: Vec<Event>,
     pub rounds: usize,
 }
 
-fn profiles() -> Profiles {
-    Profiles::new(vec![Profile::packing("plimsoll")])
+pub(crate) fn engine() -> Engine {
+    Engine::new(Profiles::new(vec![Profile::packing("plimsoll")]), Backoff::default())
 }
 
 impl World {
@@ -94,28 +86,26 @@ impl World {
     }
 
     pub(crate) fn with_budget(pools: impl IntoIterator<Item = Pool>, settings: Settings, allowance: Allowance) -> Self {
+        let configured = settings.clone();
+        let mut scenario = Scenario::new(Timestamp::from_second(1_000_000).unwrap(), move || {
+            let mut engine = engine();
+            engine.scale_nodes(configured.clone());
+            *engine.budget_mut() = Budget::new(allowance);
+            engine
+        });
+        (scenario.keeps_replicas, scenario.starts_pods) = (true, false);
         let mut world = Self {
-            seconds: 1_000_000,
-            engine: Engine::new(profiles(), Backoff::default()),
+            scenario,
             pools: pools.into_iter().collect(),
-            nodes: BTreeMap::new(),
-            pods: BTreeMap::new(),
-            workloads: BTreeMap::new(),
-            others: Vec::new(),
             settings,
-            allowance,
             record: Record::default(),
-            ledgers: BTreeMap::new(),
-            created: 0,
             late: Vec::new(),
             faults: VecDeque::new(),
-            on_create: |_| (),
             refuses_evictions: false,
             unreadable: Vec::new(),
             meanwhile: None,
             resizes: Vec::new(),
             evictions: Vec::new(),
-            events: Vec::new(),
             rounds: 0,
         };
         world.restart();
@@ -123,38 +113,15 @@ impl World {
         world
     }
 
-    pub(crate) fn now(&self) -> Timestamp {
-        Timestamp::from_second(self.seconds).unwrap()
-    }
-
-    pub(crate) fn tell(&mut self, input: Input) {
-        self.engine.handle(self.now(), input);
+    pub(crate) fn seconds(&self) -> i64 {
+        self.now.as_second()
     }
 
     /// Starts a new process, which knows only what is stored.
     pub(crate) fn restart(&mut self) {
-        self.engine = Engine::new(profiles(), Backoff::default());
-        self.engine.scale_nodes(self.settings.clone());
-        *self.engine.budget_mut() = Budget::new(self.allowance);
-        self.ledgers.iter().for_each(|(spender, ledger)| self.engine.budget_mut().restore(*spender, ledger));
-        let nodes = self.nodes.values().cloned().map(Object::from);
-        let workloads = self.workloads.values().cloned().map(Object::from);
-        let pods = self.pods.values().cloned().map(Object::from);
-        let objects: Vec<_> = nodes.chain(workloads).chain(pods).chain(self.others.clone()).collect();
-        objects.into_iter().for_each(|object| self.tell(Input::Apply(object)));
+        self.scenario.restart();
         let stored = serde_json::to_string(&self.record).unwrap();
         self.tell(Input::Nodes(NodeInput::Restore(serde_json::from_str(&stored).unwrap())));
-    }
-
-    pub(crate) fn apply(&mut self, object: impl Into<Object>) {
-        let object = object.into();
-        match object.clone() {
-            Object::Node(node) => drop(self.nodes.insert(node.name().clone(), node)),
-            Object::Pod(pod) => drop(self.pods.insert(pod.key().clone(), pod)),
-            Object::Workload(workload) => drop(self.workloads.insert(workload.meta.key.clone(), workload)),
-            other => self.others.push(other),
-        }
-        self.tell(Input::Apply(object));
     }
 
     pub(crate) fn deploy(&mut self, name: &str, replicas: u32, millicores: i64, mib: i64) {
@@ -165,22 +132,10 @@ impl World {
     pub(crate) fn running(&mut self, workload: Workload, nodes: &[&str]) {
         for node in nodes {
             let pod = self.new_pod(&workload);
-            self.apply(Pod { node: Some((*node).into()), ..pod });
+            self.pods.insert(pod.key().clone(), pod.clone());
+            self.bind(pod.key(), (*node).into());
         }
         self.apply(Workload { replicas: nodes.len() as u32, ..workload });
-    }
-
-    pub(crate) fn edit_node(&mut self, name: &str, change: impl FnOnce(&mut Node)) {
-        let mut node = self.nodes[name].clone();
-        change(&mut node);
-        self.apply(node);
-    }
-
-    pub(crate) fn edit_pod(&mut self, key: &ObjectKey, change: impl FnOnce(&mut Pod)) {
-        if let Some(mut pod) = self.pods.get(key).cloned() {
-            change(&mut pod);
-            self.apply(pod);
-        }
     }
 
     pub(crate) fn sizes(&self) -> Vec<u32> {
@@ -199,20 +154,16 @@ impl World {
         self.nodes.values().filter(|node| !node.taints.is_empty()).count()
     }
 
-    /// The latest event with this reason.
-    pub(crate) fn note(&self, reason: &str) -> &str {
-        self.events.iter().rfind(|event| event.reason == reason).map_or("", |event| &event.note)
-    }
-
-    fn inventory(&self) -> Inventory {
+    pub(crate) fn inventory(&self) -> Inventory {
         let groups = self.pools.iter().map(|pool| pool.group.clone()).collect();
         Inventory { groups, unreadable: self.unreadable.clone(), ..Inventory::default() }
     }
 
     /// What `plimsoll plan` would make of the world as it is.
     pub(crate) fn plan(&mut self) -> Plan {
-        self.run_workloads();
-        Survey::new(Model::clone(self.engine.model()), &self.inventory(), self.settings.clone()).plan()
+        self.keep_replicas();
+        let (inventory, settings) = (self.inventory(), self.settings.clone());
+        self.engine.survey(&inventory, settings).plan()
     }
 
     pub(crate) fn run(&mut self, minutes: i64) {
@@ -220,81 +171,36 @@ impl World {
     }
 
     pub(crate) fn step(&mut self) {
-        self.seconds += STEP_SECONDS;
-        for (_, request) in self.late.extract_if(.., |(due, _)| *due <= self.seconds).collect::<Vec<_>>() {
+        self.now += SignedDuration::from_secs(STEP_SECONDS);
+        for (_, request) in
+            self.late.extract_if(.., |(due, _)| *due <= self.scenario.now.as_second()).collect::<Vec<_>>()
+        {
             let _ = self.execute(&request);
         }
         self.run_cloud(BOOT_SECONDS);
-        self.engine.tick(self.now());
+        self.tick();
         self.settle();
-        self.tell(Input::Nodes(NodeInput::Inventory(Arc::new(self.inventory()))));
+        let inventory = Arc::new(self.inventory());
+        self.tell(Input::Nodes(NodeInput::Inventory(inventory)));
         self.settle();
     }
 
-    fn settle(&mut self) {
-        loop {
-            self.run_workloads();
-            match self.engine.poll_action() {
-                Some(action) => self.act(action),
-                None if self.engine.schedule(self.now()).is_none() => return,
-                None => {}
+    pub(crate) fn settle(&mut self) {
+        while let Some(action) = self.poll() {
+            match action {
+                Action::Nodes(action) => self.act_on_nodes(action),
+                other => self.carry_out(other),
             }
         }
     }
 
     fn run_cloud(&mut self, boot_seconds: i64) {
-        self.pools.iter_mut().for_each(|pool| pool.launch(self.seconds + boot_seconds));
-        for mut node in self.pools.iter_mut().flat_map(|pool| pool.register(self.seconds)).collect::<Vec<_>>() {
-            node.meta.created = (boot_seconds > 0).then(|| self.now());
-            self.apply(node);
-        }
-    }
-
-    fn new_pod(&mut self, workload: &Workload) -> Pod {
-        self.created += 1;
-        let mut pod = workload.new_pod(format!("{}-{:04}", workload.meta.key.name, self.created));
-        (pod.meta.uid, pod.meta.created) = (self.created.to_string().into(), Some(self.now()));
-        (self.on_create)(&mut pod);
-        pod
-    }
-
-    /// Scales in as the ReplicaSet controller does: pending pods first, then the cheapest to delete, then the newest.
-    fn run_workloads(&mut self) {
-        for workload in self
-            .workloads
-            .values()
-            .filter(|it| matches!(it.kind, WorkloadKind::ReplicaSet | WorkloadKind::Deployment))
-            .cloned()
-            .collect::<Vec<_>>()
+        self.pools.iter_mut().for_each(|pool| pool.launch(self.scenario.now.as_second() + boot_seconds));
+        for mut node in
+            self.pools.iter_mut().flat_map(|pool| pool.register(self.scenario.now.as_second())).collect::<Vec<_>>()
         {
-            let mut pods: Vec<_> =
-                self.pods.values().filter(|pod| workload.selector.matches(&pod.meta.labels)).collect();
-            let cost =
-                |pod: &Pod| pod.meta.annotations.get(DELETION_COST).map_or(0, |cost| cost.parse::<i32>().unwrap());
-            pods.sort_by_key(|pod| (pod.node.is_none(), -cost(pod)));
-            let (count, surplus) =
-                (pods.len(), pods.iter().skip(workload.replicas as usize).map(|pod| pod.key().clone()));
-            surplus.collect::<Vec<_>>().iter().for_each(|pod| self.delete_pod(pod));
-            for _ in count..workload.replicas as usize {
-                let pod = self.new_pod(&workload);
-                self.apply(pod);
-            }
-        }
-    }
-
-    fn delete_pod(&mut self, key: &ObjectKey) {
-        self.pods.remove(key);
-        self.tell(Input::Remove(Kind::Pod, key.clone()));
-    }
-
-    fn act(&mut self, action: Action) {
-        match action {
-            Action::Bind(binding) => self.edit_pod(binding.pod.key(), |pod| pod.node = Some(binding.node)),
-            Action::Preempt { victims, .. } => victims.iter().for_each(|victim| self.delete_pod(victim.key())),
-            Action::Event(event) => self.events.push(event),
-            Action::SaveLedger(spender, ledger) => drop(self.ledgers.insert(spender, ledger)),
-            Action::Nodes(action) => self.act_on_nodes(action),
-            _ => {}
+            node.meta.created = (boot_seconds > 0).then(|| self.now);
+            self.apply(node);
         }
     }
 
@@ -304,44 +210,35 @@ impl World {
                 self.rounds += 1;
                 if let Some(happen) = self.meanwhile.take() {
                     happen(self);
-                    self.seconds += STEP_SECONDS;
-                    self.engine.tick(self.now());
+                    self.now += SignedDuration::from_secs(STEP_SECONDS);
+                    self.tick();
                     self.settle();
                 }
                 self.tell(Input::Nodes(NodeInput::Planned(Some(Box::new(survey.plan())))));
             }
             NodeAction::Save(record) => self.record = record,
-            NodeAction::Taint { node, since } => {
-                self.edit_node(node.name(), |node| taints::add(&mut node.taints, since))
-            }
-            NodeAction::Untaint { node, .. } if self.nodes.contains_key(node.name()) => {
-                self.edit_node(node.name(), |node| taints::remove(&mut node.taints));
-            }
             NodeAction::Evict { .. } if self.refuses_evictions => {
                 self.fail(action, WriteFailure::Refused("too many requests".into()))
             }
-            NodeAction::Evict { pod, .. } => {
-                self.evictions.push(self.seconds);
-                self.delete_pod(pod.key());
+            NodeAction::Evict { .. } => {
+                self.evictions.push(self.scenario.now.as_second());
+                self.carry_out(Action::Nodes(action));
             }
-            NodeAction::SetDeletionCost { pod, cost } => self.edit_pod(pod.key(), |pod| {
-                pod.meta.annotations = cost.map(|cost| (DELETION_COST, cost.to_string())).into_iter().collect();
-            }),
             NodeAction::Resize { .. } | NodeAction::Delete { .. } => self.request(action),
-            _ => {}
+            other => self.carry_out(Action::Nodes(other)),
         }
     }
 
     fn request(&mut self, request: NodeAction) {
         use Fault::*;
         if let NodeAction::Resize { group, from, to } = &request {
-            self.resizes.push((self.seconds, group.clone(), i64::from(*to) - i64::from(*from)));
+            self.resizes.push((self.scenario.now.as_second(), group.clone(), i64::from(*to) - i64::from(*from)));
         }
         let fault = self.faults.pop_front();
         let outcome = match fault {
             None | Some(ReplyLost | CrashAfter) => self.execute(&request),
             Some(Late | CrashAndLate) => {
-                self.late.push((self.seconds + 60, request.clone()));
+                self.late.push((self.scenario.now.as_second() + 60, request.clone()));
                 Ok(())
             }
             Some(Refused) => Err("try again later"),
@@ -379,8 +276,7 @@ impl World {
                 pool.group.target_size -= 1;
                 let lost: Vec<_> = self.pods.values().filter(|pod| pod.node.as_ref() == Some(&instance.id)).collect();
                 assert!(lost.is_empty(), "{} was deleted under {} pods", instance.id, lost.len());
-                self.nodes.remove(&instance.id);
-                self.tell(Input::Remove(Kind::Node, ObjectKey::global(instance.id.clone())));
+                self.remove(Kind::Node, &ObjectKey::global(instance.id.clone()));
             }
             _ => {}
         }

@@ -1,34 +1,21 @@
-//! An engine with a clock, and an API server that does as it is asked.
+//! Pods and nodes for the scheduler alone, with the stock profile.
 
 use itertools::Itertools;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use plimsoll_core::cluster::SizedPod;
 use plimsoll_core::engine::{Action, Engine, Input, WriteFailure};
 use plimsoll_core::object::{
-    CPU, Container, HOSTNAME_LABEL, Kind, Labels, Meta, Node, Object, ObjectKey, PODS, Pod, PodSpec, Requirements,
-    Resources,
+    CPU, Container, HOSTNAME_LABEL, Labels, Meta, Node, ObjectKey, PODS, Pod, PodSpec, Requirements, Resources,
 };
 use plimsoll_core::quantity::Quantity;
 use plimsoll_core::scheduling::{Backoff, Profile, Profiles};
 use plimsoll_core::units::{Bytes, Millicores};
-use std::collections::BTreeMap;
+pub(crate) use plimsoll_scenario::key;
+use plimsoll_scenario::{Departure, Scenario};
 use std::sync::Arc;
 
-pub(crate) struct World {
-    pub(crate) engine: Engine,
-    now: Timestamp,
-    /// Whether bindings take effect. If not, they are only recorded.
-    pub(crate) binds: bool,
-    /// Every action so far.
-    pub(crate) actions: Vec<Action>,
-    /// The name of the pod in each attempt so far.
-    pub(crate) attempts: Vec<String>,
-    messages: BTreeMap<String, String>,
-}
-
-pub(crate) fn key(name: &str) -> ObjectKey {
-    ObjectKey::new("default", name)
-}
+#[derive(derive_more::Deref, derive_more::DerefMut)]
+pub(crate) struct World(Scenario);
 
 pub(crate) fn node(name: &str, cores: i64) -> Node {
     Node {
@@ -74,9 +61,10 @@ impl Varied for Pod {
 
 impl World {
     pub(crate) fn new() -> Self {
-        let engine = Engine::new(Profiles::new(vec![Profile::stock("test")]), Backoff::default());
-        let (actions, attempts, messages) = Default::default();
-        Self { engine, now: Timestamp::UNIX_EPOCH, binds: true, actions, attempts, messages }
+        let engine = || Engine::new(Profiles::new(vec![Profile::stock("test")]), Backoff::default());
+        let mut scenario = Scenario::new(Timestamp::UNIX_EPOCH, engine);
+        (scenario.departure, scenario.starts_pods) = (Departure::Lingering, false);
+        Self(scenario)
     }
 
     pub(crate) fn of(nodes: impl IntoIterator<Item = Node>, pods: impl IntoIterator<Item = Pod>) -> Self {
@@ -86,43 +74,13 @@ impl World {
         world
     }
 
-    pub(crate) fn apply(&mut self, object: impl Into<Object>) {
-        self.engine.handle(self.now, Input::Apply(object.into()));
-    }
-
-    pub(crate) fn remove(&mut self, kind: Kind, key: &ObjectKey) {
-        self.engine.handle(self.now, Input::Remove(kind, key.clone()));
-    }
-
     pub(crate) fn fail_write(&mut self, pod: &str, failure: WriteFailure) {
-        self.engine.handle(self.now, Input::WriteFailed { pod: key(pod), uid: pod.into(), failure });
+        self.tell(Input::WriteFailed { pod: key(pod), uid: pod.into(), failure });
     }
 
-    /// Does all that is due now and in each of the next seconds.
     pub(crate) fn run_for(&mut self, seconds: u32) -> &mut Self {
-        for second in 0..=seconds {
-            self.now += SignedDuration::from_secs(second.min(1).into());
-            self.engine.tick(self.now);
-            self.carry_out();
-            while let Some(attempt) = self.engine.schedule(self.now) {
-                self.attempts.push(attempt.pod.key().name.to_string());
-                self.carry_out();
-            }
-        }
+        self.pass(seconds.into());
         self
-    }
-
-    fn carry_out(&mut self) {
-        while let Some(action) = self.engine.poll_action() {
-            match &action {
-                Action::Bind(binding) if self.binds => self.apply(Pod::clone(&binding.pod).on(&binding.node)),
-                Action::MarkUnscheduled { pod, why, .. } => {
-                    drop(self.messages.insert(pod.key().name.to_string(), why.message.clone()))
-                }
-                _ => {}
-            }
-            self.actions.push(action);
-        }
     }
 
     pub(crate) fn node_of(&self, pod: &str) -> Option<&str> {
@@ -131,7 +89,7 @@ impl World {
 
     /// What the pod was last told.
     pub(crate) fn message(&self, pod: &str) -> &str {
-        self.messages.get(pod).map_or("", String::as_str)
+        self.messages.get(&key(pod)).map_or("", String::as_str)
     }
 
     pub(crate) fn pending(&self) -> Vec<Arc<SizedPod>> {

@@ -119,9 +119,9 @@ fn a_resize_that_the_kubelet_defers_is_withdrawn_and_frees_the_node() {
     (world.demand, world.kubelet_answer) = (vec![(3800, 100)], Some(Resize::Deferred));
     world.run(1);
     world.add_neighbour("small", "cpu=500m", None);
-    assert_eq!(world.pods["small"].node, None);
+    assert_eq!(world.named("small").node, None);
     world.run(7);
-    assert_eq!((world.size().0, world.pods["small"].node.as_deref()), (2000, Some("n0")));
+    assert_eq!((world.size().0, world.named("small").node.as_deref()), (2000, Some("n0")));
 }
 
 #[test]
@@ -132,10 +132,10 @@ fn a_shrink_frees_room_only_once_the_kubelet_has_applied_it() {
     let applied = Some(world.web.template.spec.containers[0].resources.clone());
     lagging.status.containers = vec![ContainerStatus { name: "app".into(), applied, ..ContainerStatus::default() }];
     let done = world.pod().clone();
-    world.store(lagging);
+    world.apply(lagging);
     world.add_neighbour("small", "cpu=500m", None);
-    assert_eq!(world.pods["small"].node, None);
-    world.store(done);
+    assert_eq!(world.named("small").node, None);
+    world.apply(done);
     world.run(1);
-    assert_eq!(world.pods["small"].node.as_deref(), Some("n0"));
+    assert_eq!(world.named("small").node.as_deref(), Some("n0"));
 }

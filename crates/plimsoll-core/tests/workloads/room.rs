@@ -50,7 +50,7 @@ fn room_is_held_for_an_evicted_pods_replacement() {
     assert_eq!(world.evicted(), ["small"]);
     world.add_neighbour("latecomer", "cpu=1", None);
     world.add_neighbour("small", "cpu=1", None);
-    assert_eq!((world.pods["small"].node.as_deref(), world.pods["latecomer"].node.as_deref()), (Some("n1"), None));
+    assert_eq!((world.named("small").node.as_deref(), world.named("latecomer").node.as_deref()), (Some("n1"), None));
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn a_pod_that_is_annotated_as_unsafe_to_evict_stays() {
     let mut world = crowded(spec(1, 1), &[("large", "cpu=3")], 4);
     for mut pod in world.pods.clone().into_values() {
         pod.meta.annotations = [("cluster-autoscaler.kubernetes.io/safe-to-evict", "false")].into_iter().collect();
-        world.store(pod);
+        world.apply(pod);
     }
     world.run(HOUR);
     assert_eq!((world.evicted().len(), world.reason("Limited")), (0, "Unmovable"));
@@ -161,7 +161,7 @@ fn a_kill_below_a_limit_that_the_node_could_not_have_met_is_the_nodes_doing() {
     let mut pod = world.pod().clone();
     pod.status.containers =
         vec![ContainerStatus { name: "app".into(), oom_killed: Some(world.now), ..Default::default() }];
-    world.store(pod);
+    world.apply(pod);
     world.settle();
     assert!((1536..2048).contains(&world.size().1), "{:?}", world.size());
 }
@@ -172,7 +172,7 @@ fn the_other_replicas_take_over_the_cpu_of_one_whose_node_is_being_drained() {
     world.demand = vec![(4000, 100)];
     world.run(HOUR);
     let before = world.size().0;
-    let mut node = world.nodes.iter().find(|node| Some(node.name()) == world.pod().node.as_ref()).unwrap().clone();
+    let mut node = world.nodes[world.pod().node.as_ref().unwrap()].clone();
     taints::add(&mut node.taints, world.now);
     world.apply(node);
     world.run(1);

@@ -132,10 +132,10 @@ fn a_pod_has_its_boost_until_it_is_ready() {
         world.delete("web-0001");
         world.settle();
         let ready = world.pod().clone();
-        world.store(Pod { status: PodStatus { ready_since: None, ..ready.status.clone() }, ..ready.clone() });
+        world.apply(Pod { status: PodStatus { ready_since: None, ..ready.status.clone() }, ..ready.clone() });
         world.run(2);
         assert_eq!(world.size().0, starting);
-        world.store(Pod { status: ready.status, ..world.pod().clone() });
+        world.apply(Pod { status: ready.status, ..world.pod().clone() });
         world.run(1);
         assert_eq!(world.size().0, 105);
     }
@@ -147,11 +147,11 @@ fn the_cpu_of_a_start_is_learned_and_outlasts_a_leader() {
     world.run(HOUR);
     world.delete("web-0001");
     world.settle();
-    let ready = world.pods["web-0003"].clone();
-    world.store(Pod { status: PodStatus { ready_since: None, ..ready.status.clone() }, ..ready.clone() });
+    let ready = world.named("web-0003").clone();
+    world.apply(Pod { status: PodStatus { ready_since: None, ..ready.status.clone() }, ..ready.clone() });
     world.load_of = |pod| if pod.status.ready_since.is_none() { 30 } else { 1 };
     world.run(2);
-    world.store(Pod { status: ready.status, ..world.pods["web-0003"].clone() });
+    world.apply(Pod { status: ready.status, ..world.named("web-0003").clone() });
     world.run(HOUR);
     world.restart();
     world.run(1);

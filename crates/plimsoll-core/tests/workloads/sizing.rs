@@ -154,7 +154,7 @@ fn under_another_scheduler_a_pod_is_resized_on_first_sight() {
     let mut replacement = world.web.new_pod("web-9");
     replacement.node = Some("n0".into());
     world.delete("web-0001");
-    world.store(replacement);
+    world.apply(replacement);
     world.settle();
     assert_eq!((world.size(), world.reason("SizedBeforePlacement")), (size, "OtherScheduler"));
 }

@@ -1,6 +1,5 @@
 //! What a scaler reports, and when it refuses to act.
 
-use plimsoll_core::engine::Input;
 use plimsoll_core::object::{Kind, Object};
 use plimsoll_core::workloads::*;
 
@@ -62,7 +61,7 @@ fn a_target_that_an_hpa_or_a_vpa_controls_is_refused_until_that_is_deleted() {
         assert_eq!((world.changes(), world.reason("Ready")), (0, "Recommending"));
 
         world.edit_spec(|spec| spec.mode = Mode::Auto);
-        world.engine.handle(world.now, Input::Remove(kind, meta("old").key));
+        world.remove(kind, &meta("old").key);
         world.run(1);
         assert_eq!((world.web.replicas, world.reason("Ready")), (2, "Scaling"));
     }
@@ -117,7 +116,7 @@ fn the_kind_of_the_target_matters() {
 fn a_deleted_scaler_leaves_the_pods_as_they_are() {
     let mut world = World::new(web(1, "cpu=1 memory=1Gi", ""), spec(1, 1));
     world.run(HOUR);
-    world.engine.handle(world.now, Input::Remove(Kind::HybridScaler, meta("web").key));
+    world.remove(Kind::HybridScaler, &meta("web").key);
     (world.actions, world.demand) = (Vec::new(), vec![(5000, 5000)]);
     world.run(HOUR);
     assert_eq!(world.actions, []);

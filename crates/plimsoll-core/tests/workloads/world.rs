@@ -1,12 +1,12 @@
-//! A small cluster around the engine: one Deployment, `shop/web`, with an API server and kubelets that act at once.
+//! A scenario around one scaled Deployment, `shop/web`, and its usage.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use plimsoll_core::engine::{Action, Engine, Input};
 use plimsoll_core::object::*;
 use plimsoll_core::scheduling::{Backoff, Profile, Profiles};
 use plimsoll_core::units::{Bytes, Millicores};
 use plimsoll_core::workloads::*;
-use std::collections::BTreeMap;
+use plimsoll_scenario::Scenario;
 use std::sync::Arc;
 
 pub(crate) const HOUR: i64 = 60;
@@ -66,14 +66,14 @@ pub(crate) fn both_types(spec: ScalerSpec) -> [ScalerSpec; 2] {
         .map(|learning| ScalerSpec { learning, ..spec.clone() })
 }
 
+#[derive(derive_more::Deref, derive_more::DerefMut)]
 pub(crate) struct World {
-    pub(crate) engine: Engine,
-    pub(crate) now: Timestamp,
+    #[deref]
+    #[deref_mut]
+    scenario: Scenario,
     pub(crate) web: Workload,
     /// As the API server holds it.
     pub(crate) scaler: HybridScaler,
-    pub(crate) pods: BTreeMap<Name, Pod>,
-    pub(crate) nodes: Vec<Node>,
     /// What each container of `web` would use: millicores over all ready pods, and mebibytes in each.
     pub(crate) demand: Vec<(i64, i64)>,
     /// How many times its share of the CPU a pod uses.
@@ -102,13 +102,10 @@ impl World {
     /// With nodes `n0`, `n1` and so on, of these many CPUs.
     pub(crate) fn on_nodes(cpus: &[i64], web: Workload, spec: ScalerSpec) -> Self {
         let mut world = Self {
-            engine: new_engine(),
-            now: "2026-01-05T00:00:00Z".parse().unwrap(),
+            scenario: Scenario::new("2026-01-05T00:00:00Z".parse().unwrap(), new_engine),
             demand: vec![(100, 100); web.template.spec.containers.len()],
             web,
             scaler: HybridScaler::new(meta("web"), spec),
-            pods: BTreeMap::new(),
-            nodes: Vec::new(),
             load_of: |_| 1,
             is_measured: |_| true,
             kubelet_answer: None,
@@ -126,11 +123,9 @@ impl World {
 
     /// Replaces the engine by one that knows only what the API server holds.
     pub(crate) fn restart(&mut self) {
-        self.engine = new_engine();
-        self.nodes.clone().into_iter().for_each(|node| self.apply(node));
-        self.pods.clone().into_values().for_each(|pod| self.apply(pod));
-        self.apply(self.web.clone());
-        self.apply(self.scaler.clone());
+        self.scenario.restart();
+        self.scenario.apply(self.web.clone());
+        self.scenario.apply(self.scaler.clone());
         self.tell(WorkloadInput::Start);
         self.settle();
     }
@@ -139,7 +134,6 @@ impl World {
         let allocatable = Resources::new(Millicores(1000 * cpus), Bytes::gib(64)).with(PODS, 500);
         let meta = Meta::named(ObjectKey::global(format!("n{}", self.nodes.len())));
         let node = Node { meta, capacity: allocatable.clone(), allocatable, ready: true, ..Node::default() };
-        self.nodes.push(node.clone());
         self.apply(node);
     }
 
@@ -149,32 +143,31 @@ impl World {
         let mut pod = owner.new_pod(name);
         (pod.meta.uid, pod.node) = (name.into(), node.map(Name::new));
         self.apply(owner);
-        self.store(pod);
+        self.apply(pod);
         self.settle();
     }
 
     pub(crate) fn edit_spec(&mut self, edit: impl FnOnce(&mut ScalerSpec)) {
         edit(self.scaler.spec.as_mut().unwrap());
         self.scaler.meta.generation += 1;
-        self.apply(self.scaler.clone());
+        self.scenario.apply(self.scaler.clone());
     }
 
+    /// Not through `Deref`, so that its argument may borrow the world.
     pub(crate) fn apply(&mut self, object: impl Into<Object>) {
-        self.engine.handle(self.now, Input::Apply(object.into()));
+        self.scenario.apply(object);
     }
 
     pub(crate) fn tell(&mut self, input: WorkloadInput) {
-        self.engine.handle(self.now, Input::Workloads(input));
+        self.scenario.tell(Input::Workloads(input));
     }
 
-    pub(crate) fn store(&mut self, pod: Pod) {
-        self.pods.insert(pod.key().name.clone(), pod.clone());
-        self.apply(pod);
+    pub(crate) fn named(&self, name: &str) -> &Pod {
+        &self.pods[&ObjectKey::new("shop", name)]
     }
 
     pub(crate) fn delete(&mut self, name: &str) {
-        self.pods.remove(name);
-        self.engine.handle(self.now, Input::Remove(Kind::Pod, ObjectKey::new("shop", name)));
+        self.remove(Kind::Pod, &ObjectKey::new("shop", name));
     }
 
     /// Lets minutes pass, with a round in each.
@@ -207,7 +200,7 @@ impl World {
             }
             if sample.containers.len() < self.demand.len() {
                 self.kills += 1;
-                self.store(pod);
+                self.apply(pod);
             } else if (self.is_measured)(&pod) {
                 usage.pods.insert(pod.key().clone(), sample);
             }
@@ -219,23 +212,18 @@ impl World {
     pub(crate) fn settle(&mut self) {
         loop {
             self.keep_replicas();
-            self.engine.tick(self.now);
-            while self.engine.schedule(self.now).is_some() {}
-            match self.engine.poll_action() {
-                Some(Action::Bind(binding)) => self.start(&binding.pod.key().name, binding.node),
+            self.tick();
+            match self.poll() {
                 Some(Action::Workloads(action)) => self.carry_out(action),
                 Some(Action::Event(event)) if event.regarding.kind == "HybridScaler" => self.events.push(event.reason),
-                Some(_) => {}
+                Some(other) => self.scenario.carry_out(other),
                 None => return,
             }
         }
     }
 
     pub(crate) fn start(&mut self, name: &str, node: Name) {
-        let (now, mut pod) = (Some(self.now), self.pods[name].clone());
-        pod.node = Some(node);
-        pod.status = PodStatus { phase: Phase::Running, ready_since: now, started: now, ..PodStatus::default() };
-        self.store(pod);
+        self.bind(&ObjectKey::new("shop", name), node);
     }
 
     fn keep_replicas(&mut self) {
@@ -246,7 +234,7 @@ impl World {
             self.made += 1;
             let mut pod = self.web.new_pod(format!("web-{:04}", self.made));
             (pod.meta.uid, pod.meta.created) = (pod.key().name.clone(), Some(self.now));
-            self.store(pod);
+            self.apply(pod);
         }
     }
 
@@ -256,23 +244,23 @@ impl World {
             WorkloadAction::Resize { .. } if self.refuses_resizes => {
                 self.tell(WorkloadInput::Failed { action, message: "forbidden".into() });
             }
-            WorkloadAction::Resize { pod, containers, .. } => self.resize(&pod.name, containers),
+            WorkloadAction::Resize { pod, containers, .. } => self.resize(&pod, containers),
             WorkloadAction::Scale { to, .. } => {
                 self.web.replicas = to;
-                self.apply(self.web.clone());
+                self.scenario.apply(self.web.clone());
             }
             WorkloadAction::Evict { pod, .. } => self.delete(&pod.name),
             WorkloadAction::UpdateStatus(update) if update.scaler == self.scaler.meta.key => {
                 self.scaler.status = update.status;
                 self.scaler.learning_state = update.learning_state.unwrap_or(self.scaler.learning_state.clone());
-                self.apply(self.scaler.clone());
+                self.scenario.apply(self.scaler.clone());
             }
             _ => {}
         }
     }
 
-    fn resize(&mut self, name: &str, containers: Vec<Container>) {
-        let Some(mut pod) = self.pods.get(name).cloned() else { return };
+    fn resize(&mut self, pod: &ObjectKey, containers: Vec<Container>) {
+        let Some(mut pod) = self.pods.get(pod).cloned() else { return };
         if let Some(original) = self.engine.unrecorded_resources(pod.key(), &pod.meta.uid) {
             pod.meta.annotations = pod.meta.annotations.with(OriginalResources::ANNOTATION, original.to_string());
         }
@@ -294,7 +282,7 @@ impl World {
             };
             pod.status.containers = before.containers.iter().map(in_force).collect();
         }
-        self.store(pod);
+        self.apply(pod);
     }
 
     pub(crate) fn web_pods(&self) -> impl Iterator<Item = &Pod> {
