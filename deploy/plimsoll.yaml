@@ -89,6 +89,14 @@ rules:
 - {apiGroups: ["apps"], resources: ["statefulsets/scale"], verbs: [get, patch]}
 - {apiGroups: ["apps"], resources: ["replicasets/scale"], verbs: [get, patch]}
 - {apiGroups: [""], resources: ["replicationcontrollers/scale"], verbs: [get, patch]}
+- {apiGroups: ["apps.kruise.io"], resources: ["clonesets"], verbs: [list]}
+- {apiGroups: ["apps.kruise.io"], resources: ["statefulsets"], verbs: [list]}
+- {apiGroups: ["postgresql.cnpg.io"], resources: ["clusters"], verbs: [list]}
+- {apiGroups: ["core.strimzi.io"], resources: ["strimzipodsets"], verbs: [list]}
+- {apiGroups: ["monitoring.coreos.com"], resources: ["prometheuses"], verbs: [list]}
+- {apiGroups: ["monitoring.coreos.com"], resources: ["alertmanagers"], verbs: [list]}
+- {apiGroups: ["serving.knative.dev"], resources: ["revisions"], verbs: [list]}
+- {apiGroups: [scaling.autoscaling.custom], resources: [hybridscalers], verbs: [create, patch, delete]}
 - {apiGroups: [scaling.autoscaling.custom], resources: [hybridscalers/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods, pods/resize], verbs: [patch]}
 - {apiGroups: [""], resources: [pods], verbs: [get]}

@@ -23,7 +23,7 @@ scheduler:
   config: {}
 
 workloads:
-  # Run HybridScalers. A workload without one is left alone.
+  # Run HybridScalers, and make one for each workload that the label plimsoll.dev/sizing selects. Others are left alone.
   enabled: true
   # Where usage and its history come from. Empty is metrics-server.
   prometheusAddress: ""
@@ -37,6 +37,25 @@ workloads:
     caKey: ""
   # What a HybridScaler may scale, as resource.group. Add rollouts.argoproj.io, for example.
   targets: [deployments.apps, statefulsets.apps, replicasets.apps, replicationcontrollers]
+  # Operators' kinds on which the label plimsoll.dev/sizing is read, as resource.group. Plimsoll may list them.
+  owners:
+  - clonesets.apps.kruise.io
+  - statefulsets.apps.kruise.io
+  - clusters.postgresql.cnpg.io
+  - strimzipodsets.core.strimzi.io
+  - prometheuses.monitoring.coreos.com
+  - alertmanagers.monitoring.coreos.com
+  - revisions.serving.knative.dev
+
+webhook:
+  # Give a new pod its size as it is created, whichever scheduler places it. While it is down, pods are created unsized.
+  enabled: false
+  # Private GKE clusters let the API server reach only this port and 443.
+  port: 10250
+  timeoutSeconds: 2
+  # The namespaces whose pods it is asked about.
+  namespaceSelector:
+    matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}]
 
 nodes:
   # Buy nodes for pending pods.
@@ -70,6 +89,8 @@ controller:
   topologySpreadConstraints: []
   podAnnotations: {}
   podLabels: {}
+  # Such as eks.amazonaws.com/role-arn.
+  serviceAccountAnnotations: {}
 
 agent:
   # Run the agent on every node.

@@ -47,6 +47,11 @@ tolerations: {{ toJson .tolerations }}
 {{- join "," $parts }}
 {{- end }}
 
+{{/* Empty unless the webhook is served. A dry run sizes nothing, and releases before the webhook lack its values. */}}
+{{- define "plimsoll.webhook" -}}
+{{- if and (.Values.webhook).enabled (not .Values.dryRun) }}{{ include "plimsoll.name" . }}{{ end }}
+{{- end }}
+
 {{- define "plimsoll.config" -}}
 {{- $head := dict "apiVersion" "kubescheduler.config.k8s.io/v1" "kind" "KubeSchedulerConfiguration" }}
 {{- toYaml (mergeOverwrite $head (deepCopy .Values.scheduler.config)) }}

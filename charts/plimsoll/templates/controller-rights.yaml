@@ -12,6 +12,9 @@ metadata:
   name: {{ $name }}
   namespace: {{ .Release.Namespace }}
   labels: {{- include "plimsoll.labels" . | nindent 4 }}
+  {{- with .Values.controller.serviceAccountAnnotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -67,7 +70,18 @@ rules:
 {{- $target := splitn "." 2 . }}
 - {apiGroups: [{{ $target._1 | default "" | quote }}], resources: [{{ print $target._0 "/scale" | quote }}], verbs: [get{{ if $writes }}, patch{{ end }}]}
 {{- end }}
+{{- range .Values.workloads.owners }}
+{{- $owner := splitn "." 2 . }}
+- {apiGroups: [{{ $owner._1 | default "" | quote }}], resources: [{{ quote $owner._0 }}], verbs: [list]}
+{{- end }}
+{{- with include "plimsoll.webhook" . }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [{{ . }}]
+  verbs: [get, patch]
+{{- end }}
 {{- if $writes }}
+- {apiGroups: [scaling.autoscaling.custom], resources: [hybridscalers], verbs: [create, patch, delete]}
 - {apiGroups: [scaling.autoscaling.custom], resources: [hybridscalers/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods, pods/resize], verbs: [patch]}
 - {apiGroups: [""], resources: [pods], verbs: [get]}

@@ -94,6 +94,10 @@ spec:
         - {{ printf "--prometheus-%s-file=/etc/plimsoll/prometheus/%s" $file . | quote }}
         {{- end }}
         {{- end }}
+        {{- with include "plimsoll.webhook" . }}
+        - --webhook-configuration={{ . }}
+        - --webhook-listen=:{{ $.Values.webhook.port }}
+        {{- end }}
         {{- if .Values.nodes.enabled }}
         - --cloud-provider={{ .Values.nodes.cloudProvider }}
         - --scale-down-enabled={{ .Values.nodes.scaleDown }}

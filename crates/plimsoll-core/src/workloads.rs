@@ -13,8 +13,10 @@
 //! | Resize in place, or else make room | `resizer`, `scaler/remedy` |
 //! | Write status and checkpoints | `report`, `new_pods`, `learning_state`, `stored` |
 //!
-//! New pods and OOM kills are answered as they are seen, between rounds.
+//! New pods and OOM kills are answered as they are seen, between rounds. Beside the rounds, `label` makes scalers,
+//! `admission` sizes pods for the webhook, and `restore` finds the way back.
 
+mod admission;
 mod autoscalers;
 mod clock;
 mod conform;
@@ -23,6 +25,8 @@ mod controller;
 mod estimator;
 mod forecast;
 mod horizontal;
+#[doc(hidden)]
+pub mod label;
 mod learner;
 mod learning_state;
 mod new_pods;
@@ -35,6 +39,7 @@ mod protocol;
 mod q_learning;
 mod report;
 mod resizer;
+mod restore;
 mod scaler;
 mod situation;
 mod startup;
@@ -54,6 +59,8 @@ pub use crate::object::scaler_metrics::{
 };
 pub use crate::object::scaler_policy::{Boost, ContainerPolicy, ControlledValues, ResourcePolicy, StartupBoost};
 pub use crate::object::scaler_spec::{InvalidSpec, Learning, Mode, QParams, ScalerSpec, TargetRef};
+#[doc(hidden)]
+pub use admission::{Admission, Admitted};
 pub(crate) use controller::Workloads;
 pub use horizontal::{MetricQuery, MetricValues};
 pub use original::OriginalResources;

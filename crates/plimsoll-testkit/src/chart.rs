@@ -9,10 +9,13 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use crate::process::output;
-use crate::{ApiError, ControlPlane, program, wait_for};
+use crate::{ApiError, ControlPlane, free_port, merged, program, wait_for};
 
 /// The chart's folder.
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/plimsoll");
+
+/// The path of the configuration that [`ControlPlane::install_webhook`] creates.
+pub const WEBHOOK: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/plimsoll";
 
 /// Runs `helm template` for a release in `kube-system`, and returns what it prints.
 #[track_caller]
@@ -33,6 +36,30 @@ impl ControlPlane {
     pub fn agent_token(&self, node: &str) -> String {
         let account = self.grant("agent", &json!({"agent": {"enabled": true}})) + "-agent";
         self.token_of(&account, json!({"apiVersion": "v1", "kind": "Node", "name": node}))
+    }
+
+    /// Creates the chart's webhook, named `plimsoll`, and returns a kubeconfig with the rights of the controller behind it.
+    pub fn install_webhook(&self) -> PathBuf {
+        // A busy test machine must not look like a webhook that is down.
+        let values = json!({"fullnameOverride": "plimsoll", "webhook": {"enabled": true, "timeoutSeconds": 30}});
+        self.grant("controller", &values);
+        let objects = render("plimsoll", &values, &["--show-only=templates/webhook.yaml"]);
+        for object in serde_saphyr::from_multiple::<Value>(&objects).expect("YAML from Helm") {
+            // Nothing routes to pods here, so the Service stands for loopback.
+            let local = json!({"spec": {"type": "ExternalName", "externalName": "127.0.0.1"}});
+            let port = json!({"clientConfig": {"service": {"port": free_port()}}});
+            self.create(match object["webhooks"][0].clone() {
+                Value::Null => merged(object, local),
+                webhook => merged(object, json!({"webhooks": [merged(webhook, port)]})),
+            });
+        }
+        self.kubeconfig_as("kube-system", "plimsoll")
+    }
+
+    /// Has the API server call that webhook on a loopback port, under its Service's name.
+    pub fn route_webhook(&self, port: u16) {
+        let patch = json!([{"op": "replace", "path": "/webhooks/0/clientConfig/service/port", "value": port}]);
+        self.kubectl(&["patch", "mutatingwebhookconfiguration/plimsoll", "--type=json", "-p", &patch.to_string()]);
     }
 
     /// A token of a service account in `kube-system`, tied to the object that `bound_to` refers to unless that is null.

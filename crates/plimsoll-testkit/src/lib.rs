@@ -31,7 +31,7 @@ mod real_node;
 mod wait;
 
 pub use api::{Api, ApiError};
-pub use chart::{CHART, render};
+pub use chart::{CHART, WEBHOOK, render};
 pub use control_plane::ControlPlane;
 pub use fake_host::{CgroupDriver, FakeCgroup, FakeHost};
 pub use fake_kubelet::FakeKubelet;

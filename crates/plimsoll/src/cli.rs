@@ -6,8 +6,10 @@ mod config;
 mod crds;
 mod explain;
 mod export_trace;
+mod freeze;
 mod migrate;
 mod plan;
+mod restore;
 mod run;
 mod simulate;
 mod situation;
@@ -41,8 +43,11 @@ enum Command {
     Simulate(simulate::Args),
     Plan(plan::Args),
     Explain(Box<explain::Args>),
-    Run(run::Args),
+    Run(Box<run::Args>),
     Agent(Box<agent::Args>),
+    Freeze(freeze::FreezeArgs),
+    Unfreeze(freeze::UnfreezeArgs),
+    Restore(restore::Args),
     Migrate(migrate::Args),
     Snapshot(snapshot::Args),
     Crds(crds::Args),
@@ -101,6 +106,9 @@ fn execute(command: Command) -> Result<(), Failure> {
             Command::Explain(args) => explain::run(&args).await,
             Command::Run(args) => run::run(&args).await,
             Command::Agent(args) => agent::run(&args).await,
+            Command::Freeze(args) => freeze::run(&args.scope, true).await,
+            Command::Unfreeze(args) => freeze::run(&args.scope, false).await,
+            Command::Restore(args) => restore::run(&args).await,
             Command::Migrate(args) => migrate::run(&args).await,
             Command::Simulate(args) => simulate::run(&args),
             Command::Snapshot(args) => snapshot::run(&args).await,

@@ -1,16 +1,22 @@
 //! TLS, and HTTP clients for the services outside the cluster's API.
 
 use reqwest::{Client, ClientBuilder, Url, redirect};
+use rustls::crypto::CryptoProvider;
 use std::time::Duration;
 
-/// Chooses the cryptography behind every TLS connection of the process.
+/// The cryptography behind every TLS connection of the process.
 #[allow(
     deprecated,
     reason = "ring lacks post-quantum key exchange, but it is the provider that kube is built with here"
 )]
+pub(crate) fn tls_provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// Makes that the choice of the libraries too.
 pub(crate) fn install_tls_provider() {
     // An error means that a provider is already installed, which serves as well.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = tls_provider().install_default();
 }
 
 /// The settings of a client for the service at `base`. Each request may take up to `timeout`.

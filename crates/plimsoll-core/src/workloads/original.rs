@@ -53,7 +53,7 @@ impl OriginalResources {
     }
 
     /// The best that can be told of a pod which was resized with no record: its template's, where that has any.
-    pub(super) fn inferred(spec: &PodSpec, template: &PodSpec) -> Self {
+    pub fn inferred(spec: &PodSpec, template: &PodSpec) -> Self {
         let (mut inferred, authored) = (Self::of(spec), Self::of(template));
         for (name, size) in &mut inferred.0 {
             let Some(authored) = authored.get(name) else { continue };

@@ -16,6 +16,7 @@ use super::clock::{DAY, FadingPeak, Seconds};
 use super::conform::{Bounds, Want};
 use super::context::Context;
 use super::horizontal::Steering;
+use super::label;
 use super::learner::Learner;
 use super::learning_state::{self, Stored};
 use super::node_sizes::NodeSizes;
@@ -97,7 +98,7 @@ impl Scaler {
             && object.status.recommendation.is_some()
             && object.status.condition("SizedBeforePlacement").is_some();
         let mut scaler = Self {
-            spec: checked(object.spec),
+            spec: checked(&object.meta, object.spec),
             meta: object.meta,
             scale: None,
             reporter: Reporter::new(object.status),
@@ -167,7 +168,7 @@ impl Scaler {
             *self =
                 Self { reporter, ..Self::restore(now, HybridScaler { status, learning_state: Vec::new(), ..object }) };
         } else {
-            (self.meta, self.spec) = (object.meta, checked(object.spec));
+            (self.spec, self.meta) = (checked(&object.meta, object.spec), object.meta);
         }
     }
 
@@ -449,6 +450,7 @@ fn infer_originals(cx: &Context, resizer: &mut Resizer, pods: &[&Pod]) {
     }
 }
 
-fn checked(spec: Result<ScalerSpec, InvalidSpec>) -> Result<Arc<ScalerSpec>, InvalidSpec> {
+fn checked(meta: &Meta, spec: Result<ScalerSpec, InvalidSpec>) -> Result<Arc<ScalerSpec>, InvalidSpec> {
+    label::check(meta)?;
     spec.and_then(|spec| spec.validate().map(|()| Arc::new(spec)))
 }

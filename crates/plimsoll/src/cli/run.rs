@@ -15,7 +15,7 @@ use super::config::ConfigArgs;
 use crate::connection::ConnectionArgs;
 use crate::failure::{Context, Failure};
 use crate::flags::{BudgetFlags, LentResourceArgs, NodeFlags};
-use crate::live::{self, ApiServer, Candidate, Driver, Health, ListenArgs, NodeSetup};
+use crate::live::{self, ApiServer, Candidate, Driver, Health, ListenArgs, NodeSetup, WebhookArgs};
 use crate::load::Feed;
 use crate::prometheus::PrometheusFlags;
 use crate::providers::ProviderArgs;
@@ -49,6 +49,9 @@ pub(super) struct Args {
 
     #[command(flatten)]
     prometheus: PrometheusFlags,
+
+    #[command(flatten)]
+    webhook: WebhookArgs,
 
     #[command(flatten)]
     lent: LentResourceArgs,
@@ -125,6 +128,9 @@ impl Args {
 
 pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let stop = live::termination()?;
+    if args.webhook.is_given() && !args.runs(Controller::Workloads) {
+        return Err(Failure::bad_input("--webhook-configuration needs the workloads controller"));
+    }
     let config = args.config.read()?;
     let lease = (config.leader_election.enabled && !args.dry_run).then(|| args.lease(&config)).transpose()?;
     let cluster = args.connection.or_kubeconfig(config.kubeconfig.as_ref()).writing(!args.dry_run);
@@ -146,7 +152,9 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     *engine.budget_mut() = Budget::new(args.budget.allowance());
     let candidate = lease.map(|lease| Candidate::new(api.clone(), lease, config.leader_election));
     let (health, mut registry) = (Health::default(), Registry::default());
+    let webhook = args.webhook.serve(&api, &health, &mut registry)?;
     let mut driver = Driver::new(engine, api, candidate, config.rate_limit, health.clone(), &mut registry);
+    driver.webhook = webhook;
     if args.dry_run {
         driver.run_dry(&mut registry);
     }

@@ -96,6 +96,17 @@ impl Call {
     }
 }
 
+/// Whether text from a user's object can stand in a URL without leading the request elsewhere.
+pub(super) fn is_segment(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+}
+
+/// The same, for an `apiVersion`.
+pub(super) fn is_api_version(text: &str) -> bool {
+    text.splitn(2, '/').all(is_segment)
+}
+
 /// Where an API group's resources are.
 pub(crate) fn group_url(api_version: &str) -> String {
     if api_version.contains('/') { format!("/apis/{api_version}") } else { format!("/api/{api_version}") }

@@ -17,12 +17,14 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::budget::{BudgetStore, Stored};
 use super::clock::Clock;
 use super::dry_run::{self, DryRun};
+use super::label::LabelDriver;
 use super::metrics::{Metrics, register};
 use super::nodes::{NodeDriver, NodeSetup};
 use super::poll;
 use super::role::{Role, Standing};
 use super::surge::SurgeWriter;
 use super::watch::Watch;
+use super::webhook::Webhook;
 use super::workloads::WorkloadDriver;
 use super::writer::Writer;
 use super::{ApiServer, Candidate, Health, spawn_vital};
@@ -60,6 +62,8 @@ pub(crate) struct Driver {
     role: Role,
     writer: Writer,
     workloads: Option<WorkloadDriver>,
+    label: Option<LabelDriver>,
+    pub(crate) webhook: Option<Webhook>,
     metrics: Metrics,
     dry_run: Option<DryRun>,
     budget: Option<BudgetStore>,
@@ -91,6 +95,8 @@ impl Driver {
             role: Role::new(api.clone(), candidate, &health, registry),
             writer: Writer::new(api.clone(), rate_limit, registry),
             workloads: None,
+            label: None,
+            webhook: None,
             clock: Clock::start(),
             dry_run: None,
             budget: None,
@@ -157,6 +163,7 @@ impl Driver {
             self.engine.leave_placing_to_others();
         }
         let (api, health) = (self.api.clone(), self.health.clone());
+        self.label = Some(LabelDriver::new(api.clone(), health.clone()));
         self.workloads =
             self.budget.clone().map(|budget| WorkloadDriver::new(api, prometheus, budget, health, registry));
     }
@@ -217,6 +224,8 @@ impl Driver {
                 Message::Event(event) => self.carry_out(Action::Event(event)),
                 Message::Budget(stored) => stored.restore(self.engine.budget_mut()),
                 Message::Input(input) => {
+                    self.label.iter_mut().for_each(|label| label.observe(&input));
+                    self.webhook.iter().for_each(|webhook| webhook.observe(&input));
                     let input = match &mut self.dry_run {
                         Some(dry_run) => dry_run.observe(&mut self.engine, input),
                         None => Some(input),
@@ -226,6 +235,7 @@ impl Driver {
                 Message::Listed => {
                     self.unlisted -= 1;
                     if self.unlisted == 0 {
+                        self.webhook.iter().for_each(Webhook::open);
                         self.early_load.drain(..).for_each(|report| self.engine.handle(now, Input::Load(report)));
                         let cluster = self.engine.model().cluster();
                         tracing::info!("synced {} nodes and {} pods", cluster.node_set().len(), cluster.pods().len());
@@ -245,6 +255,7 @@ impl Driver {
             self.nodes.iter_mut().for_each(NodeDriver::drop_all);
             self.workloads.iter_mut().for_each(WorkloadDriver::stand_down);
             self.surges.iter_mut().for_each(SurgeWriter::drop_all);
+            self.label.iter_mut().for_each(LabelDriver::stand_down);
             self.engine.stand_down();
         }
         standing == Standing::Leading
@@ -268,6 +279,8 @@ impl Driver {
                 (None, None) => {}
             }
         }
+        let events = self.label.as_mut().map(|label| label.send_due(self.engine.model().cluster()));
+        events.into_iter().flatten().for_each(|event| self.carry_out(Action::Event(event)));
         let next_write = self.writer.send_due(self.engine.model().cluster());
         let next_look = self.workloads.as_mut().map(|workloads| workloads.send_due(&self.engine));
         let next_decision = match self.engine.next_deadline() {

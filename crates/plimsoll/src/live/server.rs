@@ -24,9 +24,9 @@ pub(crate) struct ListenArgs {
 
 /// The first of these that can be bound is used.
 #[derive(Clone, Debug)]
-struct Addresses(Vec<SocketAddr>);
+pub(super) struct Addresses(pub(super) Vec<SocketAddr>);
 
-fn address(text: &str) -> Result<Addresses, &'static str> {
+pub(super) fn address(text: &str) -> Result<Addresses, &'static str> {
     let choices = match text.split_once(':') {
         // Linux serves IPv4 on the first too. The second is for a kernel without IPv6.
         Some(("", port)) => vec![format!("[::]:{port}"), format!("0.0.0.0:{port}")],

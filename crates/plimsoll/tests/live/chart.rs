@@ -73,6 +73,45 @@ fn the_plain_manifests_and_the_charts_crds_are_in_step() {
     assert!(chart.contains(concat!("appVersion: ", env!("CARGO_PKG_VERSION"), "\n")));
 }
 
+#[test]
+fn the_usual_values_reach_objects_that_the_api_server_accepts() {
+    let digest = format!("sha256:{}", "a".repeat(64));
+    let affinity = json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [
+        {"weight": 1, "preference": {"matchExpressions": [{"key": "system", "operator": "Exists"}]}},
+    ]}});
+    let pods = json!({
+        "affinity": affinity, "podLabels": {"team": "007", "app.kubernetes.io/name": "other"},
+        "serviceAccountAnnotations": {"example.com/role": "reader"},
+    });
+    let spread = json!([{"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "ScheduleAnyway"}]);
+    let secret = json!({"name": "login", "usernameKey": "user", "passwordKey": "pass"});
+    let values = json!({
+        "fullnameOverride": "sizer", "image": {"digest": digest},
+        "workloads": {"prometheusAddress": "http://prometheus.example", "prometheusSecret": secret},
+        "controller": merged(pods.clone(), json!({"topologySpreadConstraints": spread})),
+        "agent": merged(pods, json!({"enabled": true})),
+    });
+    let plane = ControlPlane::start();
+    plane.apply(&render("plimsoll", &values, &[]));
+    let [_, controller] = ["daemonsets/sizer-agent", "deployments/sizer"].map(|name| {
+        let template = plane.get(&format!("/apis/apps/v1/namespaces/kube-system/{name}"))["spec"]["template"].take();
+        let (labels, spec) = (&template["metadata"]["labels"], &template["spec"]);
+        assert_eq!([&labels["team"], &labels["app.kubernetes.io/name"]], ["007", "plimsoll"]);
+        assert_eq!(spec["affinity"], affinity);
+        assert!(spec["containers"][0]["image"].as_str().unwrap().ends_with(&format!("@{digest}")));
+        let account = spec["serviceAccountName"].as_str().unwrap();
+        let account = plane.get(&format!("/api/v1/namespaces/kube-system/serviceaccounts/{account}"));
+        assert_eq!(account["metadata"]["annotations"]["example.com/role"], "reader");
+        spec.clone()
+    });
+    let (spread, container) = (&controller["topologySpreadConstraints"][0], &controller["containers"][0]);
+    assert_eq!(spread["labelSelector"]["matchLabels"]["app.kubernetes.io/component"], "controller");
+    assert_eq!(container["env"][0]["valueFrom"]["secretKeyRef"], json!({"name": "login", "key": "user"}));
+    assert!(items(&container["args"]).any(|flag| flag == "--prometheus-password-file=/etc/plimsoll/prometheus/pass"));
+    assert_eq!(container["volumeMounts"][1]["mountPath"], "/etc/plimsoll/prometheus");
+    assert_eq!(controller["volumes"][1]["secret"]["secretName"], "login");
+}
+
 /// Each right that these values give the controller, as `verb resource`.
 fn rights(values: Value) -> Vec<String> {
     let objects: Vec<Value> = serde_saphyr::from_multiple(&render("plimsoll", &values, &[])).unwrap();

@@ -3,7 +3,7 @@
 use futures::TryFutureExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use plimsoll_api::crds::status_patch;
-use plimsoll_core::object::{CPU, Container, ContainerKind, MEMORY, Name, ObjectKey, ResourceList};
+use plimsoll_core::object::{Container, Name, ObjectKey};
 use plimsoll_core::workloads::{
     HybridScaler, OriginalResources, Scale, StatusUpdate, TargetRef, WorkloadAction, WorkloadInput,
 };
@@ -13,7 +13,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use crate::live::ApiServer;
-use crate::live::api_server::{ApiError, Call, MERGE_PATCH, STRATEGIC_PATCH, group_url, object_url};
+use crate::live::api_server::{ApiError, Call, MERGE_PATCH, group_url, is_api_version, is_segment, object_url};
 use crate::live::budget::BudgetStore;
 
 const JSON_PATCH: &str = "application/json-patch+json";
@@ -95,11 +95,7 @@ impl Requests {
 
     async fn scale_url(&self, scaler: &ObjectKey, target: &TargetRef) -> Result<String, Error> {
         // These come from a user's spec, and must not lead the request to another namespace or subresource.
-        let is_segment = |text: &str| {
-            text.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
-        };
-        if !is_segment(&target.name) || !target.api_version.splitn(2, '/').all(is_segment) {
+        if !is_segment(&target.name) || !is_api_version(&target.api_version) {
             return Err(Error::Target(
                 "spec.scaleTargetRef has a name or an apiVersion that no object can have".into(),
             ));
@@ -133,31 +129,8 @@ impl Requests {
         self.unless_gone(pod, Call::patch("pods", &object_url("v1", "pods", pod), MERGE_PATCH, &patch)).await
     }
 
-    /// A strategic merge of CPU and memory alone, so that nothing else can be lost.
     async fn resize(&self, pod: &ObjectKey, uid: &str, containers: &[Container]) -> Result<(), Error> {
-        let resizable = |list: &ResourceList| -> Option<ResourceList> {
-            let listed: ResourceList =
-                [CPU, MEMORY].into_iter().filter_map(|name| Some((name, list.get(name)?))).collect();
-            (!listed.is_empty()).then_some(listed)
-        };
-        let mut spec = json!({});
-        for container in containers {
-            let mut resources = json!({});
-            for (field, list) in [("requests", &container.resources.requests), ("limits", &container.resources.limits)]
-            {
-                resizable(list).into_iter().for_each(|list| resources[field] = json!(list));
-            }
-            let list = &mut spec[if container.kind == ContainerKind::App { "containers" } else { "initContainers" }];
-            let earlier = list.as_array().into_iter().flatten().cloned();
-            *list = earlier.chain([json!({"name": container.name, "resources": resources})]).collect();
-        }
-        tracing::debug!("resizing {pod}: {spec}");
-        let patch = json!({"metadata": {"uid": uid}, "spec": spec});
-        self.unless_gone(
-            pod,
-            Call::patch("pods/resize", &(object_url("v1", "pods", pod) + "/resize"), STRATEGIC_PATCH, &patch),
-        )
-        .await
+        self.unless_gone(pod, Call::resize(pod, uid, containers)).await
     }
 
     async fn evict(&self, pod: &ObjectKey, uid: &str) -> Result<(), Error> {

@@ -1,0 +1,115 @@
+//! `plimsoll freeze` and `plimsoll unfreeze`.
+
+use kube::core::PartialObjectMeta;
+use plimsoll_core::object::{Namespace, ObjectKey};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use crate::connection::ConnectionArgs;
+use crate::failure::Failure;
+use crate::live::{ApiError, ApiServer, Call, MERGE_PATCH, group_url, object_url};
+use crate::table::count;
+
+/// Stop every resize, scaling and move in a namespace
+///
+/// Pods keep the size that they have, and new ones get their template's. Scalers go on learning and recommending.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  plimsoll freeze -n shop
+  plimsoll freeze --all-namespaces")]
+pub(super) struct FreezeArgs {
+    #[command(flatten)]
+    pub(super) scope: Scope,
+}
+
+/// Let Plimsoll act again after `freeze` or `restore`
+#[derive(Debug, clap::Args)]
+pub(super) struct UnfreezeArgs {
+    #[command(flatten)]
+    pub(super) scope: Scope,
+}
+
+/// The namespaces that a command is for. There is no default, since a wrong guess would look like success.
+#[derive(Debug, clap::Args)]
+pub(super) struct Scope {
+    /// This namespace
+    #[arg(short, long, value_name = "NAME", value_parser = super::namespace, required_unless_present = "all_namespaces")]
+    namespace: Option<String>,
+
+    /// Every namespace that exists now
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
+
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+pub(super) async fn run(scope: &Scope, frozen: bool) -> Result<(), Failure> {
+    scope.set_frozen(&scope.connect().await?, frozen).await
+}
+
+impl Scope {
+    pub(super) async fn connect(&self) -> Result<ApiServer, Failure> {
+        ApiServer::connect(&self.connection.clone().writing(true)).await
+    }
+
+    /// One namespace that refuses does not stop the rest.
+    pub(super) async fn set_frozen(&self, api: &ApiServer, frozen: bool) -> Result<(), Failure> {
+        let names = match &self.namespace {
+            Some(name) => vec![name.clone()],
+            None => {
+                let all: Vec<PartialObjectMeta> = self.list(api, "v1", "namespaces").await.map_err(Failure::other)?;
+                all.into_iter().filter_map(|namespace| namespace.metadata.name).collect()
+            }
+        };
+        let patch = json!({"metadata": {"annotations": {Namespace::FROZEN_ANNOTATION: frozen.then_some("true")}}});
+        let (done, mut failed) = (if frozen { "frozen" } else { "unfrozen" }, 0);
+        for name in names {
+            let url = object_url("v1", "namespaces", &ObjectKey::global(name.as_str()));
+            match api.write(Call::patch("namespaces", &url, MERGE_PATCH, &patch)).await {
+                Ok(()) => super::print(|out| writeln!(out, "namespace/{name} {done}"))?,
+                Err(error) if error.status == Some(404) && self.all_namespaces => {}
+                Err(error) if error.status == Some(404) => {
+                    return Err(Failure::bad_input(format!("there is no namespace {name}")));
+                }
+                Err(error) => {
+                    eprintln!("namespace/{name}: {error}");
+                    failed += 1;
+                }
+            }
+        }
+        match failed {
+            0 => Ok(()),
+            _ => Err(Failure::other(format!("{} could not be {done}", count(failed, "namespace")))),
+        }
+    }
+
+    /// The objects of one kind in these namespaces; none if the cluster lacks the kind.
+    pub(super) async fn list<T: DeserializeOwned>(
+        &self,
+        api: &ApiServer,
+        api_version: &str,
+        plural: &'static str,
+    ) -> Result<Vec<T>, ApiError> {
+        #[derive(Deserialize)]
+        struct Page<T> {
+            metadata: kube::core::ListMeta,
+            items: Option<Vec<T>>,
+        }
+        let within = self.namespace.as_ref().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
+        let (mut all, mut token) = (Vec::new(), String::new());
+        loop {
+            let url = format!("{}{within}/{plural}?limit=500&continue={token}", group_url(api_version));
+            let page: Page<T> = match api.fetch(Call::read("list", plural, &url)).await {
+                Err(error) if error.status == Some(404) => return Ok(all),
+                page => page?,
+            };
+            all.extend(page.items.into_iter().flatten());
+            token = page.metadata.continue_.unwrap_or_default();
+            if token.is_empty() {
+                return Ok(all);
+            }
+        }
+    }
+}
