@@ -122,3 +122,20 @@ fn the_forecast_keeps_to_a_cpu_target_above_100_percent() {
     let replicas = run(&mut world, HOUR, &[]);
     assert!(replicas.iter().all(|&count| count <= 8) && replicas.last() == Some(&5), "{replicas:?}");
 }
+
+#[test]
+fn with_every_container_off_a_recommendation_is_what_replicas_only_would_do() {
+    let outcome = |mode, containers| {
+        let mut spec = following(Vec::new(), mode);
+        (spec.policy.target_utilization.cpu, spec.policy.containers) = (Some(0.5), containers);
+        let mut world = world(web(4, "cpu=1 memory=1Gi", ""), spec);
+        world.demand = vec![(2900, 100)];
+        world.run(HOUR);
+        world.scaler.status.recommendation.unwrap()
+    };
+    let mut off = ContainerPolicy::new("*".into());
+    off.controlled_resources = PerResource::default();
+    let real = outcome(Mode::ReplicasOnly, Vec::new());
+    assert_eq!((real.replicas, outcome(Mode::Recommend, vec![off])), (6, real.clone()));
+    assert_ne!(outcome(Mode::Recommend, Vec::new()), real);
+}
