@@ -183,7 +183,7 @@ pub(crate) fn read(metrics: &[Metric], behavior: Option<&Behavior>) -> Result<Ho
     require(metrics.len() <= MAX_METRICS, "metrics", &format!("must be at most {MAX_METRICS}"))?;
     let mut rules = Horizontal::default();
     for (index, metric) in metrics.iter().enumerate() {
-        rules.metrics.push(metric.read().map_err(|error| error.within(&format!("metrics[{index}]")))?);
+        rules.metrics.push(metric.read().map_err(|error| error.within(format!("metrics[{index}]")))?);
     }
     rules.behavior = behavior.map(Behavior::read).transpose().map_err(|error| error.within("behavior"))?;
     Ok(rules)
@@ -312,7 +312,7 @@ impl ScalingRules {
         if let Some(policies) = self.policies.as_ref().filter(|policies| !policies.is_empty()) {
             require(policies.len() <= MAX_POLICIES, "policies", &format!("must be at most {MAX_POLICIES}"))?;
             let read =
-                |(index, it): (_, &Policy)| it.read().map_err(|error| error.within(&format!("policies[{index}]")));
+                |(index, it): (_, &Policy)| it.read().map_err(|error| error.within(format!("policies[{index}]")));
             rules.policies = policies.iter().enumerate().map(read).collect::<Result<_, _>>()?;
         }
         if let Some(tolerance) = self.tolerance {

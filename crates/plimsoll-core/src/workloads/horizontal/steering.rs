@@ -38,7 +38,7 @@ pub(in crate::workloads) struct Verdict {
 #[derive(Clone, Debug, PartialEq, derive_more::Display)]
 #[display("nothing shrinks without {metric}: {cause}")]
 pub(in crate::workloads) struct MetricFailure {
-    metric: Metric,
+    metric: Box<Metric>,
     cause: String,
 }
 
@@ -137,7 +137,7 @@ impl Steering {
             most = most.max(if let Some(Ok(proposal)) = proposal { proposal } else { replicas });
             verdict.is_doubtful |= !matches!(proposal, Some(Ok(_)));
             if let Some(Err(cause)) = proposal {
-                verdict.failure.get_or_insert_with(|| MetricFailure { metric: metric.clone(), cause });
+                verdict.failure.get_or_insert_with(|| MetricFailure { metric: metric.clone().into(), cause });
             }
         }
         (most, verdict)
