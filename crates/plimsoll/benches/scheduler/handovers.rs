@@ -34,7 +34,7 @@ pub(crate) fn measure() {
         let stream = thread::spawn(move || {
             let names = (streamed..NODES * PODS_PER_NODE).map(|index| format!("p{index}"));
             let due = names.take_while(|_| stopped.recv_timeout(BETWEEN_PODS) == Err(RecvTimeoutError::Timeout));
-            due.map(|name| api.create(pod(&name).cpu("250m"))).count()
+            due.map(|name| api.create(pod(&name).cpu("250m"))).collect_vec()
         });
         let first = format!("/api/v1/namespaces/default/pods/p{streamed}");
         let is_bound = || plane.request("GET", &first, None).is_ok_and(|pod| pod["spec"]["nodeName"].is_string());
@@ -50,7 +50,7 @@ pub(crate) fn measure() {
         gaps.push((signal, signalled.elapsed()));
         assert!(!stream.is_finished(), "the nodes were full before the last hand-over");
         drop(stop);
-        streamed += stream.join().unwrap();
+        streamed += stream.join().unwrap().len();
         resignations += usize::from(!standby.page("/metrics").unwrap().contains("leader_resignations_total 0\n"));
         leader = standby;
         eprintln!("hand-over {}: {streamed} pods so far", round + 1);
