@@ -62,7 +62,7 @@ nodes:
   enabled: false
   # Also drain and remove the nodes that are not needed.
   scaleDown: false
-  # clusterapi or externalgrpc.
+  # clusterapi, externalgrpc or karpenter.
   cloudProvider: clusterapi
   # A Secret in the release's namespace, mounted at /etc/plimsoll/cloud. Its key `cloud-config` holds externalgrpc's
   # settings, or the kubeconfig of a separate Cluster API management cluster.

@@ -64,6 +64,27 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: The node groups cannot be read, so no node is bought.
+  - alert: PlimsollIsDownSoNothingBuys
+    expr: max by (pool) (last_over_time(plimsoll_node_pool_managed[6h])) == 1 unless on () plimsoll_nodes_provider_up == 1
+    for: 3m
+    labels: {severity: critical}
+    annotations:
+      summary: Plimsoll is down, so nothing buys nodes for the NodePool {{ $labels.pool }}, while Karpenter still expires them.
+      description: 'To let Karpenter buy again: `plimsoll hand-over {{ $labels.pool }} --undo | sh`.'
+  - alert: PlimsollCannotManageNodePool
+    expr: min by (pool) (plimsoll_node_pool_managed) == 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: The NodePool {{ $labels.pool }} is annotated for Plimsoll, which neither buys nor removes its nodes.
+      description: '`kubectl describe nodepool {{ $labels.pool }}` has an event that names the field.'
+  - alert: PlimsollNodesStayOutdated
+    expr: min_over_time(plimsoll_nodes_outdated[1d]) > 0 and delta(plimsoll_nodes_outdated[1d]) >= 0
+    for: 24h
+    labels: {severity: warning}
+    annotations:
+      summary: Nodes that have drifted or are about to expire are not being replaced.
+      description: '`plimsoll explain node/NAME --cloud-provider karpenter` says what keeps one.'
   - alert: PlimsollNodeScalingIsHalted
     expr: max(plimsoll_nodes_halted) == 1
     for: 15m

@@ -103,6 +103,17 @@ rules:
 - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
 {{- end }}
 {{- end }}
+{{- if and $nodes (eq .Values.nodes.cloudProvider "karpenter") }}
+- {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list]}
+- {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, watch{{ if $writes }}, create, delete{{ end }}]}
+- apiGroups: [karpenter.k8s.aws, eks.amazonaws.com, karpenter.azure.com, karpenter.kwok.sh]
+  resources: [ec2nodeclasses, nodeclasses, aksnodeclasses, kwoknodeclasses]
+  verbs: [get]
+{{- if $writes }}
+# Where the API server checks owner references, a claim may block the deletion of its pool only with this.
+- {apiGroups: [karpenter.sh], resources: [nodepools/finalizers], verbs: [update]}
+{{- end }}
+{{- end }}
 {{- if $clusterApi }}
 - {apiGroups: [cluster.x-k8s.io], resources: [clusters, machinedeployments, machinesets, machinepools], verbs: [list]}
 - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list, watch]}

@@ -62,6 +62,12 @@ spec:
       affinity: {{ toJson .Values.controller.affinity }}
       {{- else }}
       affinity:
+        {{- if and .Values.nodes.enabled (not .Values.dryRun) (eq .Values.nodes.cloudProvider "karpenter") }}
+        # On a node of a pool that it manages, nothing would buy a node for Plimsoll itself.
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms: [{matchExpressions: [{key: karpenter.sh/nodepool, operator: DoesNotExist}]}]
+        {{- end }}
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
           - weight: 100

@@ -153,3 +153,23 @@ kinds:
   MachineSet: *machinery
   MachinePool: *machinery
   Machine: *machinery
+
+  NodePool:
+    spec:
+      weight:
+      limits:
+      replicas:
+      disruption: { consolidationPolicy, consolidateAfter, budgets: { nodes, reasons, schedule, duration } }
+      template:
+        metadata: { labels, annotations }
+        spec:
+          { nodeClassRef: { group, kind, name }, requirements: *expressions, expireAfter, terminationGracePeriod,
+            taints: { key, value, effect }, startupTaints: { key, value, effect } }
+    status: { conditions: { type, status, reason } }
+  NodeClaim: { spec: { expireAfter }, status: { nodeName, providerID, conditions: { type, status, reason } } }
+  EC2NodeClass:
+    spec:
+      { amiFamily, amiSelectorTerms: { alias }, blockDeviceMappings: { rootVolume, ebs: { volumeSize } },
+        kubelet: { maxPods, podsPerCore, kubeReserved, systemReserved, evictionHard } }
+    status: { subnets: { zone, zoneID } }
+  AKSNodeClass: { spec: { maxPods, osDiskSizeGB } }

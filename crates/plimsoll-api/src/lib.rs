@@ -12,7 +12,11 @@ mod wire;
 #[doc(hidden)]
 pub mod cluster_api;
 #[doc(hidden)]
+pub mod karpenter;
+#[doc(hidden)]
 pub mod load_watcher;
+#[doc(hidden)]
+pub mod machines;
 #[doc(hidden)]
 pub mod metrics;
 #[doc(hidden)]

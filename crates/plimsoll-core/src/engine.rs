@@ -193,6 +193,11 @@ impl Engine {
         self.shared.actions.surges.pop_front()
     }
 
+    /// Says that the cluster has Karpenter, which the engine otherwise learns only from its first node.
+    pub fn run_beside_karpenter(&mut self) {
+        self.scheduler.is_beside_karpenter = true;
+    }
+
     /// Makes each [`Attempt`] carry the scores of all feasible nodes, which is slow.
     pub fn keep_scores(&mut self) {
         self.scheduler.keeps_scores = true;

@@ -13,6 +13,7 @@ mod expander;
 mod fleet;
 mod group;
 mod peaks;
+mod pool;
 
 pub mod limits;
 mod protocol;
@@ -29,7 +30,8 @@ mod timers;
 pub use crate::moves::Blocker;
 pub(crate) use controller::NodeController;
 pub use expander::{Expander, InvalidPattern, Priorities, UnknownExpander};
-pub use group::{DEFAULT_GPU_LABEL, GROUP_LABEL, GroupOptions, Instance, InstanceState, Inventory, NodeGroup};
+pub use group::{DEFAULT_GPU_LABEL, GROUP_LABEL, GroupOptions, Instance, InstanceState, Inventory, NodeGroup, Problem};
+pub use pool::{CAPACITY_TYPE_LABEL, INSTANCE_TYPE_LABEL, Pool, PoolBudget, RemovalReason};
 pub use protocol::{GroupStatus, NodeAction, NodeInput, Status};
 pub use record::Record;
 pub use scale_down::{PinnedNode, Removal, Unremovable};

@@ -39,7 +39,7 @@ pub use heap::{Heap, Runtime};
 pub use labels::{Labels, Operator, Requirement, Selector};
 pub(crate) use lineage::Lineage;
 pub use meta::{Meta, Name, ObjectKey, Owner};
-pub use node::{HOSTNAME_LABEL, Image, Node, Taint, TaintEffect, Threshold, Toleration, ZONE_LABEL};
+pub use node::{HOSTNAME_LABEL, Image, Node, POOL_LABEL, Taint, TaintEffect, Threshold, Toleration, ZONE_LABEL};
 pub use placement_policy::{DELETION_COST_ANNOTATION, PlacementPolicy, TargetSize};
 pub use pod::{
     Container, ContainerKind, ContainerStatus, HostPort, Phase, Pod, PodSpec, PodStatus, QosClass, Resize, Unscheduled,

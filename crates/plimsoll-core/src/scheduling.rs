@@ -3,6 +3,7 @@
 mod attempt;
 mod binds;
 mod gangs;
+mod karpenter;
 mod observe;
 mod owners;
 mod placements;

@@ -7,6 +7,7 @@ mod crds;
 mod explain;
 mod export_trace;
 mod freeze;
+mod hand_over;
 mod migrate;
 mod plan;
 mod restore;
@@ -49,6 +50,7 @@ enum Command {
     Unfreeze(freeze::UnfreezeArgs),
     Restore(restore::Args),
     Migrate(migrate::Args),
+    HandOver(hand_over::Args),
     Snapshot(snapshot::Args),
     Crds(crds::Args),
     ExportTrace(export_trace::Args),
@@ -110,6 +112,7 @@ fn execute(command: Command) -> Result<(), Failure> {
             Command::Unfreeze(args) => freeze::run(&args.scope, false).await,
             Command::Restore(args) => restore::run(&args).await,
             Command::Migrate(args) => migrate::run(&args).await,
+            Command::HandOver(args) => hand_over::run(&args).await,
             Command::Simulate(args) => simulate::run(&args),
             Command::Snapshot(args) => snapshot::run(&args).await,
             Command::Crds(args) => crds::run(&args),

@@ -35,6 +35,12 @@ impl ConnectionArgs {
         Self { kubeconfig: Some(kubeconfig), context: None, ..*self }
     }
 
+    /// The flags that make kubectl choose the same cluster.
+    pub(crate) fn kubectl_flags(&self) -> impl Iterator<Item = String> {
+        let kubeconfig = self.kubeconfig.iter().map(|path| format!("--kubeconfig={}", path.display()));
+        kubeconfig.chain(self.context.iter().map(|name| format!("--context={name}")))
+    }
+
     pub(crate) fn may_write(&self) -> bool {
         self.may_write
     }

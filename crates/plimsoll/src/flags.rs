@@ -2,12 +2,14 @@
 
 mod budget;
 mod lent;
+mod machines;
 mod nodes;
 
 use clap::{Arg, ArgAction, builder::BoolishValueParser};
 
 pub(crate) use budget::BudgetFlags;
 pub(crate) use lent::LentResourceArgs;
+pub(crate) use machines::MachineFlags;
 pub(crate) use nodes::NodeFlags;
 
 /// A boolean flag as Go programs take one: `--name`, `--name=true` or `--name=false`.

@@ -4,13 +4,14 @@
 
 mod cluster_api;
 mod externalgrpc;
+mod karpenter;
 
 use async_trait::async_trait;
 use backon::ExponentialBuilder;
 use plimsoll_api::cluster_api::{Discovery, Reader};
 use plimsoll_core::engine::WriteFailure;
 use plimsoll_core::nodes::{Expander, GroupOptions, Instance, Inventory, Settings};
-use plimsoll_core::object::Node;
+use plimsoll_core::object::{Name, Node};
 use std::env;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,7 +19,8 @@ use std::time::Duration;
 
 use crate::connection::ConnectionArgs;
 use crate::failure::Failure;
-use crate::flags::Switch;
+use crate::flags::{MachineFlags, Switch};
+pub(crate) use karpenter::list_pools;
 
 /// How a request that is safe to repeat outlasts a passing error: six more tries, over about six seconds.
 pub(crate) const RETRIES: ExponentialBuilder =
@@ -37,6 +39,11 @@ pub trait Provider: Send {
     /// Changes a group's target size, which was `from` when last read. Lowering it only withdraws a request for machines
     /// that do not exist.
     async fn resize(&mut self, group: &str, from: u32, to: u32) -> Result<(), WriteFailure>;
+
+    /// As [`Self::resize`], where new machines may also be of these instance types of the group's pool.
+    async fn order(&mut self, group: &str, from: u32, to: u32, _alternatives: &[Name]) -> Result<(), WriteFailure> {
+        self.resize(group, from, to).await
+    }
 
     /// Deletes one machine, and lowers its group's target size by one.
     async fn delete(&mut self, group: &str, instance: &Instance, node: Option<&Node>) -> Result<(), WriteFailure>;
@@ -69,6 +76,8 @@ enum CloudProvider {
     ClusterApi,
     /// A server that speaks Cluster Autoscaler's externalgrpc protocol
     ExternalGrpc,
+    /// The NodePools that have been handed over; see `plimsoll hand-over`
+    Karpenter,
 }
 
 /// Flags that choose a provider.
@@ -90,6 +99,9 @@ pub(crate) struct ProviderArgs {
     /// Choose and replace nodes by externalgrpc's prices. Many servers report placeholders
     #[arg(long, switch = false)]
     trust_provider_prices: bool,
+
+    #[command(flatten)]
+    pub(crate) machines: MachineFlags,
 
     /// Stands in where --cloud-provider is not given.
     #[arg(skip)]
@@ -129,6 +141,7 @@ impl ProviderArgs {
         &self,
         cluster: &ConnectionArgs,
         options: GroupOptions,
+        pools: &plimsoll_api::karpenter::Reader,
     ) -> Result<Option<Box<dyn Provider>>, Failure> {
         Ok(match self.cloud_provider {
             None => self.own.map(|new| new()),
@@ -136,6 +149,7 @@ impl ProviderArgs {
                 Some(Box::new(cluster_api::ClusterApi::new(self, cluster, options).await?))
             }
             Some(CloudProvider::ExternalGrpc) => Some(Box::new(externalgrpc::ExternalGrpc::new(self, options)?)),
+            Some(CloudProvider::Karpenter) => Some(Box::new(karpenter::Karpenter::new(cluster.client().await?, pools))),
         })
     }
 }

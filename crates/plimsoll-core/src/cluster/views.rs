@@ -3,7 +3,7 @@
 use std::{borrow::Borrow, cell::RefCell, hash::Hash, sync::Arc};
 
 use super::{Cluster, Memo, NodeSet, Topology};
-use crate::object::{Name, Node, NodeConstraints, NodeSelector, Operator, Selector, Toleration};
+use crate::object::{Name, Node, NodeConstraints, NodeSelector, Operator, Requirement, Selector, Toleration};
 
 /// Rows are handed out in an `Arc`, so that a caller can hold several while asking for more.
 type Masks<K> = RefCell<Memo<K, Arc<NodeSet>>>;
@@ -14,6 +14,7 @@ pub(super) struct Views {
     selected: Masks<NodeSelector>,
     tolerated: Masks<Vec<Toleration>>,
     cordoned: Masks<()>,
+    removed: Masks<()>,
     declaring: Masks<Vec<Name>>,
     topologies: RefCell<Memo<Name, Arc<Topology>>>,
 }
@@ -49,6 +50,17 @@ impl Cluster {
 
     pub(crate) fn nodes_cordoned(&self) -> Arc<NodeSet> {
         self.mask(&self.views.cordoned, &(), |node| node.unschedulable)
+    }
+
+    /// See [`Node::is_being_removed_by_karpenter`].
+    pub(crate) fn nodes_being_removed(&self) -> Arc<NodeSet> {
+        self.mask(&self.views.removed, &(), Node::is_being_removed_by_karpenter)
+    }
+
+    /// Whether any node has this label.
+    pub(crate) fn has_label(&self, key: &str) -> bool {
+        let exists = Requirement { key: key.into(), operator: Operator::Exists, values: Vec::new() };
+        !self.nodes_labelled(&Selector::from_iter([exists])).is_empty()
     }
 
     /// As [`Self::nodes_selected`], for terms that are too many to cache: each local volume has its own.

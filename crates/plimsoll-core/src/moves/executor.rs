@@ -119,7 +119,7 @@ impl Moves {
         let operations = &self.executor.operations;
         let drained = |purpose: &Purpose| if let Purpose::Drain(node) = purpose { Some(node.clone()) } else { None };
         Snapshot {
-            policy: self.policy,
+            policy: self.policy.clone(),
             replacements: self.replacements.clone(),
             under_way: operations.values().flat_map(|it| it.moves.iter().cloned()).collect(),
             draining: operations.keys().filter_map(drained).collect(),

@@ -1,6 +1,8 @@
 //! Whether a pod may be moved.
 
 use itertools::Itertools;
+use rustc_hash::FxHashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::surge::is_detached;
@@ -18,7 +20,7 @@ const DO_NOT_DISRUPT: [&str; 3] =
 const OVERDUE: Duration = Duration::from_secs(30);
 
 /// The operator's rules, which have Cluster Autoscaler's defaults.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Policy {
     pub expendable_below: i32,
     pub skip_system_pods: bool,
@@ -28,6 +30,9 @@ pub(crate) struct Policy {
     pub min_replica_count: u32,
     pub max_grace: Duration,
     pub max_eviction_time: Duration,
+    /// The nodes that have drifted or are about to expire. Karpenter would drain them whatever the rules above, so those
+    /// do not keep them; what a pod's owner has asked for still does.
+    pub outdated: Arc<FxHashSet<Name>>,
 }
 
 impl Default for Policy {
@@ -41,6 +46,7 @@ impl Default for Policy {
             min_replica_count: 0,
             max_grace: Duration::from_mins(10),
             max_eviction_time: Duration::from_mins(2),
+            outdated: Arc::default(),
         }
     }
 }
@@ -158,14 +164,18 @@ impl Policy {
     fn blocker(&self, pod: &Pod, cluster: &Cluster) -> Option<Blocker> {
         let catalog = cluster.catalog();
         let Some(owner) = &pod.meta.controller else { return Some(Blocker::NoController) };
+        let is_outdated = pod.node.as_ref().is_some_and(|node| self.outdated.contains(node));
         match (pod.meta.workload(), catalog.controller_of(&pod.meta), pod.gang()) {
-            (None, ..) if self.skip_custom_controllers => return Some(Blocker::CustomController(owner.kind.clone())),
+            (None, ..) if self.skip_custom_controllers && !is_outdated => {
+                return Some(Blocker::CustomController(owner.kind.clone()));
+            }
             // A dump that has no workload of a kind says nothing about whether this one still exists.
             (Some((kind, _)), None, _) if catalog.workloads(kind).next().is_some() => {
                 return Some(Blocker::NoController);
             }
             (.., Some(gang)) => return Some(Blocker::Gang(gang.clone())),
             _ if pod.is_job() => return Some(Blocker::Job),
+            _ if is_outdated => return None,
             (_, Some(owner), _) if owner.replicas < self.min_replica_count => return Some(Blocker::FewReplicas),
             _ => {}
         }

@@ -43,7 +43,7 @@ impl Replacements {
     }
 
     /// The pod that would replace this one if it were evicted: as large as the pod, its template or its newest sibling.
-    pub(super) fn of(&self, pod: &Pod, cluster: &Cluster) -> Arc<SizedPod> {
+    pub(crate) fn of(&self, pod: &Pod, cluster: &Cluster) -> Arc<SizedPod> {
         let mut spec = pod.spec.clone();
         if !self.is_scaled(pod, cluster) {
             let template = cluster.catalog().controller_of(&pod.meta).map(|owner| &owner.template.spec);

@@ -176,6 +176,7 @@ impl NodeController {
         self.drains.undo_orphans(cx, &fleet, &self.orders.record, &timers);
         let fleet = Arc::new(fleet);
         cx.moves.supply = Some(Supply::of(&fleet));
+        cx.moves.policy.outdated = fleet.outdated.clone();
         self.seen = Some((inventory, fleet));
         self.pace.rest(cx.time());
 

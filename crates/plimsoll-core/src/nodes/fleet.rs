@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::group::{GroupOptions, Instance, InstanceState, Inventory, NodeGroup};
 use super::limits::{Delta, GroupSize, LimitError, Membership, ResourceManager, ResourcesLeft};
+use super::pool::PoolUse;
 use super::record::{GroupRecord, Record};
 use super::settings::Settings;
 use super::taints::TaintKeys;
@@ -22,6 +23,7 @@ const SAMPLED_MEMBERS: usize = 3;
 #[derive(Clone, Debug)]
 pub(super) struct Fleet {
     pub groups: Vec<Group>,
+    pub pools: Vec<PoolUse>,
     /// How many nodes the cluster has, in groups or not.
     pub nodes: usize,
     /// The limits, with the GPU label in force.
@@ -31,6 +33,10 @@ pub(super) struct Fleet {
     pub above_minimum: ResourcesLeft,
     /// The members that are starting, unready or leaving.
     pub not_working: FxHashSet<Name>,
+    /// The members that are in a pool.
+    pub pooled: FxHashSet<Name>,
+    /// The members that are to be replaced whatever that costs.
+    pub outdated: Arc<FxHashSet<Name>>,
 }
 
 #[derive(Clone, Debug)]
@@ -53,7 +59,11 @@ pub(super) struct Group {
     pub members: Vec<Member>,
     /// Why it takes no order now.
     pub closed: Option<Closed>,
-    /// Whether it sells spare capacity or has lately failed to deliver.
+    /// Its position among the fleet's pools.
+    pub pool: Option<usize>,
+    /// Whether it sells spare capacity.
+    pub is_spot: bool,
+    /// Whether it does, or has lately failed to deliver.
     pub is_risky: bool,
 }
 
@@ -62,6 +72,8 @@ pub(super) struct Member {
     pub node: Arc<Node>,
     pub instance: Instance,
     pub health: Health,
+    /// Why it is to be replaced whatever that costs.
+    pub outdated: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +95,8 @@ pub struct NewNode {
     pub on_order: bool,
     /// The pods that it is for.
     pub pods: Vec<ObjectKey>,
+    /// The other instance types of its pool that would do as well for them.
+    pub alternatives: Vec<Name>,
     /// The dearer node that those pods are to leave.
     pub(super) replaces: Option<Name>,
 }
@@ -102,6 +116,8 @@ pub(super) enum Closed {
     NoTemplate,
     #[display("{_0}")]
     Limit(LimitError),
+    #[display("its limit on {_0} is reached")]
+    PoolLimit(Name),
     #[display("--max-nodes-per-scaleup is reached for this round")]
     RoundIsFull,
 }
@@ -124,9 +140,16 @@ impl Fleet {
         let Sources { cluster, inventory, settings, .. } = sources;
         let label = settings.gpu_label.as_ref().or(inventory.gpu_label.as_ref()).cloned();
         let limits = label.into_iter().fold(settings.limits.clone(), ResourceManager::with_gpu_label);
+        let pools = inventory.groups.iter().filter_map(|group| group.pool.as_ref()).unique_by(|pool| &pool.name);
+        let mut pools = pools.cloned().map(PoolUse::new).collect_vec();
         let around = Surroundings::new(cluster, &settings.up.passing_taints);
-        let groups = inventory.groups.iter().map(|group| Group::new(group, &limits, &around, sources));
-        let groups = groups.sorted_by(|a, b| a.id.cmp(&b.id)).collect_vec();
+        let in_pools = pools.iter().map(|it| around.with_startup_taints(&it.pool.startup_taints)).collect_vec();
+        let group = |group: &NodeGroup| {
+            let pool = group.pool.as_ref().and_then(|own| pools.iter().position(|it| it.pool.name == own.name));
+            Group::new(group, pool, &limits, pool.map_or(&around, |pool| &in_pools[pool]), sources)
+        };
+        let groups = inventory.groups.iter().sorted_by_key(|group| &group.id).map(group).collect_vec();
+        groups.iter().filter_map(|it| Some((it, it.pool?))).for_each(|(it, pool)| it.count_in(&mut pools[pool]));
 
         let members: FxHashSet<_> =
             groups.iter().flat_map(|group| &group.members).map(|member| member.node.name()).collect();
@@ -145,13 +168,18 @@ impl Fleet {
             nodes,
         );
         let staying = cluster.nodes().map(|(_, node)| &**node).filter(|node| !node.is_leaving());
-        let idle = groups.iter().flat_map(|group| &group.members).filter(|member| member.health != Health::Ready);
-        let not_working = idle.map(|member| member.node.name().clone()).collect();
+        let names = |holds: fn(&Group, &Member) -> bool| {
+            let members = groups.iter().flat_map(|group| group.members.iter().filter(move |it| holds(group, it)));
+            members.map(|member| member.node.name().clone()).collect::<FxHashSet<_>>()
+        };
         Self {
             nodes: cluster.node_set().len(),
-            not_working,
+            not_working: names(|_, member| member.health != Health::Ready),
+            pooled: names(|group, _| group.pool.is_some()),
+            outdated: Arc::new(names(|_, member| member.outdated.is_some())),
             above_minimum: limits.resources_above_minimum(staying),
             groups,
+            pools,
             limits,
             left,
         }
@@ -165,22 +193,31 @@ impl Fleet {
         self.groups.iter().flat_map(|group| group.members.iter().map(move |member| (group, member)))
     }
 
+    /// The nodes that are being taken away under their pods, as spot machines are, and by Karpenter at their expiry.
+    pub(super) fn interrupted(&self) -> impl Iterator<Item = &Name> {
+        let members = self.members().filter(|(group, _)| group.is_spot || group.pool.is_some());
+        members.filter(|(_, it)| it.instance.state == InstanceState::Deleting).map(|(_, member)| member.node.name())
+    }
+
     /// What one more node of a group adds to the cluster's totals.
     pub(super) fn delta(&self, group: &Group) -> Result<Delta, LimitError> {
         let template = group.template.as_ref().ok_or_else(|| LimitError::NoTemplate(group.id.clone()))?;
         self.limits.delta_for_node(&template.node, group.declared.as_deref())
     }
 
-    /// Whether the cluster-wide limits leave room for all these nodes.
+    /// Whether the limits of the cluster and of the pools leave room for all these nodes.
     pub(super) fn allows(&self, nodes: &[NewNode]) -> bool {
-        let mut left = self.left.clone();
-        nodes.iter().all(|node| match (&mut left, self.group(&node.group).map(|group| self.delta(group))) {
-            (Ok(left), Some(Ok(delta))) if left.check_delta(&delta).is_empty() => {
-                left.take(&delta);
-                true
+        let (Ok(mut left), mut pools) = (self.left.clone(), self.pools.clone()) else { return nodes.is_empty() };
+        let mut take = |node: &NewNode| {
+            let group = self.group(&node.group)?;
+            left.take(&self.delta(group).ok().filter(|delta| left.check_delta(delta).is_empty())?);
+            if let Some((pool, template)) = group.pool.zip(group.template.as_ref()) {
+                pools[pool].room_for(&template.node.capacity).ok()?;
+                pools[pool].take(&template.node.capacity, 1);
             }
-            _ => false,
-        })
+            Some(())
+        };
+        nodes.iter().all(|node| take(node).is_some())
     }
 
     /// What removing a node takes from the cluster's totals.
@@ -191,7 +228,13 @@ impl Fleet {
 }
 
 impl Group {
-    fn new(group: &NodeGroup, limits: &ResourceManager, around: &Surroundings, sources: &Sources) -> Self {
+    fn new(
+        group: &NodeGroup,
+        pool: Option<usize>,
+        limits: &ResourceManager,
+        around: &Surroundings,
+        sources: &Sources,
+    ) -> Self {
         let Sources { cluster, settings, record, lost, timers, .. } = sources;
         let (blank, options) = (GroupRecord::default(), group.options.unwrap_or(settings.group));
         let record = record.groups.get(&group.id).unwrap_or(&blank);
@@ -205,7 +248,7 @@ impl Group {
                 booting += u32::from(!is_going && instance.state == InstanceState::Alive && !is_lost(&instance.id));
                 continue;
             };
-            let health = match is_usable(node, limits, &settings.up.passing_taints) {
+            let health = match is_usable(node, limits, &around.taints) {
                 _ if is_going || node.is_leaving() => Health::Leaving,
                 true => Health::Ready,
                 false if !is_lost(&instance.id) && timers.running(node.meta.created, options.provision_time) => {
@@ -213,7 +256,8 @@ impl Group {
                 }
                 false => Health::Unready,
             };
-            members.push(Member { node: node.clone(), instance: instance.clone(), health });
+            let outdated = group.outdated.get(&instance.id).cloned();
+            members.push(Member { node: node.clone(), instance: instance.clone(), health, outdated });
         }
         let size = group.target_size.max(record.unconfirmed.unwrap_or(0));
         let unmade = if is_lost(&Name::default()) { 0 } else { size.saturating_sub(staying) };
@@ -239,6 +283,7 @@ impl Group {
             _ if settings.too_many_unready(unready, members.len()) => Some(Closed::Unhealthy),
             _ => template.is_none().then_some(Closed::NoTemplate),
         };
+        let is_spot = (pool.is_none() && group.id.contains("spot")) || template.as_ref().is_some_and(Template::is_spot);
         Self {
             id: group.id.clone(),
             min_size: group.min_size,
@@ -250,12 +295,23 @@ impl Group {
             hourly_price: group.hourly_price,
             options,
             declared: group.template.clone(),
-            is_risky: record.backoff.is_some()
-                || group.id.contains("spot")
-                || template.as_ref().is_some_and(Template::is_spot),
+            pool,
+            is_spot,
+            is_risky: is_spot || record.backoff.is_some(),
             template,
             members,
             closed,
+        }
+    }
+
+    fn count_in(&self, pool: &mut PoolUse) {
+        for member in &self.members {
+            pool.take(&member.node.capacity, 1);
+            pool.nodes += usize::from(member.health != Health::Starting);
+            pool.disrupted += usize::from(matches!(member.health, Health::Leaving | Health::Unready));
+        }
+        if let Some(template) = &self.template {
+            pool.take(&template.node.capacity, self.machines.saturating_sub(self.members.len() as u32));
         }
     }
 

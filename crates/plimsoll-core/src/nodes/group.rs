@@ -1,8 +1,10 @@
 //! Node groups, as a provider reports them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::pool::Pool;
 use crate::object::{Name, Node};
 
 /// The label whose value is a node's GPU type, unless the provider or the user names another.
@@ -22,6 +24,20 @@ pub struct Inventory {
     pub unreadable: Vec<Name>,
     /// The label whose value is a node's GPU type, if the provider names one.
     pub gpu_label: Option<Name>,
+    /// The NodePools that are left alone, and why. Each becomes an event.
+    pub problems: Vec<Problem>,
+}
+
+/// Why a NodePool cannot be used.
+#[derive(Clone, Debug, Default, PartialEq, Eq, derive_more::Display)]
+#[display("NodePool {pool}: {note}")]
+pub struct Problem {
+    /// Its name.
+    pub pool: Name,
+    /// Its uid.
+    pub uid: Name,
+    /// What is wrong, naming the field.
+    pub note: String,
 }
 
 /// Machines of one shape, which a provider makes and deletes on request.
@@ -43,6 +59,10 @@ pub struct NodeGroup {
     pub instances: Vec<Instance>,
     /// Replaces [`Settings::group`](super::Settings::group) for this group.
     pub options: Option<GroupOptions>,
+    /// What it shares with other groups. Being in one also lets Plimsoll remove nodes that carry Karpenter's labels.
+    pub pool: Option<Arc<Pool>>,
+    /// The machines that are to be replaced whatever that costs, by id, each with the reason.
+    pub outdated: BTreeMap<Name, String>,
 }
 
 /// A machine of a group.

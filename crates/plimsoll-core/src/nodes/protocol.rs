@@ -48,6 +48,13 @@ pub enum NodeAction {
         /// The size that it is to have. A lower one withdraws only machines that do not exist.
         to: u32,
     },
+    /// The `Resize` of this group that follows may also be met with these instance types of its pool.
+    Alternatives {
+        /// The group's id.
+        group: Name,
+        /// The cheapest first. There may be none.
+        instance_types: Vec<Name>,
+    },
     /// Delete a machine and lower its group's target size, once.
     Delete {
         /// The group's id.
@@ -95,8 +102,12 @@ pub enum NodeAction {
 pub struct Status {
     /// Why nothing is being done, if so.
     pub halted: Option<String>,
-    /// Each group, by id.
+    /// Each group, by id, but for the empty ones of pools.
     pub groups: BTreeMap<Name, GroupStatus>,
+    /// Whether each pool that is meant to be managed can be.
+    pub pools: BTreeMap<Name, bool>,
+    /// The nodes that are to be replaced whatever that costs.
+    pub outdated_nodes: usize,
     /// What is left of each cluster-wide limit.
     pub left: ResourcesLeft,
     /// The pending pods that no group can take.

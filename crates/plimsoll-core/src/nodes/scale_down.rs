@@ -1,5 +1,6 @@
 //! Finding the nodes that can go: empty ones, under-used ones, and those that cheaper ones can replace.
 
+mod minimums;
 mod reasons;
 mod replacement;
 mod steering;
@@ -8,13 +9,14 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
+pub(super) use minimums::Minimums;
 pub use reasons::{PinnedNode, Unremovable};
 
 use reasons::DISABLED;
 
 use super::InstanceState;
 use super::fleet::{Group, Health, Member};
-use super::limits::{GPU_RESOURCE, ResourcesLeft};
+use super::limits::GPU_RESOURCE;
 use super::scale_up::{Market, NewNode};
 use super::survey::{Plan, Round};
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod};
@@ -43,6 +45,8 @@ pub struct Removal {
     pub hourly_saving: Option<f64>,
     /// What its evictions cost the pods' owners.
     pub harm: Harm,
+    /// Why it goes whatever that saves, if it does.
+    pub outdated: Option<String>,
 }
 
 impl Removal {
@@ -93,6 +97,7 @@ impl Candidate<'_> {
             _ if self.is_empty() || self.member.health == Health::Unready || round.has_replacement(self.name()) => {
                 Ok(())
             }
+            _ if self.member.outdated.is_some() => Ok(()),
             _ if !self.is_under_used() => Err(self.busy()),
             _ if price(self.group) < self.least_saving => Err(Unremovable::Cheap(self.scaled_pods)),
             _ => Ok(()),
@@ -105,41 +110,6 @@ fn price(group: &Group) -> f64 {
     group.hourly_price.unwrap_or(1.0)
 }
 
-/// How far the groups and the cluster may still shrink.
-#[derive(Clone)]
-pub(super) struct Minimums<'a> {
-    round: &'a Round,
-    cluster: ResourcesLeft,
-    taken: FxHashMap<Name, u32>,
-}
-
-impl<'a> Minimums<'a> {
-    pub(super) fn new(round: &'a Round) -> Self {
-        let mut taken = FxHashMap::default();
-        let mut cluster = round.fleet.above_minimum.clone();
-        let untainted =
-            |member: &Member| member.health != Health::Leaving && round.moves.draining.contains(member.node.name());
-        for (group, member) in round.fleet.members().filter(|(_, member)| untainted(member)) {
-            *taken.entry(group.id.clone()).or_default() += 1;
-            cluster.take(&round.fleet.size_of(&member.node));
-        }
-        Self { round, cluster, taken }
-    }
-
-    pub(super) fn check(&self, group: &Group, node: &Node) -> Result<(), Unremovable> {
-        if self.taken.get(&group.id).copied().unwrap_or(0) >= group.above_minimum {
-            return Err(Unremovable::GroupMinimum(group.min_size));
-        }
-        let short = self.cluster.check_delta(&self.round.fleet.size_of(node)).pop();
-        short.map_or(Ok(()), |resource| Err(Unremovable::ClusterMinimum(resource)))
-    }
-
-    pub(super) fn take(&mut self, group: &Group, node: &Node) {
-        *self.taken.entry(group.id.clone()).or_default() += 1;
-        self.cluster.take(&self.round.fleet.size_of(node));
-    }
-}
-
 /// Fills in a plan's removals. Each is tried in the model on top of the ones before, so no room is promised twice.
 pub(super) fn plan(model: &mut Model, market: &mut Market, plan: &mut Plan) {
     let round = market.round;
@@ -147,8 +117,14 @@ pub(super) fn plan(model: &mut Model, market: &mut Market, plan: &mut Plan) {
     let mut candidates = candidates(model.cluster(), round, &mut plan.kept);
     plan.deletion_costs = steering::deletion_costs(model.cluster(), round, &minimums, &candidates);
 
-    let turn =
-        |it: &Candidate| (!round.replaced.contains(it.name()), !it.is_empty(), !round.unneeded.contains(it.name()));
+    let turn = |it: &Candidate| {
+        (
+            !round.replaced.contains(it.name()),
+            !it.is_empty(),
+            it.member.outdated.is_none(),
+            !round.unneeded.contains(it.name()),
+        )
+    };
     let gain = |it: &Candidate| price(it.group) / it.harm.0.max(1.0);
     candidates.sort_by(|a, b| {
         turn(a)
@@ -162,29 +138,28 @@ pub(super) fn plan(model: &mut Model, market: &mut Market, plan: &mut Plan) {
     let mut kept = Vec::new();
     for candidate in candidates {
         let outcome = (candidate.is_due(round))
-            .and_then(|()| minimums.check(candidate.group, &candidate.member.node))
+            .and_then(|()| minimums.check(candidate.group, candidate.member, candidate.is_empty()))
             .and_then(|()| clear(model, &mut rescheduler, candidate.id));
         rescheduler.next_to_go.set(candidate.id, false);
         match outcome {
             Ok(moves) => {
-                minimums.take(candidate.group, &candidate.member.node);
+                minimums.take(candidate.group, candidate.member);
                 plan.removals.push(removal(&candidate, &moves, candidate.group.hourly_price));
             }
             Err(why) => kept.push((candidate, why)),
         }
     }
-    // While the cluster grows, what is cheapest is about to change.
-    if plan.additions.iter().all(|node| node.replaces.is_some()) {
-        replacement::replace(model, market, &mut rescheduler, &mut minimums, &mut kept, &mut plan.removals);
-    }
-    // A node whose replacement is already paid for goes first.
-    let is_fresh = |it: &Removal| !round.replaced.contains(&it.node);
+    let is_growing = plan.additions.iter().any(|node| node.replaces.is_none());
+    replacement::replace(model, market, &mut rescheduler, &mut minimums, &mut kept, &mut plan.removals, is_growing);
+    // A node whose replacement is already paid for goes first, and then one that is outdated.
+    let is_fresh = |it: &Removal| (!round.replaced.contains(&it.node), it.outdated.is_none());
     plan.removals.sort_by(|a, b| is_fresh(a).cmp(&is_fresh(b)).then(b.merit().total_cmp(&a.merit())));
     plan.pinned = kept.iter().filter_map(|(candidate, why)| pinned(model.cluster(), candidate, why)).collect();
     plan.pinned.sort_by(|a, b| b.monthly_cost.partial_cmp(&a.monthly_cost).unwrap_or(std::cmp::Ordering::Equal));
     plan.kept.extend(kept.into_iter().map(|(candidate, why)| {
         // That a well-used node's pods fit nowhere else is no news.
         let is_busy = matches!(why, Unremovable::Pod(_, Blocker::NoRoom | Blocker::Load))
+            && candidate.member.outdated.is_none()
             && candidate.scaled_pods > 0
             && candidate.utilisation >= candidate.threshold;
         (candidate.name().clone(), if is_busy { candidate.busy() } else { why })
@@ -208,6 +183,7 @@ fn removal(candidate: &Candidate, moves: &[Move], hourly_saving: Option<f64>) ->
         surges: moves.iter().filter(|it| it.surges).map(|it| it.pod.key().clone()).collect(),
         hourly_saving,
         harm: moves.iter().map(|it| it.harm).sum(),
+        outdated: candidate.member.outdated.clone(),
     }
 }
 
@@ -261,8 +237,9 @@ fn candidates<'a>(cluster: &Cluster, round: &'a Round, kept: &mut Vec<(Name, Unr
 pub(super) fn may_remove(node: &Node, health: Health, round: &Round) -> Result<(), Unremovable> {
     let settings = &round.settings.down;
     is_annotated_to_stay(&node.meta).map_or(Ok(()), |annotation| Err(Unremovable::DoNotDisrupt(annotation)))?;
+    let is_karpenters = KARPENTER_LABELS.iter().any(|label| node.meta.labels.get(label).is_some());
     match health {
-        _ if KARPENTER_LABELS.iter().any(|label| node.meta.labels.get(label).is_some()) => Err(Unremovable::Karpenter),
+        _ if is_karpenters && !round.fleet.pooled.contains(node.name()) => Err(Unremovable::Karpenter),
         _ if node.meta.annotations.get(DISABLED).is_some_and(|value| value.eq_ignore_ascii_case("true")) => {
             Err(Unremovable::Annotated)
         }

@@ -9,6 +9,8 @@ mod market;
 mod packing;
 mod purchase;
 mod seating;
+mod spot;
+mod unhelped;
 
 use itertools::Itertools;
 use std::collections::BTreeMap;
@@ -17,8 +19,8 @@ use std::sync::Arc;
 use affinity::Affinities;
 pub(super) use combination::acquire_within;
 use gangs::PendingGang;
-pub use market::Unhelped;
 pub(super) use market::{Market, is_hypothetical};
+pub use unhelped::Unhelped;
 
 pub use super::fleet::NewNode;
 use super::survey::Round;
@@ -32,6 +34,7 @@ const SCALE_UP_DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-dela
 pub(super) fn plan(model: &mut Model, market: &mut Market) -> Vec<Unhelped> {
     let round = market.round;
     let mut pending = waiting(model, round);
+    market.spot_ceiling = spot::ceiling(model.cluster(), round, &pending);
 
     // A pod's first order starts its one deadline. After that it stops waiting for groups that may be sold out.
     market.steady_only = true;
@@ -42,6 +45,7 @@ pub(super) fn plan(model: &mut Model, market: &mut Market) -> Vec<Unhelped> {
     market.restore_bookings(model);
 
     let deferred = pending.extract_if(.., |pod| is_deferred(pod, round)).collect_vec();
+    spot::with_strict_policies(model, &pending, |model| serve(model, market, &pending));
     let unhelped = serve(model, market, &pending);
     market.may_buy = false;
     serve(model, market, &deferred);

@@ -55,6 +55,8 @@ pub struct ScaleUpSettings {
     pub force_delete_unregistered: bool,
     /// The taints that a node has only for a time.
     pub passing_taints: TaintKeys,
+    /// The fraction of the cluster above which one spot group counts as dearer, so that others are bought from.
+    pub max_spot_share: f64,
 }
 
 /// How nodes are returned.
@@ -110,6 +112,7 @@ impl Settings {
             min_replica_count: down.min_replica_count,
             max_grace: down.max_grace,
             max_eviction_time: down.max_eviction_time,
+            ..Policy::default()
         }
     }
 
@@ -147,6 +150,7 @@ impl Default for ScaleUpSettings {
             backoff_reset: Duration::from_hours(3),
             force_delete_unregistered: false,
             passing_taints: TaintKeys::default(),
+            max_spot_share: 0.25,
         }
     }
 }

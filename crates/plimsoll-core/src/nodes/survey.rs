@@ -13,8 +13,8 @@ use super::timers::Timers;
 use super::{Inventory, Priorities, Record, Settings};
 use crate::cluster::{Cluster, SizedPod};
 use crate::model::Model;
-use crate::moves::{Moves, NodeSupply, Rescheduler, Snapshot, assume, placeholder_key};
-use crate::object::{Kind, Meta, Name, ObjectKey, Pod};
+use crate::moves::{Moves, NodeSupply, Policy, Rescheduler, Snapshot, assume, placeholder_key, would_move};
+use crate::object::{Kind, Meta, Name, ObjectKey, Pod, WorkloadKind};
 
 /// All that planning needs. It shares nothing that changes, so it can be planned on any thread.
 #[derive(Clone, Debug)]
@@ -78,7 +78,10 @@ pub struct Plan {
 impl Round {
     pub(super) fn new(settings: Arc<Settings>, fleet: Arc<Fleet>) -> Self {
         Self {
-            moves: Snapshot { policy: settings.policy(), ..Snapshot::default() },
+            moves: Snapshot {
+                policy: Policy { outdated: fleet.outdated.clone(), ..settings.policy() },
+                ..Snapshot::default()
+            },
             settings,
             fleet,
             priorities: Priorities::default(),
@@ -120,6 +123,23 @@ impl Round {
 /// The name under which an outgrown pod's replacement waits in a plan, beside the pod itself.
 pub(super) fn resized_key(pod: &Pod) -> ObjectKey {
     pod.key().sibling(format!("{} (resized)", pod.key().name))
+}
+
+/// Makes it as if a node's pods had been evicted already, so that a node is bought for them while they still run.
+fn make_pending(model: &mut Model, round: &Round, node: &Name) {
+    let cluster = model.cluster();
+    // Only a StatefulSet waits for a pod to be gone before it makes the next.
+    let is_awaited =
+        |pod: &Pod| pod.is_terminating() && matches!(pod.meta.workload(), Some((WorkloadKind::StatefulSet, _)));
+    let pods = cluster.node_id(node).into_iter().flat_map(|node| cluster.pods_on(node));
+    let pods = pods.filter(|pod| pod.node.is_some() && pod.meta.controller.is_some());
+    let pods = pods.filter(|pod| would_move(pod, cluster) || is_awaited(pod));
+    let successors: Vec<_> = pods.map(|pod| round.moves.replacements.of(pod, cluster)).collect();
+    for pod in successors {
+        let meta = Meta { deleted: None, ..pod.meta.clone() };
+        model.cluster_mut().remove(Kind::Pod, pod.key());
+        model.cluster_mut().apply(Pod { meta, spec: pod.spec.clone(), ..Pod::default() });
+    }
 }
 
 impl Survey {
@@ -168,6 +188,7 @@ impl Survey {
             let meta = Meta { key: resized_key(pod), ..pod.meta.clone() };
             model.cluster_mut().apply(Pod { meta, spec: pod.spec.clone(), ..Pod::default() });
         }
+        round.fleet.interrupted().for_each(|node| make_pending(&mut model, &round, node));
 
         let mut market = Market::new(&round);
         let pending = model.cluster().pods().filter(|(_, seat)| seat.is_none()).map(|(pod, _)| pod.key().clone());

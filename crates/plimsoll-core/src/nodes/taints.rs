@@ -4,14 +4,16 @@ use crate::object::draining::{DRAINING, TO_BE_DELETED};
 pub use crate::object::draining::{add, draining_since, remove};
 use crate::object::{Name, Taint};
 
-const STARTING: [&str; 4] = [
+const STARTING: [&str; 5] = [
+    "karpenter.sh/unregistered",
     "node.kubernetes.io/not-ready",
     "node.kubernetes.io/network-unavailable",
     "startup-taint.cluster-autoscaler.kubernetes.io/",
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
 ];
 const STATUS: &str = "status-taint.cluster-autoscaler.kubernetes.io/";
-const PASSING: [&str; 9] = [
+const PASSING: [&str; 10] = [
+    "karpenter.sh/disrupted",
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
     "node.cluster.x-k8s.io/",

@@ -3,11 +3,13 @@
 mod storage;
 
 use itertools::Itertools;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use storage::{StorageTopology, awaited_drivers, expected_report, install_drivers};
 
 use super::group::GROUP_LABEL;
+use super::pool::CAPACITY_TYPE_LABEL;
 use super::record::Correction;
 use super::taints::TaintKeys;
 use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
@@ -39,19 +41,27 @@ const DISTINGUISHING_LABELS: [&str; 12] = [
 const ASSUMED_SCRATCH: Bytes = Bytes::gib(10);
 
 /// What the whole cluster shows of any new node.
+#[derive(Clone)]
 pub(super) struct Surroundings<'a> {
     cluster: &'a Cluster,
-    taints: &'a TaintKeys,
-    storage: StorageTopology<'a>,
+    pub taints: Arc<TaintKeys>,
+    storage: Rc<StorageTopology<'a>>,
     /// [`ASSUMED_SCRATCH`], unless a node has less.
     scratch: i64,
 }
 
 impl<'a> Surroundings<'a> {
-    pub(super) fn new(cluster: &'a Cluster, taints: &'a TaintKeys) -> Self {
+    pub(super) fn new(cluster: &'a Cluster, taints: &TaintKeys) -> Self {
         let disks = cluster.nodes().map(|(_, node)| node.allocatable.get(EPHEMERAL_STORAGE)).filter(|size| *size > 0);
         let scratch = disks.fold(ASSUMED_SCRATCH.0, i64::min);
-        Self { cluster, taints, storage: StorageTopology::new(cluster), scratch }
+        Self { cluster, taints: Arc::new(taints.clone()), storage: Rc::new(StorageTopology::new(cluster)), scratch }
+    }
+
+    /// The same, for nodes that also start with these taints.
+    pub(super) fn with_startup_taints(&self, keys: &[Name]) -> Self {
+        let mut changed = self.clone();
+        Arc::make_mut(&mut changed.taints).startup.extend_from_slice(keys);
+        changed
     }
 }
 
@@ -92,7 +102,7 @@ pub(super) struct Template {
     /// The storage drivers that it will run, of those that pods wait for.
     drivers: Vec<Name>,
     is_scratch_assumed: bool,
-    taints: TaintKeys,
+    taints: Arc<TaintKeys>,
 }
 
 impl Template {
@@ -258,6 +268,9 @@ impl Template {
 
     /// Whether its labels say that the cloud sells these machines from spare capacity.
     pub(super) fn is_spot(&self) -> bool {
+        if let Some(capacity_type) = self.node.meta.labels.get(CAPACITY_TYPE_LABEL) {
+            return capacity_type == "spot";
+        }
         let marks =
             |text: &str| ["spot", "preemptible", "interruptible"].iter().any(|mark| text.to_lowercase().contains(mark));
         self.node.meta.labels.iter().any(|(key, value)| marks(value) || (marks(key) && value != "false"))
@@ -272,6 +285,13 @@ impl Correction {
 
 /// The labels that all the group's nodes have, and the keys of those that differ on each.
 fn labels(Evidence { declared, members, .. }: Evidence, storage: &StorageTopology) -> (Labels, Vec<Name>) {
+    // Nearly all of a cloud's thousands of groups are empty, and can share their labels with the provider's template.
+    if let Some(labels) = declared.map(|node| &node.meta.labels).filter(|_| members.is_empty())
+        && labels.get(HOSTNAME_LABEL).is_none()
+        && storage.mirrored(labels).next().is_none()
+    {
+        return (labels.clone(), vec![Name::new_static(HOSTNAME_LABEL)]);
+    }
     let declared = declared.iter().flat_map(|node| node.meta.labels.iter()).filter(|(key, _)| *key != HOSTNAME_LABEL);
     let (mut shared, mut per_node) = (declared.collect_vec(), vec![Name::new_static(HOSTNAME_LABEL)]);
     let real = members.first().into_iter().flat_map(|newest| newest.meta.labels.iter().map(move |it| (newest, it)));

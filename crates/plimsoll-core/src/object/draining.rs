@@ -2,11 +2,12 @@
 
 use jiff::Timestamp;
 
-use super::{Name, Node, Taint, TaintEffect};
+use super::{Name, Node, POOL_LABEL, Taint, TaintEffect};
 
 pub(crate) const DRAINING: &str = "plimsoll.dev/draining";
 /// Load balancers and kube-proxy stop sending traffic to a node with this taint, whoever set it.
 pub(crate) const TO_BE_DELETED: &str = "ToBeDeletedByClusterAutoscaler";
+const DISRUPTED: &str = "karpenter.sh/disrupted";
 
 /// Adds the taints of a drain that begins at `since`.
 pub fn add(taints: &mut Vec<Taint>, since: Timestamp) {
@@ -37,9 +38,16 @@ pub fn draining_since(node: &Node) -> Option<Timestamp> {
 }
 
 impl Node {
+    /// Karpenter sets its taint only after the deletion has begun, and does not evict a pod that tolerates the taint: such
+    /// a pod would die with the machine.
+    pub(crate) fn is_being_removed_by_karpenter(&self) -> bool {
+        (self.meta.deleted.is_some() || self.taints.iter().any(|taint| taint.key == DISRUPTED))
+            && self.meta.labels.get(POOL_LABEL).is_some()
+    }
+
     /// Whether Plimsoll or another autoscaler is removing the node.
     pub(crate) fn is_leaving(&self) -> bool {
-        let leaving = [DRAINING, TO_BE_DELETED, "karpenter.sh/disrupted"];
+        let leaving = [DRAINING, TO_BE_DELETED, DISRUPTED];
         self.meta.deleted.is_some() || self.taints.iter().any(|taint| leaving.contains(&&*taint.key))
     }
 }

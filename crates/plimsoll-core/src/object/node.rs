@@ -10,6 +10,8 @@ use crate::units::Bytes;
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 /// The label that names a node's availability zone.
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+/// The label that names a node's NodePool.
+pub const POOL_LABEL: &str = "karpenter.sh/nodepool";
 
 /// A machine that runs pods.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -194,6 +194,7 @@ impl Scheduler {
         message: String,
     ) {
         let cluster = cx.model.cluster();
+        let reason = self.reason_for_waiting(cluster, pod, &plugins).into();
         let obstacle = Obstacle { profile: cx.model.profiles().judge(pod).name().clone(), plugins };
         self.queue.park(pod.key(), obstacle, cluster.now());
 
@@ -201,7 +202,7 @@ impl Scheduler {
             .seat(pod.key())
             .filter(|_| matches!(cx.moves.reservations.origin(pod.key()), Some(Origin::Preemption(_) | Origin::Gang)));
         let nominated = nominated.map(|seat| cluster.node_name(seat.node).clone());
-        report_unscheduled(cx.outbox, pod, Unscheduled { reason: "Unschedulable".into(), message }, nominated);
+        report_unscheduled(cx.outbox, pod, Unscheduled { reason, message }, nominated);
     }
 }
 

@@ -29,6 +29,7 @@ pub(crate) struct Scheduler {
     pub(super) decided: VecDeque<Attempt>,
     pub(super) statuses: Statuses,
     pub(crate) keeps_scores: bool,
+    pub(crate) is_beside_karpenter: bool,
 }
 
 /// How many pods wait, by what they wait for.

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use plimsoll_api::config::Config;
+use plimsoll_api::karpenter::Scope;
 use plimsoll_api::kinds::RESOURCES;
 use plimsoll_core::disruption::Budget;
 use plimsoll_core::engine::Engine;
@@ -15,13 +16,14 @@ use super::config::ConfigArgs;
 use crate::connection::ConnectionArgs;
 use crate::failure::{Context, Failure};
 use crate::flags::{BudgetFlags, LentResourceArgs, NodeFlags};
-use crate::live::{self, ApiServer, Candidate, Driver, Health, ListenArgs, NodeSetup, WebhookArgs};
+use crate::live::{self, ApiServer, Call, Candidate, Driver, Health, ListenArgs, NodeSetup, WebhookArgs};
 use crate::load::Feed;
 use crate::prometheus::PrometheusFlags;
 use crate::providers::ProviderArgs;
 
 const STOCK_LEASE: &str = "kube-scheduler";
 const SHORTEST_SCAN_INTERVAL: Duration = Duration::from_millis(100);
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(2);
 const PROMETHEUS_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Run the controllers against a cluster
@@ -92,11 +94,13 @@ impl Args {
         if self.controllers.contains(&Controller::Nodes) && !self.provider.is_given() {
             return Err(Failure::bad_input("the nodes controller needs --cloud-provider"));
         }
-        let provider = self.provider.provider(cluster, self.nodes.settings().group).await?;
+        let pools = self.provider.machines.pool_reader(Scope::HandedOver)?;
+        let provider = self.provider.provider(cluster, self.nodes.settings().group, &pools).await?;
         let Some(provider) = provider.filter(|_| self.runs(Controller::Nodes)) else { return Ok(None) };
         Ok(Some(NodeSetup {
             provider,
             flags: self.nodes.clone(),
+            prices: self.provider.machines.for_other_groups(&pools.prices, true),
             settings: self.provider.restrain(self.nodes.settings()),
             scan_interval: self.scan_interval.max(SHORTEST_SCAN_INTERVAL),
             api: ApiServer::connect_without_retries(cluster).await?,
@@ -150,6 +154,10 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let mut engine = Engine::new(profiles, config.backoff);
     engine.set_lent_resources(args.lent.names()?);
     *engine.budget_mut() = Budget::new(args.budget.allowance());
+    // If the API server does not answer yet, the engine learns of Karpenter from its nodes.
+    if api.write(Call::read("get", "karpenter.sh", "/apis/karpenter.sh").within(DISCOVERY_TIMEOUT)).await.is_ok() {
+        engine.run_beside_karpenter();
+    }
     let candidate = lease.map(|lease| Candidate::new(api.clone(), lease, config.leader_election));
     let (health, mut registry) = (Health::default(), Registry::default());
     let webhook = args.webhook.serve(&api, &health, &mut registry)?;

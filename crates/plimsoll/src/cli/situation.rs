@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use jiff::Timestamp;
+use plimsoll_api::karpenter::{self, Scope};
 use plimsoll_api::kinds::RESOURCES;
 use plimsoll_api::manifests::{self, Document};
 use plimsoll_api::node_groups::{GroupFiles, PRIORITIES_CONFIG_MAP, priorities};
@@ -96,7 +97,7 @@ impl SituationArgs {
         planner.set_time(now, load);
 
         let groups =
-            self.groups(&connection, &config.leader_election.namespace, planner.cluster(), &mut others).await?;
+            self.groups(&connection, &config.leader_election.namespace, planner.cluster(), &mut others, now).await?;
         note_unused(&others);
         Ok(Situation { planner, groups, sources })
     }
@@ -147,12 +148,18 @@ impl SituationArgs {
         state_namespace: &str,
         cluster: &Cluster,
         documents: &mut Vec<Document>,
+        now: Timestamp,
     ) -> Result<Option<Groups>, Failure> {
         let (settings, nodes) = (self.nodes.settings(), cluster.nodes().map(|(_, node)| node.clone()).collect_vec());
         let reader = self.provider.cluster_api_reader(settings.group);
         let files = GroupFiles::take_from(documents, &reader).map_err(Failure::bad_input)?;
-        let provider =
-            if self.files.is_empty() { self.provider.provider(connection, settings.group).await? } else { None };
+        let pool_files = karpenter::Objects::take_from(documents).map_err(Failure::bad_input)?;
+        let pools = self.provider.machines.pool_reader(Scope::Annotated)?;
+        let provider = if self.files.is_empty() {
+            self.provider.provider(connection, settings.group, &pools).await?
+        } else {
+            None
+        };
         let settings = if provider.is_some() { self.provider.restrain(settings) } else { settings };
         files.notes(&reader, &nodes).iter().for_each(|note| eprintln!("note: {note}"));
         let mut inventory = match provider {
@@ -162,6 +169,14 @@ impl SituationArgs {
             }
             None => files.inventory(&reader, &nodes).map_err(Failure::bad_input)?,
         };
+        let mut sources = pools.add_to(&mut inventory, &pool_files, &nodes, now);
+        sources
+            .extend(self.provider.machines.for_other_groups(&pools.prices, false).price_groups(&mut inventory, &nodes));
+        let assumptions = sources.into_iter().filter_map(|source| pools.prices.assumption(source)).collect_vec();
+        inventory.problems.iter().for_each(|problem| eprintln!("warning: {problem}"));
+        if let unmanaged @ 1.. = pool_files.pools.iter().filter(|pool| !pools.scope.covers(pool)).count() {
+            eprintln!("note: {unmanaged} NodePool(s) are left to Karpenter; see `plimsoll hand-over`");
+        }
         if !self.files.is_empty() && self.provider.is_given() && inventory.groups.is_empty() {
             eprintln!("note: no provider is asked when there are files, and these hold no node groups");
         }
@@ -186,7 +201,7 @@ impl SituationArgs {
                 Failure::bad_input(format!("--expander=priority needs the ConfigMap {PRIORITIES_CONFIG_MAP}"))
             })?,
         };
-        Ok((inventory != Inventory::default()).then_some(Groups { inventory, settings, priorities }))
+        Ok((inventory != Inventory::default()).then_some(Groups { inventory, settings, priorities, assumptions }))
     }
 }
 

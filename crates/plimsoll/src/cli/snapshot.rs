@@ -1,6 +1,7 @@
 //! `plimsoll snapshot`.
 
 use jiff::Timestamp;
+use plimsoll_api::karpenter;
 use plimsoll_api::kinds::{RESOURCES, Resource};
 use plimsoll_api::snapshot::Snapshot;
 use serde::Deserialize;
@@ -14,7 +15,7 @@ const METRICS: &[&str] = &["metrics.k8s.io/v1beta1"];
 const CLUSTER_API: &[&str] = &["cluster.x-k8s.io/v1beta2", "cluster.x-k8s.io/v1beta1"];
 
 /// What a plan can do without: load and node groups. Each has its kind, its plural and its versions.
-const EXTRAS: [(&str, &str, &[&str]); 7] = [
+const EXTRAS: [(&str, &str, &[&str]); 11] = [
     ("NodeMetrics", "nodes", METRICS),
     ("PodMetrics", "pods", METRICS),
     ("Cluster", "clusters", CLUSTER_API),
@@ -22,6 +23,10 @@ const EXTRAS: [(&str, &str, &[&str]); 7] = [
     ("MachineSet", "machinesets", CLUSTER_API),
     ("MachinePool", "machinepools", CLUSTER_API),
     ("Machine", "machines", CLUSTER_API),
+    ("NodePool", "nodepools", &[karpenter::API_VERSION]),
+    ("NodeClaim", "nodeclaims", &[karpenter::API_VERSION]),
+    ("EC2NodeClass", "ec2nodeclasses", &["karpenter.k8s.aws/v1"]),
+    ("AKSNodeClass", "aksnodeclasses", &["karpenter.azure.com/v1beta1"]),
 ];
 
 /// Print the live cluster as input for -f

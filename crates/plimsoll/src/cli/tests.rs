@@ -94,7 +94,7 @@ async fn a_programs_own_provider_serves_unless_another_is_named() {
             Command::Run(args) => args.provider,
             other => panic!("{other:?} has no provider"),
         };
-        args.provider(&Default::default(), Default::default()).await
+        args.provider(&Default::default(), Default::default(), &Default::default()).await
     };
     for line in ["plimsoll run", "plimsoll plan", "plimsoll explain node/n1"] {
         assert_eq!(provider(line).await.unwrap().unwrap().inventory(&[]).await.unwrap().unreadable, ["own"]);

@@ -61,6 +61,9 @@ struct ScaleUpFlags {
     /// A label that may differ between similar groups. Repeatable
     #[arg(long, value_name = "KEY")]
     balancing_ignore_label: Vec<Name>,
+    /// Turn to other spot groups once one holds this fraction of the cluster; 1 never does
+    #[arg(long, value_name = "FRACTION", default_value_t = 0.25, value_parser = up_to(1.0))]
+    max_spot_share: f64,
     /// Grow a group that is below its minimum
     #[arg(long, switch = false)]
     enforce_node_group_min_size: bool,
@@ -192,7 +195,7 @@ fn taint_key(text: &str) -> Result<Name, &'static str> {
     is_key.then(|| text.into()).ok_or("expected one taint's key, with no value or effect; repeat the flag for more")
 }
 
-fn up_to(most: f64) -> impl Fn(&str) -> Result<f64, String> + Clone {
+pub(super) fn up_to(most: f64) -> impl Fn(&str) -> Result<f64, String> + Clone {
     move |text| {
         let number = text.parse().ok().filter(|number| (0.0..=most).contains(number));
         number.ok_or_else(|| format!("expected a number from 0 to {most}"))
@@ -259,6 +262,7 @@ impl ScaleUpFlags {
         passing_taints.status.clone_from(&self.status_taint);
         ScaleUpSettings {
             passing_taints,
+            max_spot_share: self.max_spot_share,
             expanders: self.expander.clone(),
             balance_similar_groups: self.balance_similar_node_groups,
             balancing_ignores: self.balancing_ignore_label.clone(),

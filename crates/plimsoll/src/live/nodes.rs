@@ -12,6 +12,7 @@ mod writes;
 use futures::future::{FutureExt, LocalBoxFuture};
 use futures::stream::{FuturesUnordered, StreamExt};
 use jiff::Timestamp;
+use plimsoll_api::machines::Prices;
 use plimsoll_api::node_groups::{PRIORITIES_CONFIG_MAP, priorities};
 use plimsoll_core::cluster::Cluster;
 use plimsoll_core::engine::WriteFailure;
@@ -21,7 +22,7 @@ use plimsoll_core::nodes::{
 use plimsoll_core::object::{Name, Node};
 use prometheus_client::registry::Registry;
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::future::pending;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -45,6 +46,8 @@ const WRITES_IN_FLIGHT: usize = 16;
 pub(crate) struct NodeSetup {
     pub(crate) provider: Box<dyn Provider>,
     pub(crate) flags: NodeFlags,
+    /// For the groups that are in no pool.
+    pub(crate) prices: Prices,
     pub(crate) settings: Settings,
     pub(crate) scan_interval: Duration,
     /// It must not repeat requests: an eviction that a budget refuses would be retried past the end of its drain.
@@ -64,6 +67,9 @@ struct Shared {
     api: ApiServer,
     provider: Mutex<Box<dyn Provider>>,
     flags: NodeFlags,
+    prices: Prices,
+    /// What the next order of each group may also be met with.
+    alternatives: RefCell<BTreeMap<Name, Vec<Name>>>,
     store: Store,
     budget: BudgetStore,
     health: Health,
@@ -104,6 +110,8 @@ impl NodeDriver {
             api: setup.api,
             provider: Mutex::new(setup.provider),
             flags: setup.flags,
+            prices: setup.prices,
+            alternatives: RefCell::default(),
             budget,
             health,
             metrics: Metrics::new(registry),
@@ -121,6 +129,9 @@ impl NodeDriver {
                 self.start(|shared| async move { Finished::Other(Some(shared.plan(*survey).await)) })
             }
             NodeAction::Save(record) => self.term.unsaved = Some(record),
+            NodeAction::Alternatives { group, instance_types } => {
+                self.shared.alternatives.borrow_mut().insert(group, instance_types);
+            }
             NodeAction::Report(status) => self.shared.report(&status),
             NodeAction::Resize { .. } | NodeAction::Delete { .. } => self.term.calls.push_back(action),
             // Steering can wait; a drain's deadlines cannot.
@@ -212,6 +223,13 @@ impl Shared {
             let priorities = self.priorities().await?;
             let inventory = self.provider.lock().await.inventory(&nodes).await;
             let mut inventory = inventory.map_err(|error| format!("cannot read the node groups: {error}"))?;
+            let sources = self.prices.price_groups(&mut inventory, &nodes);
+            let problems = inventory.problems.iter().map(ToString::to_string);
+            sources
+                .into_iter()
+                .filter_map(|it| self.prices.assumption(it))
+                .chain(problems)
+                .for_each(|it| self.warn_once(it));
             for name in self.flags.narrow(&mut inventory) {
                 self.warn_once(format!("--nodes names the group {name:?}, which the provider does not have"));
             }
@@ -266,7 +284,8 @@ impl Shared {
         let outcome = match &action {
             NodeAction::Resize { group, from, to } => {
                 tracing::info!("resizing the group {group:?} from {from} to {to}");
-                self.provider.lock().await.resize(group, *from, *to).await
+                let alternatives = self.alternatives.borrow_mut().remove(group).unwrap_or_default();
+                self.provider.lock().await.order(group, *from, *to, &alternatives).await
             }
             NodeAction::Delete { group, instance, node } => {
                 tracing::info!("deleting the machine {:?} of the group {group:?}", instance.id);

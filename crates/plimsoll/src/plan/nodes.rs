@@ -16,6 +16,8 @@ pub(crate) struct Groups {
     pub(crate) inventory: Inventory,
     pub(crate) settings: Settings,
     pub(crate) priorities: Priorities,
+    /// What the prices rest on.
+    pub(crate) assumptions: Vec<String>,
 }
 
 /// What goes with `scaleUp` and `scaleDown`.
@@ -30,6 +32,8 @@ pub(super) struct NodeDetails {
     /// Those of them that a single replica's budget pins.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pinned: BTreeMap<Name, Pinned>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) assumptions: Vec<String>,
     #[serde(skip)]
     pub(super) prices: BTreeMap<Name, f64>,
     /// The kept nodes that are under-used.
@@ -60,6 +64,9 @@ pub(super) struct Removal {
     pub(super) rank: usize,
     hourly_saving: Option<f64>,
     pub(super) harm: Harm,
+    /// Why it goes whatever that saves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) outdated: Option<String>,
 }
 
 impl Plan {
@@ -69,7 +76,8 @@ impl Plan {
     }
 
     /// Adds what node scaling would do once the scheduler has placed what it can.
-    pub(super) fn add_nodes(&mut self, engine: &mut Engine, Groups { inventory, settings, priorities }: Groups) {
+    pub(super) fn add_nodes(&mut self, engine: &mut Engine, groups: Groups) {
+        let Groups { inventory, settings, priorities, assumptions } = groups;
         let mut survey = engine.survey(&inventory, settings);
         survey.set_priorities(priorities);
         let plan = survey.plan();
@@ -90,6 +98,7 @@ impl Plan {
             rank,
             hourly_saving: removal.hourly_saving,
             harm: removal.harm,
+            outdated: removal.outdated.clone(),
             group: removal.group.clone(),
             evictions: removal.evictions.iter().map(|(pod, to)| (pod.to_string(), to.clone())).collect(),
             replaced_by: removal.replacements.iter().map(|node| node.group.clone()).collect(),
@@ -107,6 +116,7 @@ impl Plan {
                 .collect(),
             kept: plan.kept.iter().map(|(node, stay)| (node.clone(), stay.to_string())).collect(),
             blocked: plan.kept.iter().filter(is_blocked).map(|(node, _)| node.clone()).sorted().collect(),
+            assumptions,
             prices,
             plan,
         });

@@ -100,6 +100,7 @@ fn write_nodes(out: &mut dyn Write, plan: &Plan, nodes: &NodeDetails) -> io::Res
         let surges =
             if removal.surges.is_empty() { String::new() } else { format!("; {} by surge", removal.surges.len()) };
         let harm = if removal.evictions.is_empty() { String::new() } else { format!("; harm {:.0}", removal.harm.0) };
+        let note = removal.outdated.iter().chain([&note]).join("; ");
         [node.to_string(), removal.group.to_string(), cost(&removal.group, -1.0), note + &surges + &harm]
     };
     let ranked = nodes.removals.iter().sorted_by_key(|(_, removal)| removal.rank);
@@ -113,7 +114,8 @@ fn write_nodes(out: &mut dyn Write, plan: &Plan, nodes: &NodeDetails) -> io::Res
 
     let added = count(plan.scale_up.values().sum::<u32>() as usize, "node");
     let change = nodes.hourly_cost_change.map(|change| format!("; hourly cost {}", money(change))).unwrap_or_default();
-    writeln!(out, "\n{added} to add, {} to remove{change}.", plan.scale_down.len())
+    writeln!(out, "\n{added} to add, {} to remove{change}.", plan.scale_down.len())?;
+    nodes.assumptions.iter().try_for_each(|assumption| writeln!(out, "Note: {assumption}."))
 }
 
 fn write_some<const N: usize>(

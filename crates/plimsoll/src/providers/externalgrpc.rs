@@ -126,6 +126,7 @@ impl ExternalGrpc {
             hourly_price,
             instances: listed.into_iter().map(instance).collect(),
             options: options.map(|options| options.or(self.options)),
+            ..NodeGroup::default()
         })
     }
 

@@ -2,6 +2,7 @@
 
 mod config;
 mod explain;
+mod karpenter;
 mod later_kubernetes;
 mod lending;
 mod migrate;

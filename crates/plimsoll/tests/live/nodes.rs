@@ -3,6 +3,7 @@
 
 pub(crate) mod cluster_api;
 mod grpc;
+mod karpenter;
 mod ownership;
 mod recovery;
 mod simulated;

@@ -93,7 +93,7 @@ impl Run<'_> {
         let value = |flag| flags.split(' ').skip_while(|word| *word != flag).nth(1);
         let runs = |part| value("--controllers").is_none_or(|parts| parts.contains(part));
         let nodes = value("--cloud-provider").filter(|_| runs("nodes")).map_or(json!({}), |provider| {
-            let secret = if provider == "clusterapi" { "" } else { "cloud" };
+            let secret = if provider == "externalgrpc" { "cloud" } else { "" };
             json!({"enabled": true, "scaleDown": true, "cloudProvider": provider, "cloudConfigSecret": secret})
         });
         let values = json!({

@@ -1,4 +1,4 @@
-//! NodeUnschedulable: keeps pods off cordoned nodes.
+//! NodeUnschedulable: keeps pods off cordoned nodes, and off those that Karpenter is removing.
 
 use crate::cluster::{Cluster, SizedPod};
 use crate::framework::{Change, Feasible, Plugin, Point, Reason, Wake};
@@ -25,6 +25,10 @@ impl Plugin for NodeUnschedulable {
         if minds_cordons(pod) {
             nodes.exclude(&cluster.nodes_cordoned(), Reason::incurable("node(s) were unschedulable"));
         }
+        let removed = cluster.nodes_being_removed();
+        if !removed.is_empty() && !pod.is_daemon() {
+            nodes.exclude(&removed, Reason::incurable("node(s) were being removed by Karpenter"));
+        }
     }
 
     fn wakes(&self, _: Change<'_>) -> Wake {
@@ -32,6 +36,6 @@ impl Plugin for NodeUnschedulable {
     }
 
     fn rules_out(&self, pod: &Pod, node: &Node) -> bool {
-        node.unschedulable && minds_cordons(pod)
+        (node.unschedulable && minds_cordons(pod)) || (node.is_being_removed_by_karpenter() && !pod.is_daemon())
     }
 }

@@ -16,11 +16,15 @@ use crate::nodes::fleet::{Fleet, Group, Health, Lost};
 use crate::nodes::record::{Backoff, GroupRecord};
 use crate::nodes::survey::{Round, resized_key};
 use crate::nodes::timers::{Timers, after};
-use crate::nodes::{Instance, InstanceState, Inventory, NewNode, NodeAction, NodeGroup, Record, Settings};
+use crate::nodes::{
+    INSTANCE_TYPE_LABEL, Instance, InstanceState, Inventory, NewNode, NodeAction, NodeGroup, Record, Settings,
+};
 use crate::object::{Name, Node, ObjectKey};
 
 /// How long a request that no inventory shows is waited for before other groups are tried.
 const SETTLE_TIME: Duration = Duration::from_mins(2);
+/// After this many failed orders a pod has no patience left. A cloud has thousands of spot groups to try one by one.
+const MOST_DISAPPOINTMENTS: u32 = 3;
 /// The most pods that are told of one order.
 const MOST_EVENTS_AN_ORDER: usize = 100;
 
@@ -99,7 +103,11 @@ impl Orders {
     ) -> bool {
         let (awaited, lost) = (std::mem::take(&mut self.awaited), std::mem::take(&mut self.lost));
         let mut has_failures = false;
-        for (reported, group) in inventory.groups.iter().filter_map(|it| Some((it, fleet.group(&it.id)?))) {
+        let is_idle = |it: &&NodeGroup| {
+            it.target_size == 0 && it.instances.is_empty() && !self.record.groups.contains_key(&it.id)
+        };
+        let in_use = inventory.groups.iter().filter(|it| !is_idle(it));
+        for (reported, group) in in_use.filter_map(|it| Some((it, fleet.group(&it.id)?))).collect_vec() {
             let record = self.record.groups.get(&group.id).cloned().unwrap_or_default();
             let mut spare = if settings.up.force_delete_unregistered {
                 group.size
@@ -189,6 +197,10 @@ impl Orders {
         let bookings = self.bookings.iter().filter(|booking| booking.group == *group).collect_vec();
         let note = format!("group {group} did not deliver, and is left alone for {minutes:.0} minutes: {why}");
         tell_pods(cx, &bookings, |pod| Event::warning(pod, "FailedScaleUp", "ScaleUp", note.clone()));
+        for pod in bookings.iter().flat_map(|booking| &booking.pods) {
+            let cut = settings.group.provision_time / MOST_DISAPPOINTMENTS;
+            self.patience.entry(pod.clone()).and_modify(|(_, wait)| *wait = wait.saturating_sub(cut));
+        }
         self.give_up_replacing(group);
     }
 
@@ -206,8 +218,7 @@ impl Orders {
         for group in &fleet.groups {
             let learned =
                 group.template.as_ref().zip(group.declared.as_ref()).and_then(|(it, declared)| it.correction(declared));
-            let record = self.of(&group.id);
-            record.correction = learned.or(record.correction.take());
+            learned.into_iter().for_each(|learned| self.of(&group.id).correction = Some(learned));
         }
         self.record.groups.retain(|id, record| {
             record.backoff.take_if(|backoff| backoff.is_forgotten(timers.now, &settings.up));
@@ -227,7 +238,9 @@ impl Orders {
     /// Orders a plan's new nodes, but for those whose pods have meanwhile gone or found a place.
     pub(super) fn buy(&mut self, cx: &mut Context, round: &Round, additions: &[NewNode]) {
         let cluster = cx.cluster();
+        let interrupted: FxHashSet<_> = round.fleet.interrupted().collect();
         let waits = |key: &ObjectKey| match cluster.pod(key) {
+            Some(pod) if pod.node.as_ref().is_some_and(|node| interrupted.contains(node)) => true,
             Some(pod) => {
                 !pod.is_terminating()
                     && cluster.seat(key).is_none_or(|seat| seat.tenure == Tenure::Held && pod.gang().is_some())
@@ -274,8 +287,14 @@ impl Orders {
         self.save(cx);
         for (group, nodes) in orders {
             let (from, to) = (group.size, group.size + nodes.len() as u32);
+            if group.pool.is_some() {
+                let suits_all = |name: &&Name| nodes.iter().all(|node| node.alternatives.contains(name));
+                let instance_types = nodes[0].alternatives.iter().filter(suits_all).cloned().collect();
+                cx.outbox.ask(NodeAction::Alternatives { group: group.id.clone(), instance_types });
+            }
             cx.outbox.ask(NodeAction::Resize { group: group.id.clone(), from, to });
-            let note = format!("group {} grows from {from} to {to} nodes (at most {})", group.id, group.max_size);
+            let most = if group.pool.is_some() { String::new() } else { format!(" (at most {})", group.max_size) };
+            let note = format!("group {} grows from {from} to {to} nodes{most}", group.id);
             tell_pods(cx, &nodes, |pod| Event::normal(pod, "TriggeredScaleUp", "ScaleUp", note.clone()));
         }
         self.bookings.extend(nodes.into_iter().map(|node| NewNode { on_order: true, ..node }));
@@ -287,7 +306,9 @@ impl Orders {
         let booked = self.bookings.iter().enumerate().unique_by(|(_, booking)| &booking.group);
         let likeness = booked.filter_map(|(index, booking)| {
             let group = fleet.group(&booking.group)?;
-            Some((group.template.as_ref()?.distance(node)?, index, group))
+            let is_alternative = booking.alternatives.iter().any(|it| node.meta.labels.has(INSTANCE_TYPE_LABEL, it));
+            let distance = group.template.as_ref()?.distance(node).or(is_alternative.then_some((u64::MAX, 0, 0)))?;
+            Some((distance, index, group))
         });
         let Some((_, index, group)) = likeness.min_by_key(|(distance, index, _)| (*distance, *index)) else { return };
         let (booking, Some(template)) = (self.bookings.remove(index), &group.template) else { return };

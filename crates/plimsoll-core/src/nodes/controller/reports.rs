@@ -6,8 +6,8 @@ use super::Context;
 use super::{NodeController, reference};
 use crate::event::{Event, Reference};
 use crate::nodes::fleet::{Closed, Group};
-use crate::nodes::{GroupStatus, NodeAction, Plan, Status, Unremovable};
-use crate::object::ObjectKey;
+use crate::nodes::{GroupStatus, NodeAction, Plan, Problem, Status, Unremovable};
+use crate::object::{Meta, Name, ObjectKey};
 
 /// The most events about waiting pods that one round records. The rest follow in later rounds.
 const MOST_EVENTS_A_ROUND: usize = 200;
@@ -22,7 +22,8 @@ impl NodeController {
         let blocked = plan.kept.iter().filter(|(_, stay)| matches!(stay, Unremovable::Pod(..)));
         let nodes = blocked.map(|(node, stay)| {
             let cost = plan.pinned.iter().find(|it| it.node == *node).map(|it| format!(". {it}")).unwrap_or_default();
-            (ObjectKey::global(node.clone()), format!("the node is under-used, but stays: {stay}{cost}").into())
+            let state = if cx.moves.policy.outdated.contains(node) { "outdated" } else { "under-used" };
+            (ObjectKey::global(node.clone()), format!("the node is {state}, but stays: {stay}{cost}").into())
         });
         let (before, mut events) = (std::mem::take(&mut self.told), 0..MOST_EVENTS_A_ROUND);
         for (key, note) in pods.chain(nodes) {
@@ -41,10 +42,19 @@ impl NodeController {
             }
             self.told.insert(key, note);
         }
+        for Problem { pool, uid, note } in self.seen.iter().flat_map(|(inventory, _)| &inventory.problems) {
+            let (key, note) = (ObjectKey::new("NodePool", pool.clone()), Arc::from(note.as_str()));
+            if before.get(&key) != Some(&note) {
+                let meta = Meta { uid: uid.clone(), ..Meta::named(ObjectKey::global(pool.clone())) };
+                let pool = Reference::new("karpenter.sh/v1", "NodePool", &meta);
+                cx.outbox.tell(Event::warning(pool, "NotManaged", "ScaleUp", note.to_string()));
+            }
+            self.told.insert(key, note);
+        }
     }
 
     pub(super) fn report(&self, cx: &mut Context, plan: &Plan, halted: Option<String>) {
-        let Some((_, fleet)) = &self.seen else { return };
+        let Some((inventory, fleet)) = &self.seen else { return };
         let group = |group: &Group| GroupStatus {
             size: group.size,
             min_size: group.min_size,
@@ -53,9 +63,16 @@ impl NodeController {
             backed_off: matches!(group.closed, Some(Closed::BackedOff(_))),
             hourly_cost: group.hourly_price.map(|price| price * f64::from(group.machines)),
         };
+        // A pool has thousands of groups, and each would be several series.
+        let is_in_use =
+            |it: &&Group| it.pool.is_none() || it.machines > 0 || matches!(it.closed, Some(Closed::BackedOff(_)));
+        let is_managed = |pool: &Name| !inventory.problems.iter().any(|problem| problem.pool == *pool);
+        let pools = fleet.pools.iter().map(|it| &it.pool.name).chain(inventory.problems.iter().map(|it| &it.pool));
         let mut status = Status {
+            pools: pools.map(|pool| (pool.clone(), is_managed(pool))).collect(),
+            outdated_nodes: fleet.outdated.len(),
             halted,
-            groups: fleet.groups.iter().map(|it| (it.id.clone(), group(it))).collect(),
+            groups: fleet.groups.iter().filter(is_in_use).map(|it| (it.id.clone(), group(it))).collect(),
             left: fleet.left.clone().unwrap_or_default(),
             unhelped_pods: plan.unhelped.iter().map(|unhelped| unhelped.pods.len()).sum(),
             unneeded_nodes: self.drains.unneeded.len(),

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::moves::Blocker;
+use crate::nodes::RemovalReason;
 use crate::nodes::limits::Resource;
 use crate::object::{Name, ObjectKey};
 
@@ -54,6 +55,9 @@ pub enum Unremovable {
     /// The only copy of this claim's data is on it.
     #[display("it holds the local volume of the claim {_0}")]
     LocalVolume(ObjectKey),
+    /// Its pool allows no further removal for this reason now.
+    #[display("its NodePool's disruption budget for {_0} nodes is used up")]
+    PoolBudget(RemovalReason),
 }
 
 impl Unremovable {
@@ -69,6 +73,7 @@ impl Unremovable {
             Self::Busy(..) => "busy",
             Self::Cheap(_) => "cheap",
             Self::LocalVolume(_) => "volume",
+            Self::PoolBudget(_) => "pool-budget",
             Self::Expected => "expected",
             Self::Pod(_, Blocker::NoRoom) => "no-room",
             Self::Pod(_, Blocker::Load | Blocker::Unmeasured) => "load",

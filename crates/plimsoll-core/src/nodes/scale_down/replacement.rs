@@ -1,4 +1,4 @@
-//! Replacing nodes by cheaper ones.
+//! Replacing nodes by cheaper ones, and outdated nodes by the cheapest that will do.
 
 use itertools::Itertools;
 
@@ -25,6 +25,7 @@ pub(super) fn replace(
     minimums: &mut Minimums,
     kept: &mut Vec<(Candidate, Unremovable)>,
     removals: &mut Vec<Removal>,
+    is_growing: bool,
 ) {
     let round = market.round;
     let is_open = |(it, why): &&(Candidate, Unremovable)| {
@@ -32,13 +33,14 @@ pub(super) fn replace(
             && it.member.health == Health::Ready
             && !round.replaced.contains(it.name())
             && budget(it, round) > 0.0
+            // While the cluster grows, what is cheapest is about to change.
+            && (!is_growing || it.member.outdated.is_some())
     };
     let mut open = kept.iter().filter(is_open).map(|(it, _)| it).collect_vec();
     let mut replace = |nodes: &[&Candidate]| {
         let mut left = minimums.clone();
-        let may_go = |it: &&Candidate| {
-            left.check(it.group, &it.member.node).map(|()| left.take(it.group, &it.member.node)).is_ok()
-        };
+        let may_go =
+            |it: &&Candidate| left.check(it.group, it.member, false).map(|()| left.take(it.group, it.member)).is_ok();
         let found = nodes.iter().all(may_go).then(|| try_replacing(model, market, rescheduler, nodes)).flatten();
         found.map(|found| (*minimums = left, removals.extend(found))).is_some()
     };
@@ -48,7 +50,7 @@ pub(super) fn replace(
         }
     }
     // Pods that outgrow their nodes one after another get a small node each, where one large node would waste less.
-    open.retain(|it| it.scaled_pods == it.pods && it.is_under_used());
+    open.retain(|it| it.scaled_pods == it.pods && it.is_under_used() && it.member.outdated.is_none());
     let waste = |it: &Candidate| budget(it, round) - price(it.group) * it.utilisation;
     open.sort_by(|a, b| waste(b).total_cmp(&waste(a)));
     (2..=open.len().min(MOST_MERGED)).rev().any(|count| replace(&open[..count]));
@@ -59,6 +61,9 @@ pub(super) fn replace(
 
 /// The most that a node's replacements may cost.
 fn budget(candidate: &Candidate, round: &Round) -> f64 {
+    if candidate.member.outdated.is_some() {
+        return f64::INFINITY;
+    }
     let price = candidate.group.hourly_price.unwrap_or(0.0);
     price - candidate.least_saving.max(price * round.settings.down.min_replacement_saving)
 }
@@ -118,11 +123,13 @@ fn try_replacing(
     rescheduler.destinations = destinations;
     let nodes = outcome.ok()?;
     let cost: f64 = nodes.iter().filter_map(|node| market.round.fleet.group(&node.group)).map(price).sum();
-    let saved_share = 1.0 - cost / old.iter().map(|it| price(it.group)).sum::<f64>();
+    let old_cost = old.iter().map(|it| price(it.group)).sum::<f64>();
+    let saving =
+        |it: &Candidate| price(it.group) - cost * if old_cost > 0.0 { price(it.group) / old_cost } else { 1.0 };
     let mut removals = Vec::new();
     for (node, moves) in old.iter().zip(moves) {
         rescheduler.settle(node.id, &moves);
-        removals.push(removal(node, &moves, Some(saved_share * price(node.group))));
+        removals.push(removal(node, &moves, Some(saving(node))));
     }
     removals[0].replacements = nodes;
     Some(removals)

@@ -29,7 +29,7 @@ pub(super) fn deletion_costs(
         it.utilisation - marked.map_or(0.0, |cost| HEAD_START * (1.0 + f64::from(COSTS.end - cost)))
     };
     let can_empty = |it: &&Candidate| {
-        minimums.check(it.group, &it.member.node).is_ok()
+        minimums.check(it.group, it.member, true).is_ok()
             && cluster.pods_on(it.id).iter().all(|pod| round.moves.policy.fate(pod, cluster).is_ok())
     };
     let ranked = candidates.iter().filter(|it| !it.is_empty()).map(|it| (turn(it), it));

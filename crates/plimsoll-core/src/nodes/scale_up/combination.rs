@@ -9,6 +9,8 @@ use std::sync::Arc;
 use super::batch::amount;
 use super::catalogue::{Needs, Supply};
 use super::market::{Market, Source};
+use super::packing::{BinType, unit_prices};
+use super::spot::with_strict_policies;
 use crate::cluster::{NodeSet, SizedPod, Tenure};
 use crate::model::Model;
 use crate::nodes::expander::Expander;
@@ -21,8 +23,15 @@ const MOST_STEPS: usize = 50_000;
 /// Pods on one node share its spare room, so each further node has to save this share of the price.
 const FURTHER_NODE: f64 = 0.05;
 
+/// Keeps rounding from ruling out a combination that costs exactly the budget.
+const SLACK: f64 = 1e-5;
+
 /// Millicores and bytes.
 type Amounts = [f64; 2];
+
+fn worth(amounts: Amounts, unit_prices: Amounts) -> f64 {
+    amounts.iter().zip(unit_prices).map(|(amount, price)| amount.max(0.0) * price).sum()
+}
 
 /// Seats all the pods, given largest first, on the cheapest new nodes that cost no more than `budget`, if there are any.
 pub(in crate::nodes) fn acquire_within(
@@ -31,24 +40,46 @@ pub(in crate::nodes) fn acquire_within(
     pods: &[Arc<SizedPod>],
     budget: f64,
 ) -> bool {
-    let (needs, needed) = (Needs::new(pods.chunks(1).collect()), [CPU, MEMORY].map(|it| amount(pods, it) as f64));
-    let on_sale = |group| match market.price(group) <= budget {
-        true => market.available(group, Source::Replacement).min(MOST_NODES as u32),
-        false => 0,
+    let mut acquire = |model: &mut Model| acquire(model, market, pods, budget);
+    !pods.is_empty() && with_strict_policies(model, pods, &mut acquire).unwrap_or_else(|| acquire(model))
+}
+
+fn acquire(model: &mut Model, market: &mut Market, pods: &[Arc<SizedPod>], budget: f64) -> bool {
+    let needs = Needs::new(model.cluster(), market, pods.chunks(1).collect());
+    let needed = [CPU, MEMORY].map(|it| amount(pods, it) as f64);
+    let on_sale = |market: &Market, group| market.available(group, Source::Replacement).min(MOST_NODES as u32);
+    let mut front = needs.front(model, market, |group| on_sale(market, group)).to_vec();
+    needs.estimate(market, &mut front);
+    // A lighter pool is not turned to for being cheaper.
+    let takers = front.iter().filter(|supply| !supply.takes.contains(&false));
+    let weight = takers.map(|supply| market.weight(supply.group)).max().unwrap_or(0);
+    let is_in_question = |market: &Market, group| market.weight(group) >= weight && market.next_price(group) <= budget;
+    front.retain(|supply| is_in_question(market, supply.group));
+
+    let search = |market: &Market, mut supplies: Vec<Supply>| {
+        supplies.retain(|supply| supply.takes.contains(&true));
+        if market.round.settings.up.expanders.first() == Some(&Expander::Priority) {
+            let priority = |supply: &Supply| market.round.priorities.of(&market.groups()[supply.group].id);
+            supplies = supplies.into_iter().max_set_by_key(priority);
+        }
+        Search::run(&supplies, needed, budget)
     };
-    let all = needs.supplies(market, on_sale);
-    let best = needs.undominated(market, &all);
-    if pods.is_empty() || Search::run(market, &best, needed, budget, 1).is_empty() {
+    let buy_any = |model: &mut Model, market: &mut Market, combinations: &[Vec<usize>]| {
+        combinations.iter().any(|groups| {
+            market.all_or_nothing(model, |model, market| fill_up(model, market, groups, pods).ok_or(())).is_ok()
+        })
+    };
+    let hoped_for = search(market, front.clone());
+    if hoped_for.is_empty() {
         return false;
     }
-    let mut supplies = needs.measure_best(model, market, &best, &all);
-    supplies.retain(|supply| supply.takes.contains(&true));
-    if market.round.settings.up.expanders.first() == Some(&Expander::Priority) {
-        supplies = supplies.into_iter().max_set_by_key(|it| market.round.priorities.of(&market.groups()[it.group].id));
+    buy_any(model, market, &hoped_for) || {
+        let all =
+            needs.supplies(market, |group| if is_in_question(market, group) { on_sale(market, group) } else { 0 });
+        let mut measured = search(market, needs.measure_best(model, market, &front, &all));
+        measured.retain(|groups| !hoped_for.contains(groups));
+        buy_any(model, market, &measured)
     }
-    Search::run(market, &supplies, needed, budget, MOST_TRIES).iter().any(|groups| {
-        market.all_or_nothing(model, |model, market| fill_up(model, market, groups, pods).ok_or(())).is_ok()
-    })
 }
 
 /// A group in the search, with bounds over it and all that come after it.
@@ -65,7 +96,8 @@ struct Search<'a> {
     /// The dearest first.
     choices: &'a [Choice<'a>],
     budget: f64,
-    wanted: usize,
+    /// The prices of CPU and memory at which no choice is worth more than it costs.
+    unit_prices: Amounts,
     steps_left: usize,
     chosen: Vec<&'a Supply>,
     /// The best so far, each with its rank.
@@ -74,8 +106,15 @@ struct Search<'a> {
 
 impl Search<'_> {
     /// The best few lists of groups whose nodes together have what is needed and stay within the budget, best first.
-    fn run(market: &Market, supplies: &[Supply], needed: Amounts, budget: f64, wanted: usize) -> Vec<Vec<usize>> {
-        let priced = supplies.iter().map(|supply| (market.price(supply.group), supply));
+    fn run(supplies: &[Supply], needed: Amounts, budget: f64) -> Vec<Vec<usize>> {
+        let bins = supplies.iter().map(|supply| BinType::new(&supply.room[..2], supply.price)).collect_vec();
+        let unit_prices = unit_prices(&bins, &needed).try_into().unwrap_or_default();
+        // A node costs at least what it is worth, so one that costs more by over the whole margin is in no combination.
+        let margin = budget - worth(needed, unit_prices);
+        let is_hopeful = |supply: &&Supply| {
+            supply.price - worth([0, 1].map(|it| supply.room[it] as f64), unit_prices) <= margin + SLACK
+        };
+        let priced = supplies.iter().filter(is_hopeful).map(|supply| (supply.price, supply));
         let (mut most_room, mut least_unit_price) = ([0.0; 2], [f64::INFINITY; 2]);
         let choice = |(price, supply): (f64, _)| {
             let supply: &Supply = supply;
@@ -87,7 +126,7 @@ impl Search<'_> {
         let mut choices = priced.sorted_by(|a, b| b.0.total_cmp(&a.0)).rev().map(choice).collect_vec();
         choices.reverse();
         let mut search =
-            Search { choices: &choices, budget, wanted, steps_left: 0, chosen: Vec::new(), found: Vec::new() };
+            Search { choices: &choices, budget, unit_prices, steps_left: 0, chosen: Vec::new(), found: Vec::new() };
         for nodes in 1..=MOST_NODES {
             search.steps_left = MOST_STEPS;
             search.extend(0, nodes, needed, 0.0);
@@ -100,7 +139,7 @@ impl Search<'_> {
         let weight = 1.0 + FURTHER_NODE * (self.chosen.len() + slots) as f64;
         for (index, choice) in self.choices.iter().enumerate().skip(first) {
             let ceiling =
-                self.found.get(self.wanted - 1).map_or(self.budget, |(rank, _)| self.budget.min(rank / weight));
+                self.found.get(MOST_TRIES - 1).map_or(self.budget, |(rank, _)| self.budget.min(rank / weight));
             let is_out_of_reach = |it: usize| {
                 needed[it] > choice.most_room[it] * slots as f64
                     || (needed[it] > 0.0 && spent + needed[it] * choice.least_unit_price[it] > ceiling * (1.0 + 1e-9))
@@ -111,7 +150,10 @@ impl Search<'_> {
             self.steps_left -= 1;
             let (spent, needed) = (spent + choice.price, [0, 1].map(|it| needed[it] - choice.room[it]));
             let copies = self.chosen.iter().filter(|it| it.group == choice.supply.group).count();
-            if spent > ceiling || copies >= choice.supply.count as usize {
+            if spent > ceiling
+                || spent + worth(needed, self.unit_prices) > ceiling + SLACK
+                || copies >= choice.supply.count as usize
+            {
                 continue;
             }
             self.chosen.push(choice.supply);
@@ -128,7 +170,7 @@ impl Search<'_> {
         if (0..self.chosen[0].takes.len()).all(|pod| self.chosen.iter().any(|supply| supply.takes[pod])) {
             let position = self.found.partition_point(|(other, _)| *other <= rank);
             self.found.insert(position, (rank, self.chosen.iter().map(|supply| supply.group).collect()));
-            self.found.truncate(self.wanted);
+            self.found.truncate(MOST_TRIES);
         }
     }
 }

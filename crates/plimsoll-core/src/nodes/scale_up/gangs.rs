@@ -3,7 +3,8 @@
 use itertools::Itertools;
 use std::sync::Arc;
 
-use super::market::{Market, Unhelped};
+use super::Unhelped;
+use super::market::Market;
 use super::seating::{seat, unseated};
 use crate::cluster::SizedPod;
 use crate::model::Model;

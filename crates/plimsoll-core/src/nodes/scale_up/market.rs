@@ -3,20 +3,21 @@
 use itertools::Itertools;
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::RefCell;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use super::batch::Batch;
+use super::catalogue::Findings;
+use super::spot::{self, CROWDING_PREMIUM};
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod, Tenure};
 use crate::model::Model;
 use crate::nodes::fleet::{Closed, Group, NewNode};
 use crate::nodes::limits::{Delta, LimitError, ResourcesLeft};
+use crate::nodes::pool::{INSTANCE_TYPE_LABEL, PoolUse};
 use crate::nodes::survey::Round;
-use crate::object::{HOSTNAME_LABEL, Name, Node, ObjectKey};
+use crate::object::{HOSTNAME_LABEL, Name, Node, Resources, ZONE_LABEL};
 
-/// How many groups an explanation names.
-const MOST_NAMED: usize = 10;
 /// Starts the names of the nodes that only a plan has. No real node can have a space in its name.
 const HYPOTHETICAL: &str = "new node ";
 
@@ -24,14 +25,9 @@ pub(in crate::nodes) fn is_hypothetical(node: &Node) -> bool {
     node.name().starts_with(HYPOTHETICAL)
 }
 
-/// Pending pods for which no node can be bought.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Unhelped {
-    /// The pods.
-    pub pods: Vec<ObjectKey>,
-    /// What stands in the way, for people.
-    pub why: String,
+/// One figure for a size: in most clouds a core costs about as much as eight GiB.
+pub(super) fn nominal_size(size: &Resources) -> f64 {
+    size.cpu.cores() + size.memory.as_gib() / 8.0
 }
 
 /// The nodes that have one value for a topology key, such as a zone.
@@ -64,10 +60,17 @@ pub(in crate::nodes) struct Market<'a> {
     pub steady_only: bool,
     pub may_buy: bool,
     pub(super) chance: Pcg64Mcg,
+    /// See [`spot::ceiling`].
+    pub(super) spot_ceiling: f64,
+    pub(super) findings: RefCell<Findings>,
     /// The only nodes to use for the time being.
     domain: Option<Domain>,
     per_node_labels: FxHashSet<&'a Name>,
+    interrupted: Vec<Name>,
+    /// By group.
     deltas: Vec<Result<Delta, LimitError>>,
+    /// The position of each group's zone in [`Stock::zones`].
+    zones: Vec<usize>,
     stock: Stock,
     /// The nodes taken so far, each with its group's index.
     taken: Vec<(NodeId, usize, Source, Option<Name>)>,
@@ -76,6 +79,9 @@ pub(in crate::nodes) struct Market<'a> {
 #[derive(Clone)]
 struct Stock {
     left: Result<ResourcesLeft, LimitError>,
+    pools: Vec<PoolUse>,
+    /// The [`nominal_size`] of each zone's machines.
+    zones: Vec<f64>,
     /// By group.
     unclaimed: Vec<u32>,
     bought: Vec<u32>,
@@ -85,18 +91,41 @@ struct Stock {
 impl<'a> Market<'a> {
     pub(in crate::nodes) fn new(round: &'a Round) -> Self {
         let (fleet, groups) = (&round.fleet, round.fleet.groups.iter());
-        let unclaimed = groups.clone().map(|group| group.upcoming).collect();
-        Self {
+        let mut known = FxHashMap::default();
+        let position = |group: &'a Group| {
+            let (zone, next) =
+                (group.template.as_ref().and_then(|it| it.node.meta.labels.get(ZONE_LABEL)), known.len());
+            *known.entry(zone).or_insert(next)
+        };
+        let zones = groups.clone().map(position).collect_vec();
+        let is_unlimited = fleet.left.as_ref().is_ok_and(|left| left.iter().next().is_none());
+        let delta = |group| if is_unlimited { Ok(Delta::default()) } else { fleet.delta(group) };
+        let mut market = Self {
             round,
             steady_only: false,
             may_buy: true,
             chance: Pcg64Mcg::seed_from_u64(round.number),
+            spot_ceiling: f64::INFINITY,
+            findings: RefCell::default(),
             domain: None,
+            interrupted: fleet.interrupted().cloned().collect(),
             per_node_labels: groups.clone().flat_map(|it| &it.template).flat_map(|it| &it.per_node_labels).collect(),
-            deltas: groups.map(|group| fleet.delta(group)).collect(),
-            stock: Stock { left: fleet.left.clone(), unclaimed, bought: vec![0; fleet.groups.len()], bought_in_all: 0 },
+            deltas: groups.clone().map(delta).collect(),
+            zones,
+            stock: Stock {
+                left: fleet.left.clone(),
+                pools: fleet.pools.clone(),
+                zones: vec![0.0; known.len()],
+                unclaimed: groups.clone().map(|group| group.upcoming).collect(),
+                bought: vec![0; fleet.groups.len()],
+                bought_in_all: 0,
+            },
             taken: Vec::new(),
+        };
+        for (index, group) in groups.enumerate().filter(|(_, group)| group.size > 0) {
+            market.stock.zones[market.zones[index]] += market.nominal_price(index) * f64::from(group.size);
         }
+        market
     }
 
     pub(super) fn groups(&self) -> &'a [Group] {
@@ -112,9 +141,41 @@ impl<'a> Market<'a> {
         self.groups()[group].hourly_price.unwrap_or_else(|| self.nominal_price(group))
     }
 
-    /// A price by size alone: in most clouds a core costs about as much as eight GiB.
+    /// A price by size alone.
     pub(super) fn nominal_price(&self, group: usize) -> f64 {
-        self.template_node(group).map_or(0.0, |node| node.capacity.cpu.cores() + node.capacity.memory.as_gib() / 8.0)
+        self.template_node(group).map_or(0.0, |node| nominal_size(&node.capacity))
+    }
+
+    /// What a group's next node counts as costing: more than its price where it would crowd a spot group.
+    pub(super) fn next_price(&self, group: usize) -> f64 {
+        let is_crowded = self.groups()[group].is_spot
+            && (f64::from(self.size(group)) + 1.0) * self.nominal_price(group) > self.spot_ceiling;
+        self.price(group) * if is_crowded { CROWDING_PREMIUM } else { 1.0 }
+    }
+
+    /// The weight of a group's pool.
+    pub(super) fn weight(&self, group: usize) -> u32 {
+        self.groups()[group].pool.map_or(0, |pool| self.stock.pools[pool].pool.weight)
+    }
+
+    /// How much there is in a group's zone, with this round's purchases.
+    pub(super) fn zone_size(&self, group: usize) -> f64 {
+        self.stock.zones[self.zones[group]]
+    }
+
+    /// The groups of its pool that sell the same machine as cheaply in an emptier zone, the emptiest first.
+    pub(super) fn in_emptier_zones(&self, group: usize, source: Source) -> Vec<usize> {
+        let (groups, own) = (self.groups(), &self.groups()[group]);
+        let kind = |group: usize| self.template_node(group)?.meta.labels.get(INSTANCE_TYPE_LABEL);
+        let is_better = |&other: &usize| {
+            self.zone_size(other) < self.zone_size(group)
+                && (groups[other].hourly_price, groups[other].pool) == (own.hourly_price, own.pool)
+                && (kind(other), groups[other].is_spot) == (kind(group), own.is_spot)
+                && self.next_price(other) <= self.next_price(group)
+                && self.available(other, source) > 0
+        };
+        let others = if own.pool.is_some() && source != Source::OnOrder { 0..groups.len() } else { 0..0 };
+        others.filter(is_better).sorted_by(|&a, &b| self.zone_size(a).total_cmp(&self.zone_size(b))).collect()
     }
 
     /// The price of the nodes bought after the first `skipped` were taken.
@@ -160,15 +221,21 @@ impl<'a> Market<'a> {
         }
     }
 
-    fn for_sale(&self, index: usize) -> Result<u32, Closed> {
+    /// How many more nodes of a group may be ordered, or why none.
+    pub(super) fn for_sale(&self, index: usize) -> Result<u32, Closed> {
         let group = &self.groups()[index];
         let below_maximum = group.max_size.saturating_sub(self.size(index));
         let this_round = self.round.settings.up.max_nodes_per_round.saturating_sub(self.stock.bought_in_all);
+        let in_pool = match group.pool.zip(self.template_node(index)) {
+            Some((pool, node)) => self.stock.pools[pool].room_for(&node.capacity),
+            None => Ok(u32::MAX),
+        };
+        let in_pool = || in_pool.map_err(|resource| Closed::PoolLimit(resource.clone()));
         match (&group.closed, &self.stock.left, &self.deltas[index]) {
             (Some(closed), ..) => Err(closed.clone()),
             _ if below_maximum == 0 => Err(Closed::AtMaximum(group.max_size)),
             (_, Err(error), _) | (_, _, Err(error)) => Err(Closed::Limit(error.clone())),
-            (_, Ok(left), Ok(delta)) => match left.apply_limits(below_maximum, delta) {
+            (_, Ok(left), Ok(delta)) => match left.apply_limits(below_maximum.min(in_pool()?), delta) {
                 Ok(_) if this_round == 0 => Err(Closed::RoundIsFull),
                 allowed => allowed.map(|count| count.min(this_round)).map_err(Closed::Limit),
             },
@@ -191,6 +258,10 @@ impl<'a> Market<'a> {
             if let (Ok(left), Ok(delta)) = (&mut self.stock.left, &self.deltas[group]) {
                 left.take(delta);
             }
+            if let Some((pool, node)) = self.groups()[group].pool.zip(self.template_node(group)) {
+                self.stock.pools[pool].take(&node.capacity, 1);
+            }
+            self.stock.zones[self.zones[group]] += self.nominal_price(group);
         }
         self.taken.push((node, group, source, None));
     }
@@ -248,7 +319,7 @@ impl<'a> Market<'a> {
             Some(domain) => cluster.nodes().filter(|(_, node)| domain.contains(node)).map(|(id, _)| id).collect(),
             None => cluster.node_set().clone(),
         };
-        let going = self.round.moves.draining.iter().filter_map(|name| cluster.node_id(name));
+        let going = self.round.moves.draining.iter().chain(&self.interrupted).filter_map(|name| cluster.node_id(name));
         let promised = self.taken.iter().filter(|(.., replaces)| replaces.is_some()).map(|(node, ..)| *node);
         going.chain(promised).for_each(|node| nodes.set(node, false));
         nodes
@@ -260,57 +331,21 @@ impl<'a> Market<'a> {
 
     /// The nodes taken after the first `skipped`.
     pub(in crate::nodes) fn nodes(&self, cluster: &Cluster, skipped: usize) -> Vec<NewNode> {
-        let describe = |(node, group, source, replaces): &(NodeId, usize, Source, Option<Name>)| NewNode {
-            group: self.groups()[*group].id.clone(),
-            on_order: *source == Source::OnOrder,
-            pods: planned_pods(cluster, *node),
-            replaces: replaces.clone(),
+        let describe = |(node, group, source, replaces): &(NodeId, usize, Source, Option<Name>)| {
+            let pods = planned_pods(cluster, *node);
+            NewNode {
+                group: self.groups()[*group].id.clone(),
+                on_order: *source == Source::OnOrder,
+                pods: pods.iter().map(|pod| pod.key().clone()).collect(),
+                alternatives: spot::alternatives(self, *group, *source, &pods),
+                replaces: replaces.clone(),
+            }
         };
         self.taken[skipped..].iter().map(describe).collect()
-    }
-
-    /// Says for those of `pods` that have no seat which groups could take them and what closes those, or why none could.
-    pub(super) fn explain(&self, model: &mut Model, pods: &[Arc<SizedPod>]) -> Vec<Unhelped> {
-        let batches = Batch::group(pods.chunks(1).filter(|set| model.cluster().seat(set[0].key()).is_none()));
-        if batches.is_empty() {
-            return Vec::new();
-        }
-        model.trial(|model| {
-            let samples = (0..self.groups().len()).map(|group| self.sample(model, group, group)).collect_vec();
-            let among: NodeSet = samples.iter().flatten().copied().collect();
-            let closures = (0..self.groups().len()).map(|group| self.for_sale(group).err()).collect_vec();
-            let mut unhelped: Vec<Unhelped> = Vec::new();
-            for batch in batches {
-                let diagnosis = model.diagnose(&batch.example()[0], &among);
-                let suitable = |group: &usize| samples[*group].is_none_or(|node| diagnosis.feasible.contains(node));
-                let mut closed =
-                    (0..samples.len()).filter(suitable).filter_map(|group| Some((group, closures[group].as_ref()?)));
-                let describe = |(group, closed): (usize, _)| format!("group {}: {closed}", self.groups()[group].id);
-                let mut reasons = closed.by_ref().take(MOST_NAMED).map(describe).collect_vec();
-                reasons.extend(Some(closed.count()).filter(|more| *more > 0).map(|more| format!("and {more} more")));
-                let misfit = diagnosis.feasible.is_empty().then(|| match diagnosis.rejections.as_slice() {
-                    _ if samples.is_empty() => "there is no node group".into(),
-                    [] => "no new node would take it".into(),
-                    all => format!(
-                        "no new node would take it: {}",
-                        all.iter().map(|it| &it.reason.text).unique().format(", ")
-                    ),
-                });
-                let why = misfit.into_iter().chain(reasons).join("; ");
-                let why = if why.is_empty() { "no new node would take it beside the other pods".into() } else { why };
-                let pods = batch.sets().flatten().map(|pod| pod.key().clone());
-                match unhelped.last_mut().filter(|last| last.why == why) {
-                    Some(last) => last.pods.extend(pods),
-                    None => unhelped.push(Unhelped { pods: pods.collect(), why }),
-                }
-            }
-            unhelped
-        })
     }
 }
 
 /// The pods that a plan has put on a new node, other than the ones that come with it.
-fn planned_pods(cluster: &Cluster, node: NodeId) -> Vec<ObjectKey> {
-    let pods = cluster.pods_on(node).iter().filter(|pod| !pod.is_daemon() && !pod.meta.is_mirror());
-    pods.map(|pod| pod.key().clone()).collect()
+fn planned_pods(cluster: &Cluster, node: NodeId) -> Vec<Arc<SizedPod>> {
+    cluster.pods_on(node).iter().filter(|pod| !pod.is_daemon() && !pod.meta.is_mirror()).cloned().collect()
 }

@@ -12,6 +12,7 @@ use std::borrow::Borrow;
 use knapsack::{Item, Knapsack};
 pub(super) use problem::{BinType, ItemType, fits};
 use problem::{Pattern, TOLERANCE};
+pub(super) use unit_prices::unit_prices;
 
 /// How many kinds of pod one proposal chooses among. More pack little tighter, and take longer in proportion.
 const WINDOW: usize = 192;
@@ -62,7 +63,7 @@ impl Packing {
             }
             demand.iter_mut().zip(&kind.size).for_each(|(demand, size)| *demand += *size as f64 * *waiting as f64);
         }
-        let unit_prices = unit_prices::unit_prices(&bins, &demand);
+        let unit_prices = unit_prices(&bins, &demand);
         let value: Vec<_> = kinds.iter().map(|kind| value(kind, &bins, &unit_prices)).collect();
         let mut order: Vec<_> = (0..kinds.len()).collect();
         order.sort_by(|&a, &b| value[b].total_cmp(&value[a]));

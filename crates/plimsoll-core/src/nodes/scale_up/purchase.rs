@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use rand::seq::IndexedRandom;
+use smallvec::SmallVec;
 
 use super::batch::{Batch, seat_on};
 use super::catalogue::Needs;
@@ -14,29 +15,36 @@ use crate::object::Node;
 
 /// How often the expanders are asked again because the scheduler has shown their estimates to be wrong.
 const RECONSIDERATIONS: usize = 4;
-/// How often the undominated groups are picked out afresh, as some sell out, before all are looked at.
-const MOST_PRUNINGS: usize = 8;
+/// The most groups that are packed into without pruning, as a last resort.
+const MOST_UNPRUNED: usize = 256;
+/// Above this many pods times groups, only the groups that are the best value are packed into.
+const LARGE_PURCHASE: usize = 10_000;
+/// For how many choices of groups one purchase tunes its premiums.
+const MOST_TUNINGS: usize = 8;
 
 /// Takes nodes for these pods from one source, and returns the pods that are left.
 pub(super) fn acquire(model: &mut Model, market: &mut Market, mut batches: Vec<Batch>, source: Source) -> Vec<Batch> {
-    let (mut left, mut prunings) = (Vec::new(), 0..MOST_PRUNINGS);
+    let (mut left, mut may_prune, mut tunings) = (Vec::new(), true, 0..MOST_TUNINGS);
     loop {
         batches.retain(|batch| !batch.is_empty());
-        let (taken, may_prune) = (market.taken(), prunings.next().is_some());
+        let taken = market.taken();
         let Some(mut purchase) = Purchase::new(model, market, &mut batches, source, may_prune) else { break };
-        purchase.run();
-        let Purchase { constrained, is_pruned, .. } = purchase;
+        purchase.run(!purchase.is_pruned || tunings.next().is_some());
+        let Purchase { constrained, is_pruned, is_cut_short, .. } = purchase;
         match (market.taken() > taken, is_pruned) {
             (false, false) => break,
-            (false, true) => prunings = 0..0,
+            (false, true) => may_prune = false,
             (true, _) => {
+                may_prune = true;
                 // Where a pod may go can depend on where others went, so such pods get another look after any progress.
                 let nodes = market.open_nodes(model.cluster());
                 for (batch, _) in batches.iter_mut().zip(&constrained).filter(|(_, constrained)| **constrained) {
                     batch.seat_among(model, &nodes);
                 }
                 let mut constrained = constrained.into_iter();
-                left.extend(batches.extract_if(.., |_| constrained.next() == Some(false) && !is_pruned));
+                left.extend(
+                    batches.extract_if(.., |_| constrained.next() == Some(false) && !is_pruned && !is_cut_short),
+                );
             }
         }
     }
@@ -55,10 +63,11 @@ struct Purchase<'a, 'round> {
     constrained: Vec<bool>,
     /// The group of each of the packing's bins.
     groups: Vec<usize>,
-    rooms: Vec<Vec<i64>>,
+    rooms: Vec<SmallVec<[i64; 4]>>,
     packing: Packing,
     /// Whether dominated groups were left out, which matter again once a better one has sold out.
     is_pruned: bool,
+    is_cut_short: bool,
 }
 
 /// The scheduler has refused part of a proposal, and the packing now knows better.
@@ -75,36 +84,54 @@ impl<'a, 'round> Purchase<'a, 'round> {
         if batches.is_empty() {
             return None;
         }
-        let needs = Needs::new(batches.iter().map(Batch::example).collect());
+        let needs = Needs::new(model.cluster(), market, batches.iter().map(Batch::example).collect());
         let all = needs.supplies(market, |group| market.available(group, source).min(1));
         if all.is_empty() {
             return None;
         }
         let prices = all.iter().map(|supply| market.groups()[supply.group].hourly_price);
         let (all_priced, dearest) = (prices.clone().all(|it| it.is_some()), prices.flatten().reduce(f64::max));
-        let supplies = if may_prune && all_priced && source == Source::New && only_prices_decide(market) {
-            needs.measure_best(model, market, &needs.undominated(market, &all), &all)
-        } else {
-            needs.measure(model, market, &all)
+        let counts = batches.iter().map(Batch::len).collect_vec();
+        let supplies = match all_priced && source == Source::New && only_prices_decide(market) {
+            true if may_prune => {
+                let best = needs.measure_best(model, market, &needs.undominated(market, &all), &all);
+                let is_large = counts.iter().sum::<usize>() * best.len() > LARGE_PURCHASE;
+                if is_large { needs.best_values(market, best, &counts) } else { best }
+            }
+            true if all.len() > MOST_UNPRUNED => return None,
+            _ => needs.measure(model, market, &all),
         };
         let is_pruned = supplies.len() < all.len() && supplies.iter().any(|supply| supply.takes.contains(&true));
 
         let bins = supplies.iter().map(|supply| {
-            let (price, size) = (market.groups()[supply.group].hourly_price, market.nominal_price(supply.group));
+            let price = market.groups()[supply.group].hourly_price.map(|_| supply.price);
+            let size = market.nominal_price(supply.group);
             let price = if all_priced || wants_prices(market) { price.or(dearest).unwrap_or(size) } else { size };
-            BinType { room: supply.room.clone(), price: price.max(LOWEST_PRICE) }
+            BinType::new(&supply.room, price)
         });
         let kinds = needs.sizes.into_iter().enumerate().map(|(kind, size)| {
             let eligible = supplies.iter().map(|supply| supply.takes[kind]).collect();
             ItemType { size, eligible, per_node: usize::MAX, is_exclusive: false }
         });
-        let packing = Packing::new(bins.collect(), kinds.collect(), batches.iter().map(Batch::len).collect());
+        let packing = Packing::new(bins.collect(), kinds.collect(), counts);
         let (groups, rooms) = supplies.into_iter().map(|supply| (supply.group, supply.room)).unzip();
         let constrained = batches.iter().map(Batch::is_constrained).collect();
-        Some(Self { model, market, source, batches, constrained, groups, rooms, packing, is_pruned })
+        Some(Self {
+            model,
+            market,
+            source,
+            batches,
+            constrained,
+            groups,
+            rooms,
+            packing,
+            is_pruned,
+            is_cut_short: false,
+        })
     }
 
-    fn run(&mut self) {
+    /// Ends early when a group sells out or becomes dearer, if that calls for another choice of groups.
+    fn run(&mut self, may_tune: bool) {
         let mut reconsiderations = 0..RECONSIDERATIONS;
         loop {
             let mut shortlist = self.shortlist();
@@ -112,14 +139,18 @@ impl<'a, 'round> Purchase<'a, 'round> {
                 return;
             }
             let (by_estimate, first) = (shortlist.len() == 1, self.market.taken());
-            self.packing.tune_premiums(&shortlist);
+            if may_tune {
+                self.packing.tune_premiums(&shortlist);
+            }
             shortlist = self.with_similar(shortlist);
             loop {
                 shortlist.retain(|&bin| self.is_available(bin));
                 let Some(best) = self.packing.best_buy(&shortlist) else { break };
                 let bin = self.smallest_similar(best, &shortlist);
+                let price = self.market.next_price(self.groups[bin]);
                 let is_misjudged = self.add_node(bin).is_err() && by_estimate && self.market.taken() == first;
-                if self.is_pruned && !self.is_available(bin) {
+                if (self.is_pruned && !self.is_available(bin)) || self.market.next_price(self.groups[bin]) != price {
+                    self.is_cut_short = true;
                     return;
                 }
                 if is_misjudged && reconsiderations.next().is_some() {
@@ -148,6 +179,7 @@ impl<'a, 'round> Purchase<'a, 'round> {
             (_, []) => &[Expander::LeastWaste],
             (_, chain) => chain,
         };
+        bins = bins.into_iter().max_set_by_key(|&bin| self.market.weight(self.groups[bin]));
         for expander in expanders {
             bins = match expander {
                 _ if bins.len() < 2 => break,
@@ -203,8 +235,15 @@ impl<'a, 'round> Purchase<'a, 'round> {
     /// Adds one node with the pods proposed for it, unless the scheduler's refusals call for a new proposal.
     fn add_node(&mut self, bin: usize) -> Result<(), Refused> {
         let Self { model, market, batches, packing, constrained, .. } = self;
-        let (group, pattern) = (self.groups[bin], packing.proposal(bin).items.clone());
+        let (own, pattern) = (self.groups[bin], packing.proposal(bin).items.clone());
         let mut room = self.rooms[bin].clone();
+        let takes_pattern = |&group: &usize| {
+            model.trial(|model| {
+                let mut sets = pattern.iter().flat_map(|&(kind, count)| batches[kind].sets().take(count));
+                market.sample(model, group, 0).is_some_and(|node| sets.all(|set| seat_on(model, set, node)))
+            })
+        };
+        let group = market.in_emptier_zones(own, self.source).into_iter().find(takes_pattern).unwrap_or(own);
         let (node, seated) = model.all_or_nothing(|model| {
             let node = market.sample(model, group, 0).ok_or(Refused)?;
             let (mut seated, mut has_learned) = (Vec::new(), false);
@@ -239,7 +278,7 @@ impl<'a, 'round> Purchase<'a, 'round> {
     }
 
     /// Fills what the proposal left free, from all waiting pods and not just its sample.
-    fn top_up(&mut self, bin: usize, node: NodeId, mut room: Vec<i64>) {
+    fn top_up(&mut self, bin: usize, node: NodeId, mut room: SmallVec<[i64; 4]>) {
         let fitting = self.packing.waiting_for(bin).filter(|&kind| fits(&self.packing.kind(kind).size, &room));
         let mut refusals = 0;
         for kind in fitting.collect_vec() {
@@ -260,8 +299,6 @@ impl<'a, 'round> Purchase<'a, 'round> {
     }
 }
 
-/// Keeps ratios finite when a group is free.
-const LOWEST_PRICE: f64 = 1e-6;
 /// After this many refusals, a node is taken to be closed to further pods.
 const MOST_REFUSALS: usize = 16;
 

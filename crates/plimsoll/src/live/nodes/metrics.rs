@@ -15,11 +15,13 @@ type Labels = Vec<(&'static str, String)>;
 type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
 
 /// The gauges that a [`Status`] sets, each with its help text.
-const GAUGES: [(&str, &str); 11] = [
+const GAUGES: [(&str, &str); 13] = [
     ("nodes_halted", "1 while a Cluster Autoscaler or too many unready nodes stop node scaling"),
     ("nodes_unhelped_pods", "Pending pods for which no node can be bought"),
     ("nodes_unneeded", "Nodes that could go, once they have waited"),
     ("nodes_draining", "Nodes being drained"),
+    ("nodes_outdated", "Nodes that have drifted or are about to expire"),
+    ("node_pool_managed", "1 for a NodePool that is managed, and 0 for one that is annotated but cannot be"),
     ("nodes_kept", "Nodes of the groups that stay, by reason"),
     ("nodes_limit_left", "What is left of a cluster-wide limit, in cores, bytes, GPUs or nodes; 0 if unknown"),
     ("node_group_size", "A group's target size and its bounds"),
@@ -76,6 +78,11 @@ impl Metrics {
         self.set("nodes_unhelped_pods", &[], status.unhelped_pods as f64);
         self.set("nodes_unneeded", &[], status.unneeded_nodes as f64);
         self.set("nodes_draining", &[], status.draining_nodes as f64);
+        self.set("nodes_outdated", &[], status.outdated_nodes as f64);
+        status
+            .pools
+            .iter()
+            .for_each(|(pool, is_managed)| self.set("node_pool_managed", &[("pool", pool)], *is_managed));
         for (reason, nodes) in &status.kept_nodes {
             self.set("nodes_kept", &[("reason", reason)], *nodes as f64);
         }

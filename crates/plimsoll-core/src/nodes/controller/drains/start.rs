@@ -121,6 +121,7 @@ impl Drains {
             let is_paused = if settings.delays_per_group { pausing.contains(&&group.id) } else { !pausing.is_empty() };
             // A replaced node has done its waiting, and now both it and its replacement are being paid for.
             let has_waited = round.replaced.contains(&removal.node)
+                || member.outdated.is_some()
                 || (timers.passed(self.unneeded[&removal.node], wait) && !is_paused);
             has_waited && member.health != Health::Leaving && may_remove(&member.node, member.health, round).is_ok()
         };
@@ -191,7 +192,11 @@ fn choose<'a>(
             if !removal.replacements.is_empty() {
                 let mut left = *allowed;
                 awaiting.values().for_each(|moves| left.take(*moves));
-                if left.covers(removal.evictions.len()) {
+                let mut budgets = minimums.clone();
+                let awaited = round.fleet.members().filter(|(_, it)| awaiting.contains_key(it.node.name()));
+                awaited.for_each(|(group, member)| budgets.take_budget(group, member));
+                if left.covers(removal.evictions.len()) && budgets.check_budget(group, member, false).is_ok() {
+                    minimums.take_budget(group, member);
                     allowed.take(removal.evictions.len());
                     replacements.push((removal, group, member));
                 }
@@ -201,14 +206,14 @@ fn choose<'a>(
                 .preferred
                 .extend(removal.evictions.iter().filter_map(|(pod, to)| Some((pod.clone(), to.clone()?))));
             if allowed.covers(removal.evictions.len())
-                && minimums.check(group, &member.node).is_ok()
+                && minimums.check(group, member, removal.evictions.is_empty()).is_ok()
                 && let Some(node) = model.cluster().node_id(&removal.node)
                 && let Ok(moves) = clear(model, &mut rescheduler, node)
                 && allowed.covers(moves.len())
             {
                 allowed.take(moves.len());
                 awaiting.remove(&removal.node);
-                minimums.take(group, &member.node);
+                minimums.take(group, member);
                 drains.push((group, member, moves));
             }
         }
@@ -225,7 +230,10 @@ fn replace(cx: &mut Context, round: &Round, replacements: Vec<Ripe>, orders: &mu
     for (removal, group, member) in replacements {
         orders.of(&group.id).replacing.insert(removal.node.clone(), cx.time());
         let groups = removal.replacements.iter().map(|node| &node.group).join(", ");
-        let note = format!("the node will be drained once cheaper nodes are ready, from: {groups}");
+        let note = match &member.outdated {
+            Some(why) => format!("{why}, and will be drained once new nodes are ready, from: {groups}"),
+            None => format!("the node will be drained once cheaper nodes are ready, from: {groups}"),
+        };
         cx.outbox.tell(Event::normal(reference(&member.node), "Replacing", "ScaleDown", note));
     }
     orders.order(cx, round, nodes);

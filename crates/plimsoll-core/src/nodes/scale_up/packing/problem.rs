@@ -11,6 +11,13 @@ pub(in crate::nodes::scale_up) struct BinType {
     pub price: f64,
 }
 
+impl BinType {
+    pub(in crate::nodes::scale_up) fn new(room: &[i64], price: f64) -> Self {
+        // A price above zero keeps ratios finite when a group is free.
+        Self { room: room.to_vec(), price: price.max(1e-6) }
+    }
+}
+
 /// Items that are interchangeable.
 #[derive(Clone, Debug)]
 pub(in crate::nodes::scale_up) struct ItemType {

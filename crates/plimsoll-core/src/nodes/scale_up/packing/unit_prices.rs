@@ -9,7 +9,7 @@ const MOST_PIVOTS: usize = 1000;
 /// The price of one unit of each resource: the highest valuation of `demand` at which no bin is worth more than it
 /// costs. This is the dual of buying fractions of nodes, so a resource that would be left over anyway is free, and
 /// prices that are linear in cores and GiB come out as they went in.
-pub(super) fn unit_prices(bins: &[BinType], demand: &[f64]) -> Vec<f64> {
+pub(in crate::nodes::scale_up) fn unit_prices(bins: &[BinType], demand: &[f64]) -> Vec<f64> {
     // The simplex method with Bland's rule, on the condensed tableau: a row for each bin, a column for each resource and
     // one for the price. Amounts are measured against the roomiest bin, to keep them near 1.
     let resources = demand.len();
