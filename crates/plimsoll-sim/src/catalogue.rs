@@ -1,16 +1,18 @@
 //! The node groups of a cluster that names none, and what capacity costs.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use plimsoll_core::nodes::{DEFAULT_GPU_LABEL, GROUP_LABEL, NodeGroup};
-use plimsoll_core::object::{Labels, Node, PODS, Resources, Taint, TaintEffect};
+use plimsoll_core::nodes::{CAPACITY_TYPE_LABEL, DEFAULT_GPU_LABEL, GROUP_LABEL, INSTANCE_TYPE_LABEL, NodeGroup, Pool};
+use plimsoll_core::object::{Labels, Node, PODS, POOL_LABEL, Resources, Taint, TaintEffect, Workload, ZONE_LABEL};
 use plimsoll_core::units::{Bytes, Millicores};
 
-use crate::scenario::GPU;
+use crate::scenario::{GPU, Options};
 use crate::trace::Usage;
 
-const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
+/// With no more groups than this, all are replayed.
+const FEW_GROUPS: usize = 64;
 const MAX_SIZE: u32 = 1000;
 pub(crate) const MAX_GPU_NODES: u32 = 256;
 pub(crate) const GPUS_PER_NODE: u32 = 8;
@@ -18,6 +20,47 @@ pub(crate) const GPUS_PER_NODE: u32 = 8;
 /// Dollars an hour, close to the large clouds' on-demand prices.
 pub(crate) fn list_price(capacity: &Resources) -> f64 {
     0.032 * capacity.cpu.cores() + 0.004 * capacity.memory.as_gib() + 2.0 * capacity.get(GPU) as f64
+}
+
+/// What a given node costs for an hour.
+pub(crate) fn price(node: &Node, prices: &BTreeMap<String, f64>) -> f64 {
+    prices.get(node.name().as_str()).copied().unwrap_or_else(|| list_price(&node.capacity))
+}
+
+/// Plimsoll returns a node with Karpenter's labels only from a pool, and it is to have the freedom of every other stack.
+pub(crate) fn pool_of(node: &Node) -> Option<Arc<Pool>> {
+    Some(Arc::new(Pool { name: node.meta.labels.get(POOL_LABEL)?.clone(), ..Pool::default() }))
+}
+
+pub(crate) fn is_spot(group: &NodeGroup) -> bool {
+    template(group).meta.labels.get(CAPACITY_TYPE_LABEL).map_or_else(|| group.id.contains("spot"), |it| it == "spot")
+}
+
+/// Leaves out the empty groups of pools that no stack would buy from, which are most of a cloud's: another in the same
+/// zone, that these workloads cannot tell from it, is no dearer and no smaller. Where machines may be short, it takes three.
+pub(crate) fn without_dominated<'a>(
+    mut groups: Vec<NodeGroup>,
+    workloads: impl Iterator<Item = &'a Workload>,
+    options: &Options,
+) -> Vec<NodeGroup> {
+    if groups.len() <= FEW_GROUPS {
+        return groups;
+    }
+    let constraints = workloads.map(|workload| &workload.template.spec.nodes).unique().collect_vec();
+    let mut fronts = rustc_hash::FxHashMap::<_, Vec<Arc<Node>>>::default();
+    groups.sort_by(|a, b| a.hourly_price.unwrap_or_default().total_cmp(&b.hourly_price.unwrap_or_default()));
+    groups.retain(|group| {
+        let Some(node) = group.template.as_ref().filter(|_| group.pool.is_some() && group.max_size > 0) else {
+            return true;
+        };
+        let place = [POOL_LABEL, ZONE_LABEL, CAPACITY_TYPE_LABEL].map(|key| node.meta.labels.get(key).cloned());
+        let front = fronts.entry((place, constraints.iter().map(|it| it.selects(node)).collect_vec())).or_default();
+        let better = front.iter().filter(|other| node.allocatable.fits_in(&other.allocatable)).count();
+        let is_needed = better < if is_spot(group) || !options.sold_out.is_empty() { 3 } else { 1 };
+        front.extend(is_needed.then(|| node.clone()));
+        is_needed || !group.instances.is_empty()
+    });
+    groups
 }
 
 /// Three families in five sizes, as a cloud offers them.
@@ -60,7 +103,7 @@ pub(crate) fn group(id: &str, mut template: Node, max_size: u32) -> NodeGroup {
 
 /// A group for each kind of node in a cluster dump, and each node's group. Nodes are of a kind if they agree in size,
 /// taints and labels, leaving out labels that differ on every node.
-pub(crate) fn groups_of(nodes: &[Node]) -> (Vec<NodeGroup>, Vec<usize>) {
+pub(crate) fn groups_of(nodes: &[Node], prices: &BTreeMap<String, f64>) -> (Vec<NodeGroup>, Vec<usize>) {
     let values = nodes.iter().flat_map(|node| node.meta.labels.iter()).unique().counts_by(|(key, _)| key);
     let kind = |node: &Node| {
         let shared: Labels = (node.meta.labels.iter().filter(|(key, _)| values[key] < nodes.len()))
@@ -72,11 +115,9 @@ pub(crate) fn groups_of(nodes: &[Node]) -> (Vec<NodeGroup>, Vec<usize>) {
     let mut index_of = |node: &Node| {
         *known.entry(kind(node)).or_insert_with(|| {
             let family = node.meta.labels.get(INSTANCE_TYPE_LABEL).map_or("pool", |name| name.as_str());
-            groups.push(group(
-                &format!("{family}-{}", groups.len() + 1),
-                node.clone(),
-                MAX_SIZE.max(nodes.len() as u32),
-            ));
+            let group =
+                group(&format!("{family}-{}", groups.len() + 1), node.clone(), MAX_SIZE.max(nodes.len() as u32));
+            groups.push(NodeGroup { hourly_price: Some(price(node, prices)), pool: pool_of(node), ..group });
             groups.len() - 1
         })
     };

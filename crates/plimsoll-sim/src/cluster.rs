@@ -13,6 +13,7 @@ mod jobs;
 mod kubelet;
 mod ledger;
 mod replica;
+mod spot;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::mem::take;
@@ -27,10 +28,11 @@ use slab::Slab;
 
 use self::agenda::{Agenda, Event};
 use self::budgets::Budget;
-pub(crate) use self::cloud::Machine;
+pub(crate) use self::cloud::{DO_NOT_DISRUPT, Machine};
 pub(crate) use self::controllers::{App, Role};
 use self::ledger::Ledger;
 pub(crate) use self::replica::{Replica, Stage};
+pub(crate) use self::spot::DISRUPTED_TAINT;
 use crate::scenario::{Period, Scenario};
 
 /// The time between two measurements of a pod, as metrics-server is usually deployed.
@@ -82,6 +84,8 @@ pub(crate) struct Cluster<'a> {
     pub(crate) readings_changed: bool,
     /// The apps of the scenario's services, while they run.
     pub(crate) services: BTreeSet<AppId>,
+    /// How many machines the cloud has taken back.
+    pub(crate) interruptions: u64,
 
     period: &'a Period,
     sizing: Sizing,
@@ -121,6 +125,7 @@ impl<'a> Cluster<'a> {
             scraped: now,
             readings_changed: false,
             services: BTreeSet::new(),
+            interruptions: 0,
             period,
             sizing,
             lends,
@@ -158,6 +163,7 @@ impl<'a> Cluster<'a> {
         }
         self.expect_job(scenario.jobs.partition_point(|job| job.submitted < self.period.start));
         self.agenda.add(self.now, Event::Scrape);
+        self.expect_spell();
     }
 
     /// When something next happens unprompted.
@@ -178,6 +184,8 @@ impl<'a> Cluster<'a> {
                 Event::CheckJob { app } => self.check_job(app),
                 Event::PodTimer { pod, ticket } => self.pod_timer(pod, ticket),
                 Event::Resize { machine } => self.apply_resizes(machine),
+                Event::Spell => self.begin_spell(),
+                Event::Reclaim { machine, ticket } => self.reclaim(machine, ticket),
                 Event::Booted { machine, ticket } => self.boot(machine, ticket),
             }
         }

@@ -39,6 +39,11 @@ impl Scenario {
         self.trial(stack).run(self, |_| {})
     }
 
+    /// Replays the load through the stock stack, with Karpenter in place of Cluster Autoscaler.
+    pub fn replay_with_karpenter(&self) -> Outcome {
+        self.karpenter().run(self, |_| {})
+    }
+
     /// Replays the load through every stack, on all cores. `progress` is told the share that is done.
     pub fn compare(&self, progress: impl Fn(f64) + Sync) -> Comparison {
         let ours = self.trial(Stack::Plimsoll);
@@ -46,13 +51,15 @@ impl Scenario {
         let mut trials = vec![ours];
         trials.extend(ours.lends.then_some(Trial { lends: false, ..ours }));
         trials.extend([Stack::Stock, Stack::Static].map(|stack| self.trial(stack)));
+        trials.push(self.karpenter());
         trials.extend(sweep.iter().map(|&thresholds| Trial { thresholds, ..self.trial(Stack::Tuned) }));
 
         let mut outcomes = self.run_all(&trials, progress);
         let mut tuned = outcomes.split_off(trials.len() - sweep.len());
         let mut next = || outcomes.remove(0);
         let (plimsoll, unlent, stock, provisioned) = (next(), ours.lends.then(&mut next), next(), next());
-        let stacks = [&provisioned, &stock].map(|outcome| (outcome.name.name().to_owned(), outcome));
+        let karpenter = next();
+        let stacks = [&provisioned, &stock, &karpenter].map(|outcome| (outcome.title.to_owned(), outcome));
         let baselines = stacks.into_iter().chain(sweep.iter().map(Thresholds::to_string).zip(&tuned));
         let cheapest_as_harmless = cheapest_as_harmless(baselines, &plimsoll);
         let (chosen, sweep) = choose(&sweep, &tuned, &stock);
@@ -61,6 +68,7 @@ impl Scenario {
             saving: self.saving(&stock, &plimsoll),
             lending: unlent.map(|unlent| lending(&plimsoll, &unlent)),
             stacks: [provisioned, stock, tuned.swap_remove(chosen), plimsoll],
+            karpenter,
             sweep,
             cheapest_as_harmless,
             hours: self.duration().as_secs_f64() / 3600.0,
@@ -80,7 +88,11 @@ impl Scenario {
             vpa_mode: VpaMode::RequestsAndLimits,
         };
         let lends = stack == Stack::Plimsoll && self.jobs.iter().any(|job| job.mode == JobMode::Borrowers);
-        Trial { stack, thresholds, lends }
+        Trial { stack, thresholds, lends, has_karpenter: false }
+    }
+
+    fn karpenter(&self) -> Trial {
+        Trial { has_karpenter: true, ..self.trial(Stack::Stock) }
     }
 
     fn sweep(&self) -> Vec<Thresholds> {

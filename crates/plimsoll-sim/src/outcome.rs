@@ -10,11 +10,15 @@ use crate::trace::Usage;
 
 /// The same load through every stack.
 #[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(remote = "Self", rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Comparison {
     /// One for each of [`Stack::ALL`], in that order.
+    #[serde(skip)]
     pub stacks: [Outcome; 4],
+    /// The stock stack with Karpenter in place of Cluster Autoscaler.
+    #[serde(skip)]
+    pub karpenter: Outcome,
     /// The price of exactly what was used, in fractions of nodes that boot at once.
     pub lower_bound_cost: f64,
     /// Where Plimsoll's advantage over the stock stack comes from.
@@ -35,15 +39,33 @@ pub struct Comparison {
     pub seed: u64,
 }
 
+/// The JSON has all the outcomes in one list.
+impl Serialize for Comparison {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Json<'a> {
+            stacks: Vec<&'a Outcome>,
+            #[serde(flatten, serialize_with = "Comparison::serialize")]
+            rest: &'a Comparison,
+        }
+        Json { stacks: self.outcomes().collect(), rest: self }.serialize(serializer)
+    }
+}
+
 impl Comparison {
+    /// [`Self::stacks`], and then those that are variants of them.
+    pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> + Clone {
+        self.stacks.iter().chain([&self.karpenter])
+    }
+
     /// What became of one stack.
     pub fn of(&self, stack: Stack) -> &Outcome {
         &self.stacks[stack as usize]
     }
 
     /// The share of another stack's cost that Plimsoll saves; negative if it costs more.
-    pub(crate) fn saved_against(&self, stack: Stack) -> f64 {
-        let other = self.of(stack).cost;
+    pub(crate) fn saved_against(&self, other: &Outcome) -> f64 {
+        let other = other.cost;
         share(other - self.of(Stack::Plimsoll).cost, other)
     }
 }
@@ -83,8 +105,12 @@ impl Stack {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Outcome {
-    /// Which stack.
+    /// Which stack it is, or is a variant of.
+    #[serde(skip)]
     pub name: Stack,
+    /// What every output calls it.
+    #[serde(rename = "name")]
+    pub title: &'static str,
     /// Every node's price, from its order to its deletion.
     pub cost: f64,
     /// Every node's time, from its order to its deletion.
@@ -105,6 +131,8 @@ pub struct Outcome {
     pub oom_kills: u64,
     /// Pods evicted or preempted.
     pub evictions: u64,
+    /// Spot machines that the cloud took back. Their pods are among the evicted.
+    pub interruptions: u64,
     /// Pods resized in place.
     pub resizes: u64,
     /// Time that pods spent waiting for a node.

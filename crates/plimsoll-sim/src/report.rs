@@ -38,9 +38,9 @@ impl Comparison {
         ];
         let stock = self.of(Stack::Stock).cost;
         let row = |outcome: &Outcome| {
-            let compared = outcome.name != Stack::Stock && stock > 0.0;
+            let compared = outcome.title != Stack::Stock.name() && stock > 0.0;
             vec![
-                outcome.name.name().to_owned(),
+                outcome.title.to_owned(),
                 money(outcome.cost),
                 if compared { format!("{:+.0}%", 100.0 * (outcome.cost / stock - 1.0)) } else { String::new() },
                 format!("{} cores", figures::amount(outcome.requested_core_hours / self.hours)),
@@ -52,13 +52,13 @@ impl Comparison {
                 hours(outcome.outage_seconds / 3600.0),
             ]
         };
-        [header.map(str::to_owned).to_vec()].into_iter().chain(self.stacks.iter().map(row)).collect()
+        [header.map(str::to_owned).to_vec()].into_iter().chain(self.outcomes().map(row)).collect()
     }
 
     /// The conclusions, a sentence each. Harm that Plimsoll adds is never left out.
     pub fn findings(&self) -> Vec<String> {
         let mut findings = vec![self.verdict()];
-        findings.extend([Stack::Stock, Stack::Tuned].into_iter().filter_map(|stack| self.harm_beyond(stack)));
+        findings.extend(self.rivals().into_iter().filter_map(|stack| self.harm_beyond(stack)));
         findings.push(self.against_the_harmless());
         findings.push(format!("Usage alone, on perfectly packed nodes, would cost {}.", money(self.lower_bound_cost)));
         findings.extend(self.sweep.iter().find(|attempt| attempt.chosen).map(|attempt| {
@@ -71,16 +71,21 @@ impl Comparison {
     }
 
     fn verdict(&self) -> String {
-        let against = |stack: Stack| {
+        let against = |stack: &Outcome| {
             let saved = self.saved_against(stack);
             match (100.0 * saved).round() {
-                0.0 => format!("the same as {}", stack.name()),
+                0.0 => format!("the same as {}", stack.title),
                 percent => {
-                    format!("{}% {} than {}", percent.abs(), if saved < 0.0 { "more" } else { "less" }, stack.name())
+                    format!("{}% {} than {}", percent.abs(), if saved < 0.0 { "more" } else { "less" }, stack.title)
                 }
             }
         };
-        format!("Plimsoll costs {} and {}.", against(Stack::Stock), against(Stack::Tuned))
+        let [stock, tuned, karpenter] = self.rivals().map(against);
+        format!("Plimsoll costs {stock}, {tuned} and {karpenter}.")
+    }
+
+    fn rivals(&self) -> [&Outcome; 3] {
+        [self.of(Stack::Stock), self.of(Stack::Tuned), &self.karpenter]
     }
 
     fn against_the_harmless(&self) -> String {
@@ -91,8 +96,8 @@ impl Comparison {
         format!("The cheapest that does no more harm than Plimsoll ({ours}) is {name} ({}).", money(*cost))
     }
 
-    fn harm_beyond(&self, stack: Stack) -> Option<String> {
-        let (ours, theirs) = (self.of(Stack::Plimsoll), self.of(stack));
+    fn harm_beyond(&self, theirs: &Outcome) -> Option<String> {
+        let ours = self.of(Stack::Plimsoll);
         let harms = [
             (ours.unserved_cpu_share > theirs.unserved_cpu_share + 1e-9, "unserved CPU"),
             (ours.oom_kills > theirs.oom_kills, "OOM kills"),
@@ -100,7 +105,7 @@ impl Comparison {
             (ours.pending_pod_seconds > theirs.pending_pod_seconds + 1.0, "waiting"),
         ];
         let worse: Vec<_> = harms.into_iter().filter_map(|(worse, harm)| worse.then_some(harm)).collect();
-        (!worse.is_empty()).then(|| format!("It does worse than {} on: {}.", stack.name(), worse.join(", ")))
+        (!worse.is_empty()).then(|| format!("It does worse than {} on: {}.", theirs.title, worse.join(", ")))
     }
 
     fn batch_work(&self, Lending { borrowed, .. }: &Lending) -> String {

@@ -72,11 +72,15 @@ impl Scenario {
         options.check()?;
         let mut warnings = Vec::new();
         let mut manifests = Manifests::sort_out(objects)?;
+        manifests.others.retain(|object| !(options.same_sizes && matches!(object, Object::HybridScaler(_))));
         let services = services::from_traces(&traces, &mut manifests.residents, &options, &mut warnings)?;
         let mode = options.jobs_as.unwrap_or(if services.is_empty() { JobMode::Gangs } else { JobMode::Borrowers });
         let jobs = traces.jobs.values().sorted_by_key(|job| job.submitted);
         let jobs = jobs.enumerate().map(|(index, job)| Batch::new(index, job, mode)).collect_vec();
-        let (groups, nodes) = manifests::machines(manifests.nodes, groups, jobs.iter().any(Batch::needs_gpus));
+        let pods = manifests.residents.iter().map(|it| &it.workload).chain(services.iter().map(|it| &it.provisioned));
+        let groups = catalogue::without_dominated(groups, pods, &options);
+        let needs_gpus = jobs.iter().any(Batch::needs_gpus);
+        let (groups, nodes) = manifests::machines(manifests.nodes, groups, needs_gpus, &options.node_prices);
         let (residents, objects, periods) = (manifests.residents, manifests.others, Vec::new());
         let mut scenario =
             Self { services, residents, jobs, nodes, groups, objects, periods, options, synthetic: false, warnings };
@@ -101,7 +105,7 @@ impl Scenario {
         let grouped = self.groups.iter().filter(|group| group.max_size > 0);
         let grouped = grouped.filter_map(|group| Some((&catalogue::template(group).allocatable, group.hourly_price?)));
         let loose = self.nodes.iter().filter(|(_, group)| group.is_none()).unique_by(|(node, _)| &node.allocatable);
-        let loose = loose.map(|(node, _)| (&node.allocatable, catalogue::list_price(&node.capacity)));
+        let loose = loose.map(|(node, _)| (&node.allocatable, catalogue::price(node, &self.options.node_prices)));
         catalogue::least_price(&grouped.chain(loose).collect::<Vec<(&Resources, f64)>>(), hours, gpu_hours)
     }
 
@@ -149,9 +153,9 @@ impl Scenario {
     }
 
     fn check_groups(&mut self) -> Result<(), Error> {
-        let is_known = |shortage: &&Shortage| self.groups.iter().any(|group| group.id == shortage.group);
+        let is_known = |shortage: &&Shortage| self.groups.iter().any(|group| shortage.concerns(&group.id));
         if let Some(unknown) = self.options.sold_out.iter().find(|shortage| !is_known(shortage)) {
-            let known = self.groups.iter().map(|group| &group.id).join(", ");
+            let known = self.groups.iter().map(|group| &group.id).take(20).join(", ");
             return Err(Error(format!("--sold-out: there is no group {:?}; the groups are {known}", unknown.group)));
         }
         let nodes = self.groups.iter().map(catalogue::template).chain(self.nodes.iter().map(|(node, _)| node));

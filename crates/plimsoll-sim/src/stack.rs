@@ -6,6 +6,8 @@
 mod agents;
 mod cluster_autoscaler;
 mod driver;
+mod karpenter;
+mod mirror;
 mod pod_autoscalers;
 
 use jiff::{SignedDuration, Timestamp};
@@ -15,6 +17,7 @@ use plimsoll_core::scheduling::plugins::{NodeResourcesFit, Strategy};
 use self::agents::Agents;
 use self::cluster_autoscaler::ClusterAutoscaler;
 use self::driver::Driver;
+use self::karpenter::Karpenter;
 use self::pod_autoscalers::PodAutoscalers;
 use crate::cluster::{Cluster, Sizing};
 use crate::outcome::{Outcome, Stack, Thresholds, WorkloadOutcome, share};
@@ -30,15 +33,20 @@ pub(crate) struct Trial {
     pub(crate) thresholds: Thresholds,
     /// Whether agents lend, and borrowing jobs run.
     pub(crate) lends: bool,
+    /// Whether Karpenter takes the place of Cluster Autoscaler.
+    pub(crate) has_karpenter: bool,
 }
 
 impl Trial {
     /// `progress` is told of each further stretch of simulated time, in seconds.
     pub(crate) fn run(&self, scenario: &Scenario, progress: impl Fn(u64)) -> Outcome {
         let workloads = vec![WorkloadOutcome::default(); scenario.services.len()];
-        let mut outcome = Outcome { name: self.stack, workloads, ..Outcome::default() };
+        let title = if self.has_karpenter { "karpenter" } else { self.stack.name() };
+        let mut outcome = Outcome { name: self.stack, title, workloads, ..Outcome::default() };
         for period in &scenario.periods {
-            self.run_period(scenario, period, &progress).close(&mut outcome);
+            let cluster = self.run_period(scenario, period, &progress);
+            outcome.interruptions += cluster.interruptions;
+            cluster.close(&mut outcome);
         }
         let sum = |of: fn(&WorkloadOutcome) -> f64| outcome.workloads.iter().map(of).sum::<f64>();
         let demand = sum(|workload| workload.demand_core_hours);
@@ -75,13 +83,16 @@ impl Trial {
             Stack::Plimsoll => Driver::plimsoll(cluster),
         };
         let autoscales = matches!(self.stack, Stack::Stock | Stack::Tuned);
+        let shares_sizes = cluster.scenario.options.same_sizes && (self.has_karpenter || self.stack == Stack::Plimsoll);
         let scale_down_below = autoscales.then_some(self.thresholds.scale_down_utilization);
         Controllers {
             driver,
-            nodes: (self.stack != Stack::Plimsoll)
+            karpenter: self.has_karpenter.then(Karpenter::new),
+            nodes: (self.stack != Stack::Plimsoll && !self.has_karpenter)
                 .then(|| ClusterAutoscaler::new(cluster.scenario.groups.len(), scale_down_below)),
-            pods: autoscales
-                .then(|| PodAutoscalers::new(cluster.scenario, self.thresholds, self.stack == Stack::Tuned)),
+            pods: (autoscales || shares_sizes).then(|| {
+                PodAutoscalers::new(cluster.scenario, self.thresholds, self.stack == Stack::Tuned || shares_sizes)
+            }),
             agents: self.lends.then(Agents::default),
         }
     }
@@ -90,6 +101,7 @@ impl Trial {
 struct Controllers {
     driver: Driver,
     nodes: Option<ClusterAutoscaler>,
+    karpenter: Option<Karpenter>,
     pods: Option<PodAutoscalers>,
     agents: Option<Agents>,
 }
@@ -98,6 +110,7 @@ impl Controllers {
     /// The next whole second at which some controller has work of its own.
     fn next_deadline(&self, now: Timestamp) -> Timestamp {
         let scan = self.nodes.as_ref().and_then(ClusterAutoscaler::next_deadline);
+        let scan = scan.or_else(|| self.karpenter.as_ref()?.next_deadline());
         let Some(deadline) = self.driver.next_deadline().into_iter().chain(scan).min() else { return Timestamp::MAX };
         let seconds = deadline.as_second() + i64::from(deadline.subsec_nanosecond() > 0);
         Timestamp::from_second(seconds.max(now.as_second() + 1)).unwrap_or(Timestamp::MAX)
@@ -111,7 +124,10 @@ impl Controllers {
             self.agents.iter_mut().for_each(|agents| agents.step(cluster));
             self.converge(cluster);
         }
-        if self.driver.scan(cluster) || self.nodes.as_mut().is_some_and(|nodes| nodes.step(cluster)) {
+        if self.driver.scan(cluster)
+            || self.nodes.as_mut().is_some_and(|nodes| nodes.step(cluster))
+            || self.karpenter.as_mut().is_some_and(|it| it.step(cluster))
+        {
             self.converge(cluster);
         }
     }
@@ -122,6 +138,7 @@ impl Controllers {
             cluster.settle();
             while let Some(change) = cluster.changes.pop_front() {
                 self.nodes.iter_mut().for_each(|nodes| nodes.observe(&change));
+                self.karpenter.iter_mut().for_each(|karpenter| karpenter.observe(&change, cluster));
                 self.driver.observe(cluster.now, change);
             }
             if !self.driver.act(cluster) {

@@ -46,7 +46,7 @@ impl Scenario {
                 let name = as_text(&service.name);
                 for at in service.load.steps() {
                     let Ready { replicas, cpu, memory } = outcome.track.before(at);
-                    csv.serialize((at.as_second(), stack.name.name(), &name, replicas, cpu.cores(), memory.0))?;
+                    csv.serialize((at.as_second(), stack.title, &name, replicas, cpu.cores(), memory.0))?;
                 }
             }
         }

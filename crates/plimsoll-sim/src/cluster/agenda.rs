@@ -15,6 +15,12 @@ pub(super) enum Event {
         machine: MachineId,
         ticket: u64,
     },
+    /// The cloud may want spot machines back.
+    Spell,
+    Reclaim {
+        machine: MachineId,
+        ticket: u64,
+    },
     Resize {
         machine: MachineId,
     },

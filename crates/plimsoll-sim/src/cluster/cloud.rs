@@ -1,7 +1,7 @@
 //! Node groups and their machines.
 
 use plimsoll_core::engine::Input;
-use plimsoll_core::nodes::{GROUP_LABEL, Instance, Inventory, NodeGroup};
+use plimsoll_core::nodes::{GROUP_LABEL, Instance, InstanceState, Inventory, NodeGroup};
 use plimsoll_core::object::{HOSTNAME_LABEL, Kind, Node, ObjectKey};
 
 use super::agenda::Event;
@@ -9,6 +9,8 @@ use super::{Cluster, MachineId, PodId, Refusal};
 use crate::catalogue;
 use crate::shape::Envelope;
 use crate::trace::Usage;
+
+pub(crate) const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 pub(crate) struct Machine {
     pub(crate) node: Node,
@@ -19,12 +21,20 @@ pub(crate) struct Machine {
     pub(crate) allocatable: Usage,
     /// The ceiling that the node's agent has put on all its borrowers together.
     pub(super) borrowable_cores: f64,
-    pub(super) hourly_price: f64,
+    pub(crate) hourly_price: f64,
+    /// Whether the cloud has said that it is taking the machine back.
+    pub(crate) is_interrupted: bool,
     pub(super) resize_due: bool,
-    ticket: u64,
+    pub(super) ticket: u64,
 }
 
 impl Machine {
+    /// Whether an annotation keeps it.
+    pub(crate) fn is_pinned(&self) -> bool {
+        let keys = ["cluster-autoscaler.kubernetes.io/scale-down-disabled", DO_NOT_DISRUPT];
+        keys.iter().any(|key| self.node.meta.annotations.has(key, "true"))
+    }
+
     /// What the system keeps for itself, and is taken to use.
     pub(crate) fn reserved(&self) -> Usage {
         (Usage::from(&self.node.capacity) - self.allocatable).max(Usage::default())
@@ -48,28 +58,45 @@ impl Cluster<'_> {
     }
 
     pub(crate) fn group_size(&self, group: usize) -> u32 {
-        self.machines.iter().filter(|(_, machine)| machine.group == Some(group)).count() as u32
+        self.machines.iter().filter(|(_, it)| it.group == Some(group) && !it.is_interrupted).count() as u32
     }
 
-    /// Machines are paid for from this moment, and take their time to boot.
+    /// How many more machines a group's maximum and its pool's limits allow.
+    pub(crate) fn room(&self, index: usize) -> u32 {
+        let (groups, group) = (&self.scenario.groups, &self.scenario.groups[index]);
+        let in_pool = group.pool.as_ref().map_or(u32::MAX, |pool| {
+            let members =
+                self.machines.iter().filter(|(_, it)| it.group.is_some_and(|it| groups[it].pool == group.pool));
+            pool.room_for(&catalogue::template(group).capacity, members.map(|(_, machine)| &machine.node.capacity))
+        });
+        group.max_size.saturating_sub(self.group_size(index)).min(in_pool)
+    }
+
     pub(crate) fn order(&mut self, group: usize, count: u32) -> Result<(), Refusal> {
+        (0..count).try_for_each(|_| self.order_one(group).map(drop))
+    }
+
+    /// A machine is paid for from this moment, and takes its time to boot.
+    pub(crate) fn order_one(&mut self, group: usize) -> Result<MachineId, Refusal> {
         let elapsed = self.now.duration_since(self.period.start);
         let id = &self.scenario.groups[group].id;
-        if self.scenario.options.sold_out.iter().any(|shortage| shortage.group == *id && shortage.covers(elapsed)) {
+        let is_short = self.scenario.options.sold_out.iter().any(|it| it.concerns(id) && it.covers(elapsed));
+        if is_short || self.is_reclaiming(group) || self.room(group) == 0 {
             return Err(Refusal::SoldOut);
         }
-        for _ in 0..count {
-            let (machine, booted) = (self.add_member(group), self.after_about(self.scenario.options.node_boot));
-            self.agenda.add(booted, Event::Booted { machine, ticket: self.machines[machine].ticket });
-        }
-        Ok(())
+        let (machine, booted) = (self.add_member(group), self.after_about(self.scenario.options.node_boot));
+        self.agenda.add(booted, Event::Booted { machine, ticket: self.machines[machine].ticket });
+        Ok(machine)
     }
 
     fn add_member(&mut self, index: usize) -> MachineId {
         let group = &self.scenario.groups[index];
         let mut node = catalogue::template(group).clone();
-        let name = format!("{}-n{}", group.id, self.next_serial());
-        node.meta.labels = node.meta.labels.with(HOSTNAME_LABEL, &name).with(GROUP_LABEL, group.id.clone());
+        let name = format!("{}-n{}", group.id.replace('/', "-"), self.next_serial());
+        node.meta.labels = node.meta.labels.with(HOSTNAME_LABEL, &name);
+        if group.pool.is_none() {
+            node.meta.labels = node.meta.labels.with(GROUP_LABEL, group.id.clone());
+        }
         node.meta.key = ObjectKey::global(name);
         self.add_machine(node, Some(index))
     }
@@ -84,7 +111,8 @@ impl Cluster<'_> {
             pods: Vec::new(),
             allocatable: Usage::from(&node.allocatable),
             borrowable_cores: f64::INFINITY,
-            hourly_price: price.unwrap_or_else(|| catalogue::list_price(&node.capacity)),
+            hourly_price: price.unwrap_or_else(|| catalogue::price(&node, &self.scenario.options.node_prices)),
+            is_interrupted: false,
             resize_due: false,
             ticket,
             node,
@@ -150,8 +178,9 @@ impl Cluster<'_> {
             let Some(group) = machine.group.map(|group| &mut groups[group]) else { continue };
             let name = machine.node.name();
             let node = machine.registered.then(|| name.clone());
-            group.instances.push(Instance { id: name.clone(), node, ..Instance::default() });
-            group.target_size += 1;
+            let state = if machine.is_interrupted { InstanceState::Deleting } else { InstanceState::Alive };
+            group.instances.push(Instance { id: name.clone(), node, state });
+            group.target_size += u32::from(!machine.is_interrupted);
         }
         Inventory { groups, ..Inventory::default() }
     }

@@ -48,13 +48,13 @@ impl Comparison {
         html! {
             p .subject { (self.subject()) }
             h1 { (self.verdict()) }
-            @for harm in [Stack::Stock, Stack::Tuned].into_iter().filter_map(|stack| self.harm_beyond(stack)) {
+            @for harm in self.rivals().into_iter().filter_map(|stack| self.harm_beyond(stack)) {
                 p .warning { (harm) }
             }
             div .scroll { table {
                 tr { @for cell in &table[0] { th { (cell) } } }
-                @for (row, stack) in table[1..].iter().zip(Stack::ALL) {
-                    tr .ours[stack == Stack::Plimsoll] { @for cell in row { td { (cell) } } }
+                @for (row, stack) in table[1..].iter().zip(self.outcomes()) {
+                    tr .ours[stack.name == Stack::Plimsoll] { @for cell in row { td { (cell) } } }
                 }
             } }
         }
@@ -62,7 +62,7 @@ impl Comparison {
 
     fn costs(&self) -> Markup {
         let class = |stack| if stack == Stack::Plimsoll { "ours" } else { "theirs" };
-        let stacks = self.stacks.iter().map(|of| Bar::total(of.name.name(), class(of.name), of.cost));
+        let stacks = self.outcomes().map(|of| Bar::total(of.title, class(of.name), of.cost));
         let bars = stacks.chain([Bar::total("lower bound", "bound", self.lower_bound_cost)]).collect_vec();
         html! { section {
             h2 { "Cost by stack" }
@@ -101,9 +101,9 @@ impl Comparison {
         };
         let stack = |of: &Outcome| {
             let harms = [of.unserved_cpu_share, of.oom_kills as f64, of.evictions as f64, of.resizes as f64];
-            (of.name.name().to_owned(), if of.name == Stack::Plimsoll { "ours" } else { "theirs" }, of.cost, harms)
+            (of.title.to_owned(), if of.name == Stack::Plimsoll { "ours" } else { "theirs" }, of.cost, harms)
         };
-        let runs = self.sweep.iter().map(tried).chain(self.stacks.iter().map(stack)).collect_vec();
+        let runs = self.sweep.iter().map(tried).chain(self.outcomes().map(stack)).collect_vec();
         let whole: fn(f64) -> String = |number| count(number.round() as u64);
         let harms = [("Unserved CPU", percent as _), ("OOM kills", whole), ("Evictions", whole), ("Resizes", whole)];
         html! { section {
@@ -122,7 +122,7 @@ impl Comparison {
     fn over_time(&self) -> Markup {
         let cores: fn(Usage) -> f64 = |usage| usage.cpu_cores;
         let gib: fn(Usage) -> f64 = |usage| usage.memory_bytes / GIB;
-        let intervals = || self.stacks.iter().flat_map(|outcome| &outcome.history);
+        let intervals = || self.outcomes().flat_map(|outcome| &outcome.history);
         let most = |resource: fn(Usage) -> f64| intervals().map(|at| resource(at.bought)).fold(0.0, f64::max);
         html! { section {
             h2 { "Used, requested and bought" }
@@ -130,13 +130,13 @@ impl Comparison {
                 span .bought { "bought" } span .requested { "requested" } span .used { "used" }
                 @if self.lending.is_some() { span .borrowed { "used by borrowers" } }
             }
-            @for stack in AUTOSCALED.into_iter().chain([Stack::Static]) {
+            @for stack in [self.of(Stack::Plimsoll)].into_iter().chain(self.rivals()).chain([self.of(Stack::Static)]) {
                 div .pair {
                     @for (unit, resource) in [("cores", cores), ("GiB of memory", gib)] {
-                        @let title = format!("{}, {unit}", stack.name());
+                        @let title = format!("{}, {unit}", stack.title);
                         figure {
                             figcaption { (title) }
-                            (chart::history(&title, &self.of(stack).history, resource, most(resource)))
+                            (chart::history(&title, &stack.history, resource, most(resource)))
                         }
                     }
                 }

@@ -1,5 +1,6 @@
 //! Manifests or a cluster dump, reduced to what the simulated controllers need in order to make the rest.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use plimsoll_core::cluster::Cluster;
@@ -92,6 +93,7 @@ pub(super) fn machines(
     nodes: Vec<Node>,
     mut groups: Vec<NodeGroup>,
     jobs_need_gpus: bool,
+    prices: &BTreeMap<String, f64>,
 ) -> (Vec<NodeGroup>, Vec<(Node, Option<usize>)>) {
     if groups.is_empty() && nodes.is_empty() {
         groups = catalogue::general_groups();
@@ -99,7 +101,7 @@ pub(super) fn machines(
         return (groups, Vec::new());
     }
     if groups.is_empty() {
-        let (groups, members) = catalogue::groups_of(&nodes);
+        let (groups, members) = catalogue::groups_of(&nodes, prices);
         return (groups, nodes.into_iter().zip(members.into_iter().map(Some)).collect());
     }
     let listed = groups.iter().flat_map(|group| group.instances.iter().map(|instance| (instance, group.id.clone())));
@@ -107,10 +109,11 @@ pub(super) fn machines(
     let group_id = |node: &Node| listed.get(node.name()).or(node.meta.labels.get(GROUP_LABEL)).cloned();
     groups.retain_mut(|group| {
         let member = || nodes.iter().find(|node| group_id(node).as_ref() == Some(&group.id)).cloned().map(Arc::new);
+        group.pool = group.pool.take().or_else(|| catalogue::pool_of(&*member()?));
         group.template = group.template.clone().or_else(member);
         group.hourly_price =
             group.hourly_price.or(group.template.as_ref().map(|of| catalogue::list_price(&of.capacity)));
-        (group.instances, group.target_size) = (Vec::new(), 0);
+        (group.instances, group.target_size, group.outdated) = Default::default();
         group.template.is_some()
     });
     let index = |node: &Node| group_id(node).and_then(|id| groups.iter().position(|group| group.id == id));

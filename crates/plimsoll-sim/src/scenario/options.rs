@@ -1,5 +1,6 @@
 //! What a user can set about the simulated world.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use jiff::SignedDuration;
@@ -32,6 +33,13 @@ pub struct Options {
     pub rollout_interval: Option<SignedDuration>,
     /// When groups have no machines to sell.
     pub sold_out: Vec<Shortage>,
+    /// The mean time between two interruptions of one spot group, each of which takes all its machines.
+    pub spot_lifetime: Option<SignedDuration>,
+    /// Whether Plimsoll leaves services to the autoscalers of the `karpenter` stack, which then resize in place. The two
+    /// stacks differ only in their scheduler and their nodes.
+    pub same_sizes: bool,
+    /// What given nodes cost for an hour, by name, where no group says.
+    pub node_prices: BTreeMap<String, f64>,
 }
 
 impl Default for Options {
@@ -47,6 +55,9 @@ impl Default for Options {
             noise: 0.0,
             rollout_interval: None,
             sold_out: Vec::new(),
+            spot_lifetime: Some(SignedDuration::from_hours(30 * 24)),
+            same_sizes: false,
+            node_prices: BTreeMap::new(),
         }
     }
 }
@@ -62,6 +73,8 @@ impl Options {
         require(at_most(self.pod_startup, 60), "--pod-startup must be at most an hour")?;
         require((0.0..=64.0).contains(&self.startup_cores), "--startup-cores must be from 0 to 64")?;
         require((0.0..=2.0).contains(&self.noise), "--noise must be from 0 to 2")?;
+        let is_lifetime = |time: SignedDuration| time >= SignedDuration::from_hours(1);
+        require(self.spot_lifetime.is_none_or(is_lifetime), "--spot-lifetime must be at least an hour, or 0")?;
         let sensible = |interval: SignedDuration| (600..=4000 * 86_400).contains(&interval.as_secs());
         require(self.rollout_interval.is_none_or(sensible), "--rollout-interval must be from ten minutes to ten years")
     }
@@ -88,6 +101,11 @@ pub struct Shortage {
 }
 
 impl Shortage {
+    /// It names a group, or a part of the ids of a pool's groups: an instance type, a zone or a capacity type.
+    pub(crate) fn concerns(&self, id: &str) -> bool {
+        id == self.group || id.split('/').any(|part| part == self.group)
+    }
+
     pub(crate) fn covers(&self, elapsed: SignedDuration) -> bool {
         self.during.is_none_or(|(from, to)| (from..to).contains(&elapsed))
     }

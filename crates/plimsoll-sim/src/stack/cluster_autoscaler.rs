@@ -8,11 +8,11 @@ mod scale_up;
 use jiff::{SignedDuration, Timestamp};
 use plimsoll_core::engine::Input;
 use plimsoll_core::model::Model;
-use plimsoll_core::object::{Kind, Object};
 use plimsoll_core::scheduling::Profiles;
 
 use self::scale_down::ScaleDown;
 use self::scale_up::{Progress, ScaleUp};
+use super::mirror::mirror;
 use crate::cluster::Cluster;
 
 const SCAN_INTERVAL: SignedDuration = SignedDuration::from_secs(10);
@@ -41,18 +41,7 @@ impl ClusterAutoscaler {
     }
 
     pub(super) fn observe(&mut self, change: &Input) {
-        let kind = match change {
-            Input::Apply(object) => {
-                self.model.cluster_mut().apply(Object::clone(object));
-                object.kind()
-            }
-            Input::Remove(kind, key) => {
-                self.model.cluster_mut().remove(*kind, key);
-                *kind
-            }
-            _ => return,
-        };
-        self.changed |= matches!(kind, Kind::Pod | Kind::Node | Kind::DisruptionBudget);
+        self.changed |= mirror(&mut self.model, change);
     }
 
     pub(super) fn next_deadline(&self) -> Option<Timestamp> {

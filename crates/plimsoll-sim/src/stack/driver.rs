@@ -47,7 +47,8 @@ impl Driver {
         let feeds = Feeds { usage: now, load: now, scan: now, inventory: Arc::default() };
         let mut driver = Self { feeds: Some(feeds), ..Self::scheduler(Profile::packing(SCHEDULER)) };
         driver.engine.scale_nodes(Settings::default());
-        workloads::missing_scalers(cluster.scenario).for_each(|scaler| driver.observe(now, Input::Apply(scaler)));
+        let scalers = workloads::missing_scalers(cluster.scenario).filter(|_| !cluster.scenario.options.same_sizes);
+        scalers.for_each(|scaler| driver.observe(now, Input::Apply(scaler)));
         driver
     }
 

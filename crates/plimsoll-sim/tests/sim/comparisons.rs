@@ -51,7 +51,10 @@ fn the_sweep_keeps_limits_or_sizes_once_and_the_cheapest_harmless_baseline_is_na
     let named = comparison.cheapest_as_harmless.as_ref().unwrap();
     assert!(named.cost <= comparison.of(Stack::Static).cost);
     assert!(comparison.findings().iter().any(|finding| finding.contains(&named.name)));
-    assert_eq!(comparison.to_html().matches("<circle").count(), 4 * (comparison.sweep.len() + comparison.stacks.len()));
+    assert_eq!(
+        comparison.to_html().matches("<circle").count(),
+        4 * (comparison.sweep.len() + comparison.outcomes().count())
+    );
 }
 
 #[test]

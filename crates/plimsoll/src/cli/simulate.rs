@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use plimsoll_api::cluster_api::Reader;
-use plimsoll_api::manifests::{self, InvalidFile};
+use plimsoll_api::karpenter::{self, Scope};
+use plimsoll_api::manifests;
 use plimsoll_api::node_groups::GroupFiles;
 use plimsoll_core::nodes::NodeGroup;
 use plimsoll_core::object::Object;
@@ -19,6 +20,7 @@ use tracing::warn;
 
 use super::Output;
 use crate::failure::{Context, Failure};
+use crate::flags::MachineFlags;
 
 const PROGRESS_STEPS: u64 = 1000;
 
@@ -56,6 +58,9 @@ pub(super) struct Args {
 
     #[command(flatten)]
     world: WorldFlags,
+
+    #[command(flatten)]
+    machines: MachineFlags,
 }
 
 #[derive(Debug, clap::Args)]
@@ -85,9 +90,15 @@ struct WorldFlags {
     /// Roll each service out this often
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     rollout_interval: Option<SignedDuration>,
-    /// A node group that refuses orders, always or between two times from the start: spot@6h-12h. Repeatable
+    /// A group, instance type or zone that refuses orders, always or between two times from the start: spot@6h-12h. Repeatable
     #[arg(long, value_name = "GROUP[@FROM-TO]")]
     sold_out: Vec<Shortage>,
+    /// The mean time between interruptions of a spot group, each of which takes all its machines; 0 is never [default: 720h]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    spot_lifetime: Option<SignedDuration>,
+    /// Size pods alike in the plimsoll and karpenter stacks, by HPA and in-place VPA, so as to compare their nodes alone
+    #[arg(long)]
+    same_sizes: bool,
     /// Seeds every random choice
     #[arg(long, default_value_t = Options::default().seed)]
     seed: u64,
@@ -115,6 +126,8 @@ impl WorldFlags {
         options.noise = self.noise;
         options.rollout_interval = self.rollout_interval;
         options.sold_out = self.sold_out.clone();
+        options.spot_lifetime = self.spot_lifetime.or(options.spot_lifetime).filter(|time| !time.is_zero());
+        options.same_sizes = self.same_sizes;
         options.jobs_as = self.jobs_as.map(|mode| match mode {
             JobsAs::Gangs => JobMode::Gangs,
             JobsAs::Tenants => JobMode::Tenants,
@@ -141,7 +154,9 @@ pub(super) fn run(args: &Args) -> Result<(), Failure> {
         file.write_all(comparison.to_html().as_bytes()).or_fail("writing the report")?;
     }
     if let Some(file) = timeline {
-        scenario.write_timeline(&comparison.stacks, BufWriter::new(file)).or_fail("writing the timeline")?;
+        scenario
+            .write_timeline(&comparison.outcomes().cloned().collect::<Vec<_>>(), BufWriter::new(file))
+            .or_fail("writing the timeline")?;
     }
     match args.output {
         Output::Json => super::print_json(&comparison),
@@ -155,7 +170,7 @@ impl Args {
     }
 
     fn scenario(&self) -> Result<Scenario, Failure> {
-        let options = self.world.options();
+        let (mut options, pools) = (self.world.options(), self.machines.pool_reader(Scope::All)?);
         if self.inputs().next().is_none() {
             return Scenario::built_in(options).map_err(Failure::bad_input);
         }
@@ -164,24 +179,43 @@ impl Args {
             let read = if path == "-" { traces.read("stdin", io::stdin().lock()) } else { traces.read_file(path) };
             read.or_bad_input("reading a trace")?;
         }
-        let (objects, groups) = self.manifests().map_err(Failure::bad_input)?;
+        let (objects, groups) = self.manifests(&pools, &mut options)?;
         Scenario::new(traces, objects, groups, options).map_err(Failure::bad_input)
     }
 
-    fn manifests(&self) -> Result<(Vec<Object>, Vec<NodeGroup>), InvalidFile> {
+    /// Also gives `options` the prices of the nodes. Every NodePool is taken to have been handed over.
+    fn manifests(
+        &self,
+        pools: &karpenter::Reader,
+        options: &mut Options,
+    ) -> Result<(Vec<Object>, Vec<NodeGroup>), Failure> {
         let (mut objects, reader) = (Vec::new(), Reader::default());
-        let mut others = manifests::read(&self.filename, &self.namespace, |object| objects.push(object))?;
+        let others = manifests::read(&self.filename, &self.namespace, |object| objects.push(object));
+        let mut others = others.map_err(Failure::bad_input)?;
         let nodes = objects.iter().filter_map(|object| match object {
             Object::Node(node) => Some(Arc::new(node.clone())),
             _ => None,
         });
-        let inventory = GroupFiles::take_from(&mut others, &reader)?.inventory(&reader, &nodes.collect::<Vec<_>>())?;
+        let (nodes, files) = (nodes.collect::<Vec<_>>(), GroupFiles::take_from(&mut others, &reader));
+        let mut inventory = files.and_then(|files| files.inventory(&reader, &nodes)).map_err(Failure::bad_input)?;
+        let pool_files = karpenter::Objects::take_from(&mut others).map_err(Failure::bad_input)?;
+        let mut sources = pools.add_to(&mut inventory, &pool_files, &nodes, Timestamp::now());
+        if let Some(problem) = inventory.problems.first() {
+            return Err(Failure::bad_input(problem));
+        }
+        let prices = self.machines.for_other_groups(&pools.prices, false);
+        sources.extend(prices.price_groups(&mut inventory, &nodes));
+        for (node, price) in nodes.iter().filter_map(|node| Some((node, prices.of_node(node)?))) {
+            options.node_prices.insert(node.name().to_string(), price.hourly);
+            sources.insert(price.source);
+        }
+        sources.into_iter().filter_map(|source| prices.assumption(source)).for_each(|note| warn!("{note}"));
         Ok((objects, inventory.groups))
     }
 
     fn create(&self, path: &Path) -> Result<File, Failure> {
         let real = path.canonicalize().ok();
-        if real.is_some() && self.inputs().any(|input| input.canonicalize().ok() == real) {
+        if real.is_some() && self.inputs().chain(self.machines.files()).any(|input| input.canonicalize().ok() == real) {
             return Err(Failure::bad_input(format!("{} is an input, and would be overwritten", path.display())));
         }
         File::create(path).or_bad_input(format!("creating {}", path.display()))

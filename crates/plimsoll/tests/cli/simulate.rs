@@ -53,7 +53,7 @@ fn manifests_give_the_pods_and_the_prices_and_every_output_is_written() {
         json(plimsoll(&[("usage.csv", USAGE), ("cluster.yaml", CLUSTER)], &[&["simulate"][..], &flags].concat()));
 
     let stacks = result["stacks"].as_array().unwrap();
-    assert!(stacks.iter().map(|stack| &stack["name"]).eq(["static", "stock", "tuned", "plimsoll"].iter()));
+    assert!(stacks.iter().map(|stack| &stack["name"]).eq(["static", "stock", "tuned", "plimsoll", "karpenter"].iter()));
     let expected = [
         ("cost", 3.0),
         ("nodeHours", 1.0),
@@ -74,7 +74,7 @@ fn manifests_give_the_pods_and_the_prices_and_every_output_is_written() {
         "timestamp,stack,workload,replicas,cpu_request_cores,memory_request_bytes",
         "1767571200,static,shop/web,3,6.0,6442450944",
     ];
-    assert!(timeline.lines().take(2).eq(first) && timeline.lines().count() == 1 + 4 * 2, "{timeline}");
+    assert!(timeline.lines().take(2).eq(first) && timeline.lines().count() == 1 + 5 * 2, "{timeline}");
     let report = fs::read_to_string(report).unwrap();
     assert!(report.contains("<svg") && !report.contains("src=") && !report.contains("href="));
 }

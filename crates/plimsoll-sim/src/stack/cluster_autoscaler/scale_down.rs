@@ -6,11 +6,12 @@ use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use plimsoll_core::cluster::{NodeSet, SizedPod};
 use plimsoll_core::model::Model;
-use plimsoll_core::object::{Name, Pod, Taint, TaintEffect};
+use plimsoll_core::object::{Pod, TaintEffect};
 
 use super::scale_up::seat;
-use crate::cluster::{Cluster, Machine, MachineId, PodId, Role, Stage};
+use crate::cluster::{Cluster, Machine, MachineId, Stage};
 use crate::scenario::GPU;
+use crate::stack::mirror::{blocks, movable_pods, set_taint};
 use crate::trace::Usage;
 
 const UNNEEDED_TIME: SignedDuration = SignedDuration::from_mins(10);
@@ -46,6 +47,9 @@ impl ScaleDown {
 
     /// Evicts from the tainted nodes and deletes those that are empty. One whose evictions stay refused is let go.
     pub(super) fn finish_removals(&mut self, cluster: &mut Cluster<'_>) {
+        for known in [&mut self.unneeded, &mut self.unremovable, &mut self.removing] {
+            known.retain(|&machine, _| !cluster.machines[machine].is_interrupted);
+        }
         self.removing.retain(|&machine, since| {
             let pods = movable_pods(cluster, machine).collect_vec();
             let refused = pods.iter().filter(|&&pod| cluster.evict(pod).is_err()).count();
@@ -126,26 +130,7 @@ impl ScaleDown {
             }
             gpus => pods.map(|pod| pod.gpus).sum::<f64>() < gpus as f64 * GPU_THRESHOLD,
         };
-        let is_pinned =
-            || machine.node.meta.annotations.has("cluster-autoscaler.kubernetes.io/scale-down-disabled", "true");
-        is_underused && machine.registered && machine.group.is_some() && !is_pinned()
-    }
-}
-
-fn movable_pods<'a>(cluster: &'a Cluster<'_>, machine: MachineId) -> impl Iterator<Item = PodId> + 'a {
-    cluster.machines[machine].pods.iter().copied().filter(|&pod| !cluster.apps[cluster.pods[pod].app].is_daemon())
-}
-
-fn blocks(model: &Model, cluster: &Cluster<'_>, pod: PodId) -> bool {
-    let (app, pod) = (&cluster.apps[cluster.pods[pod].app], &cluster.pods[pod].object);
-    match pod.meta.annotations.get("cluster-autoscaler.kubernetes.io/safe-to-evict").map(Name::as_str) {
-        Some("true") => false,
-        Some("false") => true,
-        _ => {
-            let mut budgets = model.cluster().catalog().budgets.in_namespace(&pod.key().namespace);
-            matches!(app.role, Role::Loose(_))
-                || budgets.any(|budget| budget.disruptions_allowed < 1 && budget.charges(pod))
-        }
+        is_underused && machine.registered && machine.group.is_some() && !machine.is_pinned() && !machine.is_interrupted
     }
 }
 
@@ -168,13 +153,4 @@ fn vacate(model: &mut Model, cluster: &Cluster<'_>, machine: MachineId, staying:
     });
     staying.set(node, moved.is_err());
     moved.is_ok()
-}
-
-fn set_taint(cluster: &mut Cluster<'_>, machine: MachineId, (key, effect): (&str, TaintEffect), wanted: bool) {
-    if cluster.machines[machine].node.taints.iter().any(|taint| taint.key == key) != wanted {
-        cluster.edit_node(machine, |node| {
-            node.taints.retain(|taint| taint.key != key);
-            node.taints.extend(wanted.then(|| Taint { key: key.into(), value: Name::default(), effect }));
-        });
-    }
 }

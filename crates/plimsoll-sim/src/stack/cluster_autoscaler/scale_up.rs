@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
-use plimsoll_core::cluster::{NodeId, NodeSet, SizedPod, Tenure};
+use plimsoll_core::cluster::{NodeSet, SizedPod, Tenure};
 use plimsoll_core::model::Model;
-use plimsoll_core::object::{HOSTNAME_LABEL, Node, ObjectKey, WorkloadKind};
+use plimsoll_core::object::{HOSTNAME_LABEL, ObjectKey};
 
 use crate::catalogue;
 use crate::cluster::Cluster;
+use crate::stack::mirror::add_node;
 use crate::trace::Usage;
 
 const EXPENDABLE_BELOW: i32 = -10;
@@ -95,8 +96,7 @@ fn estimate(model: &mut Model, cluster: &Cluster<'_>, group: usize, pods: &[Arc<
     pods.first()?;
     pods.sort_by(|a, b| fullness(size(b)).total_cmp(&fullness(size(a))));
 
-    let room =
-        cluster.scenario.groups[group].max_size.saturating_sub(cluster.group_size(group)).min(MAX_NODES_PER_ORDER);
+    let room = cluster.room(group).min(MAX_NODES_PER_ORDER);
     let (mut added, mut nodes, mut seated) = (NodeSet::default(), 0, Usage::default());
     for pod in pods {
         let mut on_another_node = |model: &mut Model, added: &mut NodeSet| {
@@ -114,16 +114,6 @@ fn estimate(model: &mut Model, cluster: &Cluster<'_>, group: usize, pods: &[Arc<
         }
     }
     (nodes > 0).then(|| Purchase { group, nodes, waste: 2.0 - fullness(seated) / f64::from(nodes) })
-}
-
-/// Adds a node with its DaemonSet pods.
-fn add_node(model: &mut Model, mut node: Node) -> NodeId {
-    node.ready = true;
-    let daemons = model.cluster().catalog().workloads(WorkloadKind::DaemonSet);
-    let daemons = daemons.filter_map(|daemon| daemon.daemon_pod(&node)).collect_vec();
-    let id = model.cluster_mut().apply_node(node);
-    daemons.into_iter().for_each(|pod| model.place(&SizedPod::new(pod), id, Tenure::Assumed));
-    id
 }
 
 /// Puts a pod on the first node that has room for it. Cluster Autoscaler scores nothing.
