@@ -29,17 +29,23 @@ pub struct PrometheusOptions {
     pub broken_store: bool,
 }
 
-/// Series with a sample every minute, up to now and for ten minutes more.
+/// Series with a sample every minute.
 #[derive(Default)]
 pub struct Past {
     minutes: i64,
+    minutes_ahead: i64,
     lines: String,
 }
 
 impl Past {
-    /// One that began so long ago.
+    /// One that began so long ago, and goes on for ten minutes from now. Nothing can be scraped until then.
     pub fn of_minutes(minutes: i64) -> Self {
-        Self { minutes, lines: String::new() }
+        Self { minutes, minutes_ahead: 10, lines: String::new() }
+    }
+
+    /// One that began so long ago, and has just ended.
+    pub fn ended(minutes: i64) -> Self {
+        Self { minutes_ahead: 0, ..Self::of_minutes(minutes) }
     }
 
     /// Adds a series that never changes. `labels` is what goes between the braces.
@@ -47,15 +53,20 @@ impl Past {
         self.add(metric, labels, |_| value);
     }
 
+    /// Adds one that rises by `rate` each second.
+    pub fn counter(&mut self, metric: &str, labels: &str, rate: f64) {
+        self.add(metric, labels, |seconds| rate * (1e6 + seconds));
+    }
+
     /// Adds cAdvisor's series for a container with a steady load.
     pub fn container(&mut self, labels: &str, cores: f64, bytes: f64) {
-        self.add("container_cpu_usage_seconds_total", labels, |seconds| cores * (1e6 + seconds));
+        self.counter("container_cpu_usage_seconds_total", labels, cores);
         self.gauge("container_memory_working_set_bytes", labels, bytes);
     }
 
     fn add(&mut self, metric: &str, labels: &str, value_after: impl Fn(f64) -> f64) {
         let start = Timestamp::now().as_second() - self.minutes * 60;
-        for seconds in (0..=self.minutes + 10).map(|minute| minute * 60) {
+        for seconds in (0..=self.minutes + self.minutes_ahead).map(|minute| minute * 60) {
             self.lines += &format!("{metric}{{{labels}}} {} {}\n", value_after(seconds as f64), start + seconds);
         }
     }
@@ -98,7 +109,8 @@ impl Prometheus {
         Self::launch(&[], options)
     }
 
-    fn launch(targets: &[&str], options: &PrometheusOptions) -> Self {
+    /// Starts one with both such targets and such options.
+    pub fn launch(targets: &[&str], options: &PrometheusOptions) -> Self {
         let page = Arc::new(Mutex::new(String::new()));
         let exporter = serve(page.clone());
         let own = format!("http://{}/metrics", exporter.address);

@@ -76,4 +76,16 @@ mod tests {
             assert_eq!((&new[17..shared], &new[shared + 18..]), (&old[17..shared], &old[shared + 16..]));
         }
     }
+
+    #[test]
+    fn nothing_of_a_state_of_version_2_is_lost() {
+        let sample = include_bytes!("../../tests/workloads/states/v2-cron-job.bin");
+        let Stored::Learned(mut learner) = decode(sample) else { panic!("it does not open") };
+        assert_eq!(encode(&learner).unwrap(), sample);
+        let app = learner.container("app").unwrap();
+        assert_eq!(
+            (app.want.request.cpu, app.want(0).startup_cpu.round(), app.has_finished_a_run),
+            (1100.0, 919.0, true)
+        );
+    }
 }

@@ -95,10 +95,9 @@ fn change(condition: &Condition) -> Option<&'static str> {
         "TargetNotFound" => "Correct spec.scaleTargetRef, or add its kind to the chart's workloads.targets.",
         "ScaledToZero" => "Scale the target to one replica.",
         "NoRequests" => "Give each container a CPU request.",
-        "OtherScheduler" => "Name Plimsoll as the pods' scheduler, so that they start at the right size.",
-        "Scaling" | "ScalingReplicas" | "ScalingSize" => {
-            "To hold it elsewhere, set spec.minReplicas or spec.resourcePolicy."
-        }
+        "OtherScheduler" => "Turn on the webhook or name Plimsoll as scheduler, so that pods start at their size.",
+        "Scaling" | "ScalingReplicas" => "To hold it elsewhere, set spec.minReplicas or spec.resourcePolicy.",
+        "ScalingSize" => "To hold it elsewhere, set spec.resourcePolicy.",
         _ => return None,
     })
 }

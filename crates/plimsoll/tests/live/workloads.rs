@@ -1,5 +1,7 @@
 //! HybridScalers against a real API server and controller manager. Kubelets are fake here, and real in `realnode`.
 
+mod owners;
+
 use plimsoll_testkit::*;
 use serde_json::{Value, json};
 use std::time::{Duration, Instant};
@@ -136,6 +138,7 @@ fn published_objects_apply_unchanged_and_bad_ones_name_their_field() {
         (json!({"minReplicas": 0}), "spec.minReplicas"),
         (json!({"minReplicas": 2}), "spec.maxReplicas"),
         (json!({"maxReplicas": null}), "spec.maxReplicas"),
+        (json!({"startupBoost": {"cpu": {"type": "Factor", "factor": 0}}}), "spec.startupBoost.cpu.factor"),
         (json!({"interval": 0}), "spec.interval"),
         (json!({"learningType": "magic"}), "spec.learningType"),
         (json!({"resourcePolicy": {"targetUtilization": {"cpu": 0}}}), "spec.resourcePolicy.targetUtilization.cpu"),
