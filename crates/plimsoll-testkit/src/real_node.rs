@@ -24,13 +24,15 @@ pub struct RealNodeOptions {
     pub name: String,
     /// Programs to copy into the guest's `/usr/local/bin`.
     pub programs: Vec<PathBuf>,
+    /// Debian packages to unpack in the guest, without their dependencies.
+    pub packages: Vec<&'static str>,
     /// Fields to merge into the KubeletConfiguration.
     pub kubelet: Value,
 }
 
 impl Default for RealNodeOptions {
     fn default() -> Self {
-        Self { name: "real".to_owned(), programs: Vec::new(), kubelet: json!({}) }
+        Self { name: "real".to_owned(), programs: Vec::new(), packages: Vec::new(), kubelet: json!({}) }
     }
 }
 

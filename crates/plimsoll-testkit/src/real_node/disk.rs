@@ -17,18 +17,25 @@ use crate::{ControlPlane, IMAGE, merged, program};
 const PACKAGES: [&str; 7] =
     ["containerd", "runc", "busybox-static", "containernetworking-plugins", "libc6", "libseccomp2", "libgcc-s1"];
 
-/// The guest's kernel and packages, unpacked once into the user's cache. Nothing is installed on the host.
+/// The guest's kernel and packages.
 pub(super) fn packages() -> PathBuf {
+    unpacked("root", || {
+        let depends = output(Command::new(program("apt-cache")).args(["depends", "linux-image-cloud-amd64"]));
+        let kernel = depends.lines().find_map(|line| line.trim().strip_prefix("Depends: ")).expect("a kernel package");
+        PACKAGES.into_iter().chain([kernel]).map(String::from).collect()
+    })
+}
+
+/// Unpacks Debian's packages once, into a folder of the user's cache. Nothing is installed on the host.
+fn unpacked(folder: &str, packages: impl FnOnce() -> Vec<String>) -> PathBuf {
     let cache = env::home_dir().expect("a home folder").join(".cache/plimsoll-testkit");
-    let root = cache.join("root");
+    let root = cache.join(folder);
     if root.exists() {
         return root;
     }
     fs::create_dir_all(&cache).expect("a cache folder");
     let work = TempDir::new_in(&cache).expect("a download folder");
-    let depends = output(Command::new(program("apt-cache")).args(["depends", "linux-image-cloud-amd64"]));
-    let kernel = depends.lines().find_map(|line| line.trim().strip_prefix("Depends: ")).expect("a kernel package");
-    output(Command::new(program("apt-get")).current_dir(&work).args(["download", kernel]).args(PACKAGES));
+    output(Command::new(program("apt-get")).current_dir(&work).arg("download").args(packages()));
     for package in files_in(work.path()) {
         output(Command::new(program("dpkg")).arg("-x").arg(package).arg(work.path().join("root")));
     }
@@ -48,6 +55,9 @@ pub(super) fn build(plane: &ControlPlane, packages: &Path, options: &RealNodeOpt
     let staging = TempDir::new_in(plane.dir()).expect("a staging folder");
     let root = staging.path().join("root");
     output(Command::new("cp").arg("-a").arg(packages).arg(&root));
+    for package in &options.packages {
+        output(Command::new("cp").arg("-aT").arg(unpacked(package, || vec![package.to_string()])).arg(&root));
+    }
     for folder in ["proc", "sys", "dev", "run", "tmp", "var/log", "usr/local/bin", "etc/cni/net.d", "etc/containerd"] {
         fs::create_dir_all(root.join(folder)).expect("a folder in the guest");
     }

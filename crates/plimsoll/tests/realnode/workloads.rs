@@ -93,3 +93,75 @@ fn with_each_learning_type_a_starved_pod_grows_its_replacement_starts_grown_and_
         run.terminate();
     }
 }
+
+/// Idles until it is told to fill its heap, and then says how many mebibytes it holds.
+const FILL: &str = r#"
+import java.nio.file.*;
+class Fill {
+    public static void main(String[] arguments) throws Exception {
+        Files.createFile(Path.of("/tmp/idle"));
+        while (!Files.exists(Path.of("/tmp/fill"))) Thread.sleep(1000);
+        var held = new java.util.LinkedList<byte[]>();
+        try {
+            while (true) held.add(new byte[1 << 18]);
+        } catch (OutOfMemoryError full) {
+            for (int freed = 0; freed < 32; freed++) held.removeLast();
+        }
+        Files.writeString(Path.of("/tmp/held"), String.valueOf(held.size() / 4));
+        Thread.sleep(Long.MAX_VALUE);
+    }
+}"#;
+
+#[test]
+fn an_idle_jvm_is_sized_and_can_still_fill_its_heap() {
+    let plane = ControlPlane::with_manager();
+    let packages = vec!["openjdk-17-jre-headless", "libstdc++6", "zlib1g"];
+    let node = RealNode::start(&plane, RealNodeOptions { packages, ..RealNodeOptions::default() });
+    let plimsoll = || Command::new(env!("CARGO_BIN_EXE_plimsoll"));
+    plane.apply(str::from_utf8(&plimsoll().arg("crds").output().unwrap().stdout).unwrap());
+
+    // The image has only busybox, so the JVM comes from the node.
+    node.run(&format!("cat >/tmp/Fill.java <<'END'{FILL}\nEND"));
+    let folders = ["/usr", "/lib", "/lib64", "/etc/java-17-openjdk", "/tmp"].into_iter().enumerate();
+    let (volumes, mounts): (Vec<_>, Vec<_>) = folders
+        .map(|(index, path)| (format!("v{index}"), path))
+        .map(|(name, path)| {
+            (json!({"name": name, "hostPath": {"path": path}}), json!({"name": name, "mountPath": path}))
+        })
+        .unzip();
+    let jvm = json!({
+        "command": ["/usr/lib/jvm/java-17-openjdk-amd64/bin/java", "-Xmx512m", "-Xint", "/tmp/Fill.java"],
+        "resources": {"limits": {"cpu": "2", "memory": "1Gi"}}, "volumeMounts": mounts,
+    });
+    plane.create(deployment(pod("jvm").container(jvm).spec(json!({"volumes": volumes})), 1));
+
+    // A limit falls only after a day of idling, which an earlier pod has done.
+    let mut past = Past::ended(25 * 60);
+    past.container(r#"namespace="default",pod="jvm-5d8f7c9b6d-x2x2x",container="main""#, 0.005, 100e6);
+    let prometheus =
+        Prometheus::launch(&[&node.metrics_url("resource")], &PrometheusOptions { past, ..Default::default() });
+    let account = plane.demoted(plane.kubeconfig(), &plane.controller_token(&json!({})));
+    let flags = ["run", "--listen", "127.0.0.1:0", "--prometheus-address", prometheus.url()];
+    let _run = plane.spawn(plimsoll().env("KUBECONFIG", &account).args(flags));
+    wait_within(DEADLINE, "the JVM to idle", || node.run("ls /tmp").contains("idle"));
+    let policy =
+        json!({"containerName": "*", "controlledResources": ["memory"], "controlledValues": "RequestsAndLimits"});
+    plane.create(json!({
+        "apiVersion": "scaling.autoscaling.custom/v1", "kind": "HybridScaler",
+        "metadata": {"name": "jvm", "namespace": "default"},
+        "spec": {
+            "scaleTargetRef": {"kind": "Deployment", "name": "jvm"}, "mode": "SizeOnly", "interval": 2,
+            "resourcePolicy": {"containerPolicies": [policy]},
+        },
+    }));
+
+    let limit = |pod: &Value| status(pod)["resources"]["limits"]["memory"].clone();
+    let sized = pod_of(&plane, "jvm", "to be sized", |pod| limit(pod) != "1Gi");
+    assert_eq!(cgroup_file(&node, &sized, "memory.max"), (825 << 20).to_string());
+    node.run("touch /tmp/fill");
+    let held: u64 = wait_within(DEADLINE, "the heap to fill", || node.run("cat /tmp/held").parse().ok());
+    let used: u64 = cgroup_file(&node, &sized, "memory.current").parse().unwrap();
+    assert!(held > 450 && used > 512 << 20, "{held}Mi in the heap, {used} bytes in all");
+    assert!(cgroup_file(&node, &sized, "memory.events").contains("oom_kill 0"));
+    assert_eq!(status(&pod_of(&plane, "jvm", "to run", |_| true))["restartCount"], 0);
+}
