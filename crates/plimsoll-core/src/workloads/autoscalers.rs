@@ -129,7 +129,7 @@ impl Peers {
             let is_watched = |want: &&mut Want| metric.container.as_ref().is_none_or(|name| *name == want.container);
             for want in wants.iter_mut().filter(is_watched) {
                 if metric.is_utilization {
-                    want.request[resource] = 0.0;
+                    (want.request[resource], want.is_watched[resource]) = (0.0, true);
                 } else if let Some(container) = pod.running_containers().find(|it| it.name == want.container) {
                     // Under a lower limit, usage might never reach the value that adds a replica.
                     let limit = PerResource::of(&container.resources.limits)[resource];

@@ -28,6 +28,8 @@ pub(super) struct Want {
     pub(super) limit_after_kill: f64,
     /// The CPU request while the container starts.
     pub(super) startup_cpu: f64,
+    /// Whether another autoscaler divides by the request. One that was lowered before it came goes back.
+    pub(super) is_watched: PerResource<bool>,
 }
 
 /// Everything that bounds a pod's size.

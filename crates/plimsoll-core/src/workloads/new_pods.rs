@@ -31,6 +31,7 @@ impl From<&ContainerTarget> for Want {
             least_limit: PerResource::of(&target.min_limits),
             limit_after_kill: target.memory_after_kill.map_or(0.0, |memory| memory.0 as f64),
             startup_cpu: target.startup_cpu.map_or(0.0, |cpu| cpu.0 as f64),
+            ..Self::default()
         }
     }
 }

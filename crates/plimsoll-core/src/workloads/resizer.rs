@@ -403,7 +403,7 @@ fn without_restarts(pod: &Pod, sizing: Sizing, state: &ResizeState) -> Vec<Want>
             let restarts = !is_dying && container.restarts_to_resize.iter().any(|name| name == resource.name());
             // Kubernetes 1.33 refuses to lower a memory limit, which must not hold up the rest for ever.
             if state.infeasible || restarts || (is_memory && refused_lately && !memory_grows) {
-                (want.request[resource], want.least_limit[resource]) = (0.0, 0.0);
+                (want.request[resource], want.least_limit[resource], want.is_watched[resource]) = (0.0, 0.0, false);
             }
         }
     }

@@ -55,11 +55,14 @@ impl Slot {
             cap: None,
         };
         let Some(want) = want.filter(|_| policy.controlled_resources[resource]) else { return slot };
+        let original = Size::of(resource, rules.bounds.original.or_present(container));
+        if want.is_watched[resource] && present.request < original.request {
+            return slot.raised_to(original, rules.guaranteed);
+        }
         let keeps_request = want.request[resource] <= 0.0;
         if keeps_request && (rules.guaranteed || want.least_limit[resource] <= 0.0) {
             return slot;
         }
-        let original = Size::of(resource, rules.bounds.original.or_present(container));
         let heap = container.heap.as_deref().filter(|_| resource == Resource::Memory);
         let footprint = heap.map_or(0, |heap| footprint(heap, present));
         // A heap that follows a size fills whatever it is given, so its peaks must not move that size. A kill may.
@@ -122,6 +125,13 @@ impl Slot {
             request => heap.is_none().then_some(Cap::KeptLimit(request)),
         };
         slot
+    }
+
+    fn raised_to(mut self, size: Size, guaranteed: bool) -> Self {
+        (self.wanted, self.request, self.requests.max) = (size.request as f64, size.request, size.request);
+        self.limit = self.limit.map(|limit| limit.max(size.limit.unwrap_or(0)).max(size.request));
+        (self.limits.max, self.tie) = (self.limit.unwrap_or(0), guaranteed.then_some(1.0));
+        self
     }
 
     pub(super) fn is_managed(&self) -> bool {

@@ -39,7 +39,12 @@ impl Scaler {
         let is_whole = target.pods.len() == target.replicas as usize && target.pods.iter().all(is_ready);
         let is_steady =
             !target.rolling_out && decision.replicas == target.replicas && (is_whole || !is_ready(&misfit.pod));
-        if !is_steady || since(self.escalated, situation.now) < BETWEEN_REMEDIES {
+        // A namespace gets its scalers all at once, and the neighbours' first steps down usually make the room.
+        let is_new = self.meta.created.is_some_and(|at| since(at.as_second(), situation.now) < BETWEEN_REMEDIES);
+        if !is_steady
+            || (is_new && !situation.spec.decides_replicas())
+            || since(self.escalated, situation.now) < BETWEEN_REMEDIES
+        {
             return Ok(());
         }
         let may_add_replica = lacks_only_cpu(&misfit) && is_whole && decision.replicas < situation.max_replicas;
