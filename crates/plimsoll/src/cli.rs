@@ -41,8 +41,8 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    Simulate(simulate::Args),
-    Plan(plan::Args),
+    Simulate(Box<simulate::Args>),
+    Plan(Box<plan::Args>),
     Explain(Box<explain::Args>),
     Run(Box<run::Args>),
     Agent(Box<agent::Args>),

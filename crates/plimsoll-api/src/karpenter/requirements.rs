@@ -148,7 +148,7 @@ impl Requirements {
                 continue;
             }
             let allowed = |value: &Name| self.allow(key, Some(value));
-            let mut values = self.named(key).cloned().filter(allowed).collect_vec();
+            let mut values = self.named(key).filter(|value| allowed(value)).cloned().collect_vec();
             let near_bounds = self.on(key).filter_map(Requirement::bound).flat_map(|it| [it, it.saturating_add(1), 0]);
             let mut invented = near_bounds.map(|number| Name::from(number.to_string())).chain(["true".into()]);
             values.extend(invented.find(allowed).filter(|_| values.is_empty()));

@@ -46,7 +46,10 @@ impl PriceTable {
             Some((.., earlier)) if *earlier != price => Err(format!("{name:?} appears earlier at another price")),
             Some(_) => Ok(()),
             None if known.len() == 1000 => Err(format!("{name:?} has more than 1000 prices")),
-            None => Ok(known.push((capacity_type, zone, price))),
+            None => {
+                known.push((capacity_type, zone, price));
+                Ok(())
+            }
         }
     }
 

@@ -9,19 +9,21 @@ use crate::object::{Meta, ObjectKey, Pod, PodSpec, WorkloadKind};
 use crate::quantity::Quantity;
 
 type WorkloadKey = (WorkloadKind, ObjectKey);
+/// When a pod was created, and its spec as admission left it.
+type Admitted = (Option<Timestamp>, Arc<PodSpec>);
 
 /// Cloning one is cheap, so each planning round can have its own.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Replacements {
-    /// When each workload's newest pod was created, and its spec as admission left it.
-    newest: Arc<FxHashMap<WorkloadKey, (Option<Timestamp>, Arc<PodSpec>)>>,
+    /// Each workload's newest pod.
+    newest: Arc<FxHashMap<WorkloadKey, Admitted>>,
     /// The workloads whose new pods are given their siblings' present size before they are placed.
     pub sized_by_scaler: Arc<FxHashSet<WorkloadKey>>,
 }
 
 impl Replacements {
     pub(crate) fn see(&mut self, pod: &Pod) {
-        let is_news = |(created, spec): &(_, Arc<PodSpec>)| *created <= pod.meta.created && *spec != pod.spec;
+        let is_news = |(created, spec): &Admitted| *created <= pod.meta.created && *spec != pod.spec;
         if (pod.node.is_none() || pod.meta.generation <= 1)
             && let Some(workload) = pod.meta.workload()
             && self.newest.get(&workload).is_none_or(is_news)

@@ -22,7 +22,7 @@ pub struct Record {
 impl Record {
     /// The record without waits that could outlast their settings. A request dated in the future may still be real, so
     /// it counts as made now. Any other such date is damage, or the work of a wrong clock, and is dropped.
-    pub(super) fn as_of(mut self, now: Timestamp, settings: &ScaleUpSettings) -> Self {
+    pub(super) fn bounded_at(mut self, now: Timestamp, settings: &ScaleUpSettings) -> Self {
         let latest = after(now, CLOCK_SKEW);
         for group in self.groups.values_mut() {
             group.ordered.iter_mut().chain(group.deleting.values_mut()).for_each(|time| *time = now.min(*time));
@@ -141,7 +141,7 @@ mod tests {
         let bounded = r#"{"v1":{
             "ahead":{"ordered":"1970-01-01T01:00:00Z","unconfirmed":4,"deleting":{"i-1":"1970-01-01T01:00:00Z"}},
             "long":{"backoff":{"failed":"1970-01-01T01:01:00Z","seconds":1800,"reason":""}}}}"#;
-        assert_eq!(read(stored).as_of(at(60), &ScaleUpSettings::default()), read(bounded));
+        assert_eq!(read(stored).bounded_at(at(60), &ScaleUpSettings::default()), read(bounded));
     }
 
     #[test]

@@ -84,7 +84,7 @@ pub(super) enum Limit {
     #[display("more {} is needed than the maxAllowed of {} in spec.resourcePolicy.containerPolicies", _0.name(), _0.quantity(*_1))]
     ContainerMaxAllowed(Resource, i64),
     #[display("more {} is needed than the limit of {}, which controlledValues: RequestsOnly keeps", _0.name(), _0.quantity(*_1))]
-    KeptLimit(Resource, i64),
+    RequestsOnly(Resource, i64),
     #[display("nothing shrinks, since the heap of container {_0} cannot be read from {_1}")]
     UnreadableHeap(Name, Name),
     #[display("more {} is needed than the maximum of {} in the namespace's LimitRange", _0.name(), _0.quantity(*_1))]
@@ -112,7 +112,7 @@ impl Limit {
         match cap {
             Cap::MaxAllowed(amount) => Self::MaxAllowed(resource, amount),
             Cap::ContainerMaxAllowed(amount) => Self::ContainerMaxAllowed(resource, amount),
-            Cap::KeptLimit(amount) => Self::KeptLimit(resource, amount),
+            Cap::KeptLimit(amount) => Self::RequestsOnly(resource, amount),
             Cap::LimitRange(amount) => Self::NamespaceMaximum(resource, amount),
             Cap::Room => Self::NodeSize(resource),
         }
@@ -122,7 +122,7 @@ impl Limit {
         match self {
             Self::Refused(_) => "Refused",
             Self::MaxAllowed(..) | Self::ContainerMaxAllowed(..) => "MaxAllowed",
-            Self::KeptLimit(..) => "RequestsOnly",
+            Self::RequestsOnly(..) => "RequestsOnly",
             Self::UnreadableHeap(..) => "UnreadableHeap",
             Self::NamespaceMaximum(..) => "LimitRange",
             Self::MaxReplicas(_) => "MaxReplicas",

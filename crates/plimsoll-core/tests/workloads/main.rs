@@ -1,8 +1,10 @@
 //! HybridScalers, driven through the engine.
 
+mod admission;
 mod field_cases;
 mod forged_state;
 mod horizontal;
+mod label;
 mod learning;
 mod owners;
 mod room;

@@ -20,7 +20,7 @@ const END: i64 = 3000;
 
 /// What the API server does later.
 enum Later {
-    Show(Pod),
+    Show(Box<Pod>),
     Delete(ObjectKey),
 }
 
@@ -52,7 +52,7 @@ impl World {
             let version = json["apiVersion"].as_str().unwrap();
             let row = RESOURCES.iter().find(|row| json["kind"] == row.name && row.api_versions.contains(&version));
             match row.unwrap().decode(&json.to_string()).unwrap() {
-                Object::Pod(pod) if pod.node.is_none() => world.within(FAULTS_STOP / 2, Later::Show(pod)),
+                Object::Pod(pod) if pod.node.is_none() => world.within(FAULTS_STOP / 2, Later::Show(pod.into())),
                 Object::Pod(pod) => world.show(pod),
                 other => world.engine.handle(now, Input::Apply(other)),
             }
@@ -103,7 +103,7 @@ impl World {
         self.within(20, Later::Delete(key.clone()));
         heir.meta.key.name = format!("{}+", key.name).into();
         (heir.meta.uid, heir.node, heir.status) = (heir.meta.key.name.clone(), None, PodStatus::default());
-        self.within(1, Later::Show(heir));
+        self.within(1, Later::Show(heir.into()));
     }
 
     fn placement(&self) -> Placement {
@@ -133,7 +133,7 @@ impl World {
         let now = self.now;
         for (_, later) in self.agenda.extract_if(.., |(due, _)| *due <= now).collect_vec() {
             match later {
-                Later::Show(pod) => self.show(pod),
+                Later::Show(pod) => self.show(*pod),
                 Later::Delete(key) => {
                     self.pods.remove(&key);
                     self.engine.handle(now, Input::Remove(Kind::Pod, key));

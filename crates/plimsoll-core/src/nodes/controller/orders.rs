@@ -47,7 +47,7 @@ pub(super) struct Orders {
 
 impl Orders {
     pub(super) fn restore(saved: Record, now: Timestamp, settings: &Settings) -> Self {
-        let record = saved.clone().as_of(now, &settings.up);
+        let record = saved.clone().bounded_at(now, &settings.up);
         let inherited = record.groups.values().filter_map(|group| group.ordered).max();
         Self { saved, record, inherited, ..Self::default() }
     }

@@ -109,8 +109,8 @@ impl Subject<'_> {
 
     pub(super) fn by_shares(&self, target: MetricTarget, shares: &[Share]) -> Result<u32, String> {
         // The ratio and the number of pods in it, with these amounts in place of the unknown ones.
-        let ratio_with = |stand_in: &dyn Fn(&Share) -> Option<f64>| {
-            let amount = |it: &Share| if let Used::Measured(used) = it.used { Some(used) } else { stand_in(it) };
+        let ratio_with = |assumed: &dyn Fn(&Share) -> Option<f64>| {
+            let amount = |it: &Share| if let Used::Measured(used) = it.used { Some(used) } else { assumed(it) };
             let counted = shares.iter().filter_map(|share| Some((amount(share)?, share.request)));
             let (used, requested, pods) =
                 counted.fold((0.0, 0.0, 0.0), |sum, (used, request)| (sum.0 + used, sum.1 + request, sum.2 + 1.0));

@@ -45,11 +45,11 @@ pub(super) fn candidates<'a>(
             _ => &pod.meta,
         };
         let Some(owner) = operator_of(owned).filter(|_| !pod.meta.is_mirror()) else { continue };
-        let (namespace, birth) = (&pod.key().namespace, Some((pod.meta.created, pod.key())));
+        let (namespace, creation) = (&pod.key().namespace, Some((pod.meta.created, pod.key())));
         let id = (namespace, &owner.kind, &owner.name);
-        if others.get(&id).is_none_or(|(newest, _)| *newest < birth) {
+        if others.get(&id).is_none_or(|(newest, _)| *newest < creation) {
             let pod_labels = Some(&pod.meta.labels);
-            others.insert(id, (birth, Candidate { namespace, target: owner.clone(), workload: None, pod_labels }));
+            others.insert(id, (creation, Candidate { namespace, target: owner.clone(), workload: None, pod_labels }));
         }
     }
     let modelled = MODELLED.into_iter().flat_map(|kind| catalog.workloads(kind));

@@ -143,7 +143,8 @@ impl Offerings {
             let by_zone = in_pool.iter().copied().unique_by(|&group| zone(cluster, group));
             for group in by_zone.sorted_by_key(|&group| machines_in(zone(cluster, group))) {
                 let claim = model.all_or_nothing(|model| {
-                    let (node, zone) = (stand_in(model, &groups[group], claims.len()), zone(cluster, group).cloned());
+                    let (node, zone) =
+                        (add_planned_node(model, &groups[group], claims.len()), zone(cluster, group).cloned());
                     let mut offerings = in_pool.to_vec();
                     let rank = |group| (price(cluster, group), self::zone(cluster, group) != zone.as_ref());
                     offerings.sort_by(|&a, &b| rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal));
@@ -187,7 +188,7 @@ fn size(pod: &SizedPod) -> Resources {
 }
 
 /// See [`Claim::node`].
-fn stand_in(model: &mut Model, group: &NodeGroup, number: usize) -> NodeId {
+fn add_planned_node(model: &mut Model, group: &NodeGroup, number: usize) -> NodeId {
     let mut node = catalogue::template(group).clone();
     node.allocatable = node
         .allocatable

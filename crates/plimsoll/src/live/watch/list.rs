@@ -157,7 +157,7 @@ async fn is_served(api: &ApiServer, resource: &Resource, api_version: &str) -> b
     }
 }
 
-/// An object that cannot be read is reported, and replaced by a safe stand-in or by nothing.
+/// An object that cannot be read is reported, and replaced by a safe substitute or by nothing.
 pub(super) async fn deliver(resource: &Resource, object: &RawValue, sink: &mut impl Sink) {
     let error = match resource.decode(object.get()) {
         Ok(object) => return sink.accept(object.meta().key.clone(), Input::Apply(object)).await,
@@ -171,8 +171,8 @@ pub(super) async fn deliver(resource: &Resource, object: &RawValue, sink: &mut i
         let regarding = Reference { api_version, kind, key: key.clone(), uid: metadata.uid };
         sink.warn(Event::warning(regarding, "Invalid", "Validating", format!("ignored: {error}"))).await;
     }
-    let stand_in = resource.salvage(&key, object.get(), error);
-    sink.accept(key.clone(), stand_in.map_or(Input::Remove(resource.kind, key), Input::Apply)).await;
+    let salvaged = resource.salvage(&key, object.get(), error);
+    sink.accept(key.clone(), salvaged.map_or(Input::Remove(resource.kind, key), Input::Apply)).await;
 }
 
 /// The pods that have no node at this moment, by a consistent read.

@@ -43,6 +43,8 @@ impl Allowed {
 }
 
 type Ripe<'a> = (&'a Removal, &'a Group, &'a Member);
+/// A node with the moves that empty it.
+type Drainable<'a> = (&'a Group, &'a Member, Vec<Move>);
 
 impl Drains {
     /// Begins the drains that have waited long enough, and orders the replacements that have.
@@ -181,7 +183,7 @@ fn choose<'a>(
     ripe: Vec<Ripe<'a>>,
     allowed: &mut Allowed,
     mut awaiting: FxHashMap<Name, usize>,
-) -> (Vec<(&'a Group, &'a Member, Vec<Move>)>, Vec<Ripe<'a>>) {
+) -> (Vec<Drainable<'a>>, Vec<Ripe<'a>>) {
     cx.model.trial(|model| {
         assume(model, &round.moves.under_way);
         let (mut minimums, mut rescheduler) = (Minimums::new(round), round.rescheduler(model.cluster()));
