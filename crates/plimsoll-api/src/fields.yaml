@@ -79,7 +79,8 @@ parts:
     { observedGeneration, replicas, readyReplicas, updatedReplicas, updateRevision, succeeded, conditions: *conditions }
   workload: &workload { spec: *workloadSpec, status: *workloadStatus }
   target: &target { apiVersion, kind, name }
-  resourceMetric: &resourceMetric { name, container, target: { type }, targetAverageUtilization }
+  resourceMetric: &resourceMetric
+    { name, container, target: { type, averageUtilization, averageValue }, targetAverageUtilization }
   machinery: &machinery
     spec:
       <<: { clusterName, replicas, paused, providerID, providerIDList, failureDomains }
@@ -138,10 +139,12 @@ kinds:
 
   HorizontalPodAutoscaler:
     spec:
-      { scaleTargetRef: *target, minReplicas, maxReplicas,
+      { scaleTargetRef: *target, minReplicas, maxReplicas, targetCPUUtilizationPercentage,
         metrics: { resource: *resourceMetric, containerResource: *resourceMetric } }
   ScaledObject:
-    spec: { scaleTargetRef: *target, triggers: { type, metricType, metadata: { type, containerName } } }
+    spec:
+      { scaleTargetRef: *target, minReplicaCount, maxReplicaCount,
+        triggers: { type, metricType, metadata: { type, containerName, value } } }
   VerticalPodAutoscaler: { spec: { targetRef: *target, updatePolicy: { updateMode } } }
   ResourceQuota:
     spec: { hard, scopes, scopeSelector: { matchExpressions: { scopeName, operator, values } } }

@@ -1,5 +1,6 @@
 //! What clouds sell: the shapes of instance types, and what a machine costs. `data/README.md` credits the built-in lists.
 
+mod alternatives;
 mod instance_types;
 mod prices;
 
@@ -46,7 +47,7 @@ impl CapacityType {
     }
 
     /// Takes any cloud's spelling, such as `ON_DEMAND` or `preemptible`.
-    pub(crate) fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         match text.replace(['-', '_', ' '], "").to_lowercase().as_str() {
             "ondemand" | "regular" => Some(Self::OnDemand),
             "spot" | "preemptible" => Some(Self::Spot),
@@ -55,7 +56,8 @@ impl CapacityType {
         }
     }
 
-    pub(crate) fn of(labels: &Labels) -> Self {
+    /// What a node's labels say.
+    pub fn of(labels: &Labels) -> Self {
         let is_marked = |(key, mark): &(&str, &str)| {
             labels.get(key).is_some_and(|value| mark.is_empty() || value.eq_ignore_ascii_case(mark))
         };

@@ -37,9 +37,23 @@ fn label(file: &Path) -> String {
 /// Reads files, folders and `-`, passing each object that the core knows to `sink`, in order.
 ///
 /// Objects that need a namespace and have none get `namespace`. Documents of other kinds are returned.
-pub fn read(paths: &[PathBuf], namespace: &str, mut sink: impl FnMut(Object)) -> Result<Vec<Document>, InvalidFile> {
+pub fn read(paths: &[PathBuf], namespace: &str, sink: impl FnMut(Object)) -> Result<Vec<Document>, InvalidFile> {
+    sort_out(namespace, sink, |visit| each_document_under(paths, visit))
+}
+
+/// As [`read`], for what a file would hold. `name` stands for that file in errors.
+#[doc(hidden)]
+pub fn read_str(name: &str, text: &str, sink: impl FnMut(Object)) -> Result<Vec<Document>, InvalidFile> {
+    sort_out("default", sink, |visit| each_document(Path::new(name), text, visit).map(drop))
+}
+
+fn sort_out(
+    namespace: &str,
+    mut sink: impl FnMut(Object),
+    each: impl FnOnce(&mut Visit<'_>) -> Result<(), InvalidFile>,
+) -> Result<Vec<Document>, InvalidFile> {
     let (mut others, mut unnamed) = (Vec::new(), 0);
-    each_document_under(paths, &mut |document| {
+    each(&mut |document| {
         match document.object(namespace, &mut unnamed) {
             Ok(Some(object)) => sink(object),
             Ok(None) => others.push(document),

@@ -41,10 +41,18 @@ pub struct PodMetrics {
 
 #[derive(Clone, Debug, Deserialize)]
 struct ContainerMetrics {
+    #[serde(default)]
+    name: Name,
     usage: ResourceList,
 }
 
 impl PodMetrics {
+    /// The pod, and each of its containers that has both figures. A pod with no namespace gets `namespace`.
+    pub fn into_containers(self, namespace: &str) -> (ObjectKey, Vec<(Name, Usage)>) {
+        let key = ObjectKey::new(self.metadata.namespace.unwrap_or(namespace.into()), self.metadata.name);
+        (key, self.containers.into_iter().filter_map(|it| Some((it.name, usage(&it.usage)?))).collect())
+    }
+
     /// The sum over its containers; `None` unless each has both figures. A pod with no namespace gets `namespace`.
     pub fn into_usage(self, namespace: &str) -> Option<(ObjectKey, Usage)> {
         let add = |sum: Usage, next: Usage| Usage {

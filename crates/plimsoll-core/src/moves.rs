@@ -10,6 +10,8 @@
 mod choice;
 mod executor;
 mod harm;
+#[doc(hidden)]
+pub mod pins;
 mod policy;
 mod replacements;
 mod rescheduler;

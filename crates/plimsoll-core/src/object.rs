@@ -18,6 +18,7 @@ pub(crate) mod per_resource;
 mod placement_policy;
 mod pod;
 mod pod_group;
+pub(crate) mod replica_rules;
 pub(crate) mod resource_quota;
 mod resources;
 pub(crate) mod scaler;

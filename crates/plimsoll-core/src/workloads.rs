@@ -42,6 +42,8 @@ mod resizer;
 mod restore;
 mod scaler;
 mod situation;
+#[doc(hidden)]
+pub mod standing;
 mod startup;
 mod steps;
 mod stored;
@@ -49,6 +51,8 @@ mod target;
 mod usage;
 
 pub use crate::object::per_resource::PerResource;
+#[doc(hidden)]
+pub use crate::object::replica_rules::{ReplicaRules, ResourceTarget};
 pub use crate::object::resource_quota::ResourceQuota;
 pub use crate::object::scaler::{
     Condition, ContainerTarget, HorizontalPodAutoscaler, HybridScaler, OtherAutoscaler, Recommendation, ResourceMetric,

@@ -18,7 +18,7 @@ pub(crate) const MAX_GPU_NODES: u32 = 256;
 pub(crate) const GPUS_PER_NODE: u32 = 8;
 
 /// Dollars an hour, close to the large clouds' on-demand prices.
-pub(crate) fn list_price(capacity: &Resources) -> f64 {
+pub fn list_price(capacity: &Resources) -> f64 {
     0.032 * capacity.cpu.cores() + 0.004 * capacity.memory.as_gib() + 2.0 * capacity.get(GPU) as f64
 }
 

@@ -28,6 +28,13 @@ mod stack;
 mod timeline;
 pub mod trace;
 
+// For `plimsoll advise`, whose report is in the same style.
+#[doc(hidden)]
+pub use {
+    catalogue::list_price,
+    report::{STYLE, figures},
+};
+
 pub use outcome::{
     Attempt, Baseline, Borrowed, Comparison, Lending, Outcome, Saving, Stack, Thresholds, VpaMode, WorkloadOutcome,
 };

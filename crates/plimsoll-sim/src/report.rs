@@ -1,11 +1,14 @@
 //! The comparison for people: as rows of text for a terminal, and as one HTML page that needs no other file.
 
 mod chart;
-mod figures;
+pub mod figures;
 mod page;
 
 use self::figures::{count, hours, money, percent, signed};
 use crate::outcome::{Baseline, Comparison, Lending, Outcome, Stack};
+
+/// The style sheet of every page.
+pub const STYLE: &str = include_str!("report/style.css");
 
 impl Comparison {
     /// What was replayed, in one sentence.

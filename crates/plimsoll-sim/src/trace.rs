@@ -5,6 +5,9 @@
 // Only for this crate's own tests and benchmarks.
 #[doc(hidden)]
 pub mod fleets;
+// For `plimsoll advise`, and no part of the library's API.
+#[doc(hidden)]
+pub mod history;
 mod noise;
 mod series;
 mod synthetic;
@@ -20,6 +23,7 @@ use plimsoll_core::object::Resources;
 use plimsoll_core::units::{Bytes, Millicores};
 use plimsoll_table::{Layout, Row, Table};
 
+use self::history::{History, NODES};
 pub use self::series::Series;
 
 const USAGE: Layout = &["timestamp", "workload", "cpu_cores", "memory_bytes"];
@@ -168,9 +172,27 @@ pub struct Traces {
     pub jobs: BTreeMap<String, Job>,
     /// How workloads are provisioned today.
     pub provisions: BTreeMap<String, Provision>,
+    /// The usage that came with containers or replicas, of which `usage` has the totals, and the node counts.
+    #[doc(hidden)]
+    pub history: History,
 }
 
 impl Traces {
+    /// The traces of a history. The error names a workload that is too long to replay.
+    #[doc(hidden)]
+    pub fn from_history(history: History) -> Result<Self, String> {
+        let mut traces = Self { history, ..Self::default() };
+        traces.add_up_history().map(|()| traces)
+    }
+
+    fn add_up_history(&mut self) -> Result<(), String> {
+        for (name, containers) in &self.history.workloads {
+            let total = history::total(containers).map_err(|why| format!("workload {name:?} {why}"))?;
+            self.usage.insert(name.clone(), total);
+        }
+        Ok(())
+    }
+
     /// Adds a CSV file, plain or gzipped, of any kind.
     pub fn read_file(&mut self, path: &Path) -> Result<(), Error> {
         let file = path.display().to_string();
@@ -182,8 +204,13 @@ impl Traces {
 
     /// Adds CSV content, plain or gzipped, of any kind. `file` names it in errors.
     pub fn read(&mut self, file: &str, content: impl Read) -> Result<(), Error> {
-        let table = Table::open(file, content, &[USAGE, RATES, JOBS, PODS, PROVISIONS])?;
+        let table = Table::open(file, content, &[USAGE, RATES, JOBS, PODS, PROVISIONS, NODES])?;
         match table.layout() {
+            NODES => self.history.read_table(table)?,
+            USAGE if table.has("container") || table.has("replicas") => {
+                self.history.read_table(table)?;
+                self.add_up_history().map_err(|problem| Error::File { file: file.to_owned(), problem })?;
+            }
             USAGE => read_series(table, &mut self.usage, usage, Usage::max)?,
             RATES => read_series(table, &mut self.request_rates, rate, f64::max)?,
             JOBS => read_named(table, "job_id", &mut self.jobs, job)?,

@@ -82,6 +82,11 @@ impl<'a> Table<'a> {
         self.header.layout
     }
 
+    /// Whether it has this column.
+    pub fn has(&self, column: &str) -> bool {
+        self.header.position(column).is_some()
+    }
+
     /// An error about the file as a whole.
     pub fn error(&self, problem: String) -> Error {
         Error::File { file: self.file.to_owned(), problem }

@@ -1,7 +1,8 @@
 //! What workload scaling reads besides pods: scalers, their rivals and quotas.
 
 use plimsoll_core::object::{CPU, MEMORY, Name, Object, Operator, Requirement, ResourceList};
-use plimsoll_core::workloads::{self as core, OtherAutoscaler, ResourceMetric};
+use plimsoll_core::quantity::Quantity;
+use plimsoll_core::workloads::{self as core, OtherAutoscaler, ReplicaRules, ResourceMetric, ResourceTarget};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -39,6 +40,9 @@ pub(crate) struct Horizontal {
     max_replicas: Option<i32>,
     #[serde(default)]
     metrics: Vec<Metric>,
+    /// `autoscaling/v1` has this in place of metrics.
+    #[serde(rename = "targetCPUUtilizationPercentage")]
+    target_percent: Option<u32>,
 }
 
 #[derive(Deserialize)]
@@ -55,31 +59,68 @@ struct ResourceSource {
     container: Name,
     target: Value,
     /// `autoscaling/v2beta1` has this in place of a target.
-    target_average_utilization: Option<i32>,
+    target_average_utilization: Option<u32>,
+}
+
+impl Metric {
+    fn source(&self) -> Option<&ResourceSource> {
+        self.resource.as_ref().or(self.container_resource.as_ref())
+    }
+}
+
+impl Horizontal {
+    fn rules(&self) -> ReplicaRules {
+        let target = |(position, metric): (usize, &Metric)| {
+            let ResourceSource { name, container, target, target_average_utilization } = metric.source()?;
+            let utilization = u32::deserialize(&target["averageUtilization"]).ok().or(*target_average_utilization);
+            let average = Deserialize::deserialize(&target["averageValue"]).ok().filter(|_| utilization.is_none());
+            let (resource, container) = (name.clone(), given(container.clone()));
+            Some(ResourceTarget { position, resource, container, utilization, average })
+        };
+        let count = |replicas: Option<i32>| replicas.map(|count| count.max(0).unsigned_abs());
+        let mut rules = ReplicaRules {
+            min: count(self.min_replicas).unwrap_or(1),
+            max: count(self.max_replicas).unwrap_or(u32::MAX),
+            targets: self.metrics.iter().enumerate().filter_map(target).collect(),
+            has_other_metrics: self.metrics.iter().any(|metric| metric.source().is_none()),
+            // An API server fills in the default metric, so one that has none is in the first version's form.
+            is_editable: !self.metrics.is_empty()
+                && self.metrics.iter().filter_map(Metric::source).all(|it| it.target.is_object()),
+        };
+        if self.metrics.is_empty() {
+            let utilization = self.target_percent.or(Some(DEFAULT_CPU_PERCENT));
+            rules.targets.push(ResourceTarget { resource: CPU.into(), utilization, ..ResourceTarget::default() });
+        }
+        rules
+    }
 }
 
 impl From<Autoscaler<Horizontal>> for Object {
     fn from(Autoscaler { metadata, spec }: Autoscaler<Horizontal>) -> Self {
-        let metric = |source: ResourceSource| {
+        let metric = |source: &ResourceSource| {
             let is_utilization = source.target["type"] == UTILIZATION || source.target_average_utilization.is_some();
-            ResourceMetric::new(source.name, given(source.container), is_utilization)
+            ResourceMetric::new(source.name.clone(), given(source.container.clone()), is_utilization)
         };
-        let metrics: Vec<_> = match spec.metrics {
+        let metrics: Vec<_> = match &spec.metrics[..] {
             _ if spec.max_replicas == Some(spec.min_replicas.unwrap_or(1)) => Vec::new(),
-            none if none.is_empty() => vec![ResourceMetric::new(CPU, None, true)],
-            all => all.into_iter().filter_map(|it| it.resource.or(it.container_resource)).map(metric).collect(),
+            [] => vec![ResourceMetric::new(CPU, None, true)],
+            all => all.iter().filter_map(Metric::source).map(metric).collect(),
         };
         let hpa = OtherAutoscaler { meta: metadata.into(), target: Some((&spec.scale_target_ref).into()) };
-        core::HorizontalPodAutoscaler(hpa.with_resource_metrics(&metrics)).into()
+        core::HorizontalPodAutoscaler(hpa.with_resource_metrics(&metrics).with_rules(&spec.rules())).into()
     }
 }
 
 const UTILIZATION: &str = "Utilization";
+const DEFAULT_CPU_PERCENT: u32 = 80;
+const DEFAULT_KEDA_MAXIMUM: u32 = 100;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Keda {
     scale_target_ref: KedaTarget,
+    min_replica_count: Option<u32>,
+    max_replica_count: Option<u32>,
     #[serde(default)]
     triggers: Vec<Trigger>,
 }
@@ -107,20 +148,52 @@ struct TriggerMetadata {
     /// Where KEDA had the metric's type before 2.7.
     r#type: Option<Name>,
     container_name: Name,
+    value: Value,
+}
+
+impl Trigger {
+    fn is_resource(&self) -> bool {
+        self.r#type == CPU || self.r#type == MEMORY
+    }
+
+    fn is_utilization(&self) -> bool {
+        self.metric_type.as_ref().or(self.metadata.r#type.as_ref()).is_none_or(|it| it == UTILIZATION)
+    }
+}
+
+impl Keda {
+    fn rules(&self) -> ReplicaRules {
+        let target = |(position, trigger): (usize, &Trigger)| {
+            let value = Quantity::deserialize(&trigger.metadata.value).ok();
+            ResourceTarget {
+                position,
+                resource: trigger.r#type.clone(),
+                container: given(trigger.metadata.container_name.clone()),
+                utilization: value.filter(|_| trigger.is_utilization()).and_then(|it| it.units().try_into().ok()),
+                average: value.filter(|_| !trigger.is_utilization()),
+            }
+        };
+        ReplicaRules {
+            min: self.min_replica_count.unwrap_or(0),
+            max: self.max_replica_count.unwrap_or(DEFAULT_KEDA_MAXIMUM),
+            targets: self.triggers.iter().enumerate().filter(|(_, it)| it.is_resource()).map(target).collect(),
+            has_other_metrics: !self.triggers.iter().all(Trigger::is_resource),
+            is_editable: self.triggers.iter().all(|it| !it.is_resource() || it.metadata.r#type.is_none()),
+        }
+    }
 }
 
 impl From<Autoscaler<Keda>> for Object {
     fn from(Autoscaler { metadata, spec }: Autoscaler<Keda>) -> Self {
-        let KedaTarget { api_version, kind, name } = spec.scale_target_ref;
+        let (rules, KedaTarget { api_version, kind, name }) = (spec.rules(), spec.scale_target_ref);
         let kind = kind.filter(|kind| !kind.is_empty()).unwrap_or("Deployment".into());
-        let metric = |Trigger { r#type, metric_type, metadata }| {
-            let is_utilization = metric_type.or(metadata.r#type).is_none_or(|it| it == UTILIZATION);
-            ResourceMetric::new(r#type, given(metadata.container_name), is_utilization)
+        let metric = |it: &Trigger| {
+            ResourceMetric::new(it.r#type.clone(), given(it.metadata.container_name.clone()), it.is_utilization())
         };
-        let triggers = spec.triggers.into_iter().filter(|trigger| trigger.r#type == CPU || trigger.r#type == MEMORY);
+        let metrics: Vec<_> = spec.triggers.iter().filter(|trigger| trigger.is_resource()).map(metric).collect();
         let keda =
             OtherAutoscaler { meta: metadata.into(), target: Some((&TargetRef { api_version, kind, name }).into()) };
-        core::ScaledObject(keda.with_resource_metrics(&triggers.map(metric).collect::<Vec<_>>())).into()
+        core::ScaledObject(keda.with_resource_metrics(&metrics).with_rules(&rules)).into()
     }
 }
 

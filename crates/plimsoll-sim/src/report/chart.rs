@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use maud::{Markup, html};
 
-use super::figures::{amount, money};
+use super::figures::{amount, money, round_step};
 use crate::outcome::Interval;
 use crate::trace::Usage;
 
@@ -111,12 +111,6 @@ pub(super) fn scatter(title: &str, points: &[Point], show: fn(f64) -> String) ->
             }
         }
     }
-}
-
-/// The next of 1, 2, 5, 10, 20 and so on.
-fn round_step(at_least: f64) -> f64 {
-    let power = 10f64.powf(at_least.max(0.01).log10().floor());
-    [1.0, 2.0, 5.0].map(|digit| digit * power).into_iter().find(|step| *step >= at_least).unwrap_or(10.0 * power)
 }
 
 fn tenth(value: f64) -> f64 {

@@ -1,16 +1,18 @@
 //! Numbers, to the precision that a reader can use.
 
+#![expect(missing_docs, reason = "each is named for what it prints")]
+
 use itertools::Itertools;
 
-pub(super) fn count(count: u64) -> String {
+pub fn count(count: u64) -> String {
     count.to_string().as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).join(",")
 }
 
-pub(super) fn counted(number: u64, noun: &str) -> String {
+pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
-pub(super) fn amount(value: f64) -> String {
+pub fn amount(value: f64) -> String {
     match value {
         100.0.. => count(value.round() as u64),
         _ if value >= 1.0 || value == 0.0 => format!("{value:.1}"),
@@ -18,11 +20,11 @@ pub(super) fn amount(value: f64) -> String {
     }
 }
 
-pub(super) fn money(value: f64) -> String {
+pub fn money(value: f64) -> String {
     if value >= 100.0 { format!("${}", amount(value)) } else { format!("${value:.2}") }
 }
 
-pub(super) fn percent(share: f64) -> String {
+pub fn percent(share: f64) -> String {
     match 100.0 * share {
         percent @ 1.0.. => format!("{percent:.1}%"),
         percent @ 0.0005.. => format!("{percent:.3}%"),
@@ -31,7 +33,7 @@ pub(super) fn percent(share: f64) -> String {
     }
 }
 
-pub(super) fn hours(hours: f64) -> String {
+pub fn hours(hours: f64) -> String {
     match hours {
         48.0.. => format!("{} days", amount(hours / 24.0)),
         2.0.. => format!("{hours:.1} h"),
@@ -40,8 +42,14 @@ pub(super) fn hours(hours: f64) -> String {
     }
 }
 
-pub(super) fn signed(value: f64, format: fn(f64) -> String) -> String {
+pub fn signed(value: f64, format: fn(f64) -> String) -> String {
     format!("{}{}", if value < 0.0 { '-' } else { '+' }, format(value.abs()))
+}
+
+/// The next of 1, 2, 5, 10, 20 and so on.
+pub fn round_step(at_least: f64) -> f64 {
+    let power = 10f64.powf(at_least.max(0.01).log10().floor());
+    [1.0, 2.0, 5.0].map(|digit| digit * power).into_iter().find(|step| *step >= at_least).unwrap_or(10.0 * power)
 }
 
 #[cfg(test)]

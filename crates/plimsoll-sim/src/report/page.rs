@@ -23,7 +23,7 @@ impl Comparison {
                     meta name="viewport" content="width=device-width, initial-scale=1";
                     meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
                     title { "Plimsoll simulation" }
-                    style { (PreEscaped(include_str!("style.css"))) }
+                    style { (PreEscaped(super::STYLE)) }
                 }
                 body {
                     (self.summary())
