@@ -27,7 +27,7 @@ pub(crate) use api_server::{ApiError, ApiServer, Call, MERGE_PATCH, group_url, o
 pub(crate) use coalesce::pause_before_parking;
 pub(crate) use driver::{Driver, Message};
 pub(crate) use health::Health;
-pub(crate) use lease::Candidate;
+pub(crate) use lease::{Candidate, STOCK_LEASE};
 pub(crate) use nodes::NodeSetup;
 pub(crate) use panics::spawn_vital;
 pub(crate) use server::{ListenArgs, termination};

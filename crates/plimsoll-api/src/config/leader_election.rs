@@ -18,6 +18,8 @@ pub struct LeaderElection {
     pub renew_deadline: Duration,
     /// How often the Lease is renewed, or looked at.
     pub retry_period: Duration,
+    /// Whether any of the three durations was given.
+    pub has_durations: bool,
     /// The Lease's name, if one is configured.
     pub name: Option<String>,
     /// The Lease's namespace.
@@ -31,6 +33,7 @@ impl Default for LeaderElection {
             lease_duration: Duration::from_secs(15),
             renew_deadline: Duration::from_secs(10),
             retry_period: Duration::from_secs(2),
+            has_durations: false,
             name: None,
             namespace: "kube-system".into(),
         }
@@ -41,11 +44,14 @@ impl LeaderElection {
     pub(super) fn check(file: &LeaderElectionFile) -> Result<Self, InvalidField> {
         let default = Self::default();
         // Go writes an unset duration as `0s`.
-        let duration = |field, text: &Option<String>, default| {
+        let duration = |field, text: &Option<String>| {
             let given =
                 text.as_deref().map(parse_duration).transpose().map_err(|error| InvalidField::new(field, error))?;
-            Ok(given.filter(|given| !given.is_zero()).unwrap_or(default))
+            Ok(given.filter(|given| !given.is_zero()))
         };
+        let lease_duration = duration("leaseDuration", &file.lease_duration)?;
+        let renew_deadline = duration("renewDeadline", &file.renew_deadline)?;
+        let retry_period = duration("retryPeriod", &file.retry_period)?;
         let name = |field, text: &str| {
             let is_valid = text.bytes().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || b"-.".contains(&c));
             let name = (!text.is_empty()).then(|| text.to_owned());
@@ -53,9 +59,10 @@ impl LeaderElection {
         };
         let election = Self {
             enabled: file.leader_elect.unwrap_or(true),
-            lease_duration: duration("leaseDuration", &file.lease_duration, default.lease_duration)?,
-            renew_deadline: duration("renewDeadline", &file.renew_deadline, default.renew_deadline)?,
-            retry_period: duration("retryPeriod", &file.retry_period, default.retry_period)?,
+            lease_duration: lease_duration.unwrap_or(default.lease_duration),
+            renew_deadline: renew_deadline.unwrap_or(default.renew_deadline),
+            retry_period: retry_period.unwrap_or(default.retry_period),
+            has_durations: lease_duration.or(renew_deadline).or(retry_period).is_some(),
             name: name("resourceName", &file.resource_name)?,
             namespace: name("resourceNamespace", &file.resource_namespace)?.unwrap_or(default.namespace),
         };

@@ -16,12 +16,11 @@ use super::config::ConfigArgs;
 use crate::connection::ConnectionArgs;
 use crate::failure::{Context, Failure};
 use crate::flags::{BudgetFlags, LentResourceArgs, NodeFlags};
-use crate::live::{self, ApiServer, Call, Candidate, Driver, Health, ListenArgs, NodeSetup, WebhookArgs};
+use crate::live::{self, ApiServer, Call, Candidate, Driver, Health, ListenArgs, NodeSetup, STOCK_LEASE, WebhookArgs};
 use crate::load::Feed;
 use crate::prometheus::PrometheusFlags;
 use crate::providers::ProviderArgs;
 
-const STOCK_LEASE: &str = "kube-scheduler";
 const SHORTEST_SCAN_INTERVAL: Duration = Duration::from_millis(100);
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(2);
 const PROMETHEUS_TIMEOUT: Duration = Duration::from_secs(60);
@@ -158,7 +157,7 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     if api.write(Call::read("get", "karpenter.sh", "/apis/karpenter.sh").within(DISCOVERY_TIMEOUT)).await.is_ok() {
         engine.run_beside_karpenter();
     }
-    let candidate = lease.map(|lease| Candidate::new(api.clone(), lease, config.leader_election));
+    let candidate = lease.map(|lease| Candidate::new(api.clone(), lease, &config.leader_election));
     let (health, mut registry) = (Health::default(), Registry::default());
     let webhook = args.webhook.serve(&api, &health, &mut registry)?;
     let mut driver = Driver::new(engine, api, candidate, config.rate_limit, health.clone(), &mut registry);

@@ -3,6 +3,8 @@
 //! Every write is a compare-and-swap. Expiry is judged on this process's monotonic clock, from when it saw the Lease
 //! change, so clocks that disagree do not matter.
 
+mod timing;
+
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
@@ -16,7 +18,10 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::api_server::{ApiError, Call, object_url};
 use super::{ApiServer, Health, spawn_vital};
+use timing::Timing;
 
+/// The name of kube-scheduler's Lease.
+pub(crate) const STOCK_LEASE: &str = "kube-scheduler";
 const PART: &str = "lease";
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 const MOST_PATIENCE: Duration = Duration::from_mins(1);
@@ -34,10 +39,12 @@ pub(super) struct Mandate {
 pub(crate) struct Candidate {
     api: ApiServer,
     key: ObjectKey,
-    settings: LeaderElection,
+    timing: Timing,
     identity: String,
     /// The Lease as last seen, and since when it has looked like that.
     seen: Option<(Lease, Instant)>,
+    /// Whether the last round ended with this process's own write, so that the next need not read first.
+    has_written: bool,
 }
 
 /// A candidate that is running in the background.
@@ -71,9 +78,10 @@ pub(super) fn hostname() -> String {
 }
 
 impl Candidate {
-    pub(crate) fn new(api: ApiServer, key: ObjectKey, settings: LeaderElection) -> Self {
+    pub(crate) fn new(api: ApiServer, key: ObjectKey, settings: &LeaderElection) -> Self {
         let identity = format!("{}_{:016x}", hostname(), RandomState::new().hash_one(std::process::id()));
-        Self { api, key, settings, identity, seen: None }
+        let timing = Timing::new(settings, key.name == STOCK_LEASE);
+        Self { api, key, timing, identity, seen: None, has_written: false }
     }
 
     pub(super) fn name(&self) -> String {
@@ -85,8 +93,8 @@ impl Candidate {
         health.starting(PART);
         let ((announce, mandate), (stop, stopped)) = (watch::channel(None), oneshot::channel());
         let (stands, wishes) = watch::channel(false);
-        let patience = self.settings.lease_duration.clamp(LEAST_PATIENCE, MOST_PATIENCE);
-        let time_for_others = self.settings.retry_period * 2;
+        let patience = self.timing.configured.lease.clamp(LEAST_PATIENCE, MOST_PATIENCE);
+        let time_for_others = self.timing.configured.look_every * 2;
         let task = spawn_vital(async move {
             tokio::select! {
                 () = self.campaign(&health, &announce, wishes) => {}
@@ -106,28 +114,34 @@ impl Candidate {
         mut wishes: watch::Receiver<bool>,
     ) {
         loop {
-            let (started, stands, limit) =
-                (Instant::now(), *wishes.borrow_and_update(), self.settings.renew_deadline / 2);
+            let (started, stands) = (Instant::now(), *wishes.borrow_and_update());
+            let (durations, limit) = (self.timing.at(started), self.timing.configured.renew_deadline / 2);
+            let until = started + durations.renew_deadline;
             let round = async {
                 if stands {
-                    return self.round().await;
+                    // A shorter duration binds once it is sent, since its reply may be lost.
+                    let shorten = |mandate: &mut Mandate| mandate.until = until;
+                    announce.send_if_modified(|it| it.as_mut().filter(|it| it.until > until).map(shorten).is_some());
+                    return self.round(durations.lease).await;
                 }
                 announce.send_replace(None);
                 self.release().await.map(|()| None)
             };
-            match timeout(limit, round).await {
-                Ok(Ok(_)) if !stands => {}
+            let failure = match timeout(limit, round).await {
+                Ok(Ok(_)) if !stands => None,
                 Ok(Ok(term)) => {
                     health.recover(PART);
-                    announce
-                        .send_replace(term.map(|term| Mandate { until: started + self.settings.renew_deadline, term }));
+                    announce.send_replace(term.map(|term| Mandate { until, term }));
+                    None
                 }
                 // Another candidate was quicker. The next round shows which.
-                Ok(Err(error)) if error.status == Some(409) => {}
-                Ok(Err(error)) => health.fail(PART, error),
-                Err(_) => health.fail(PART, self.api.error("update", "leases", None, "no answer in time")),
-            }
-            let next = started + self.settings.retry_period;
+                Ok(Err(error)) if error.status == Some(409) => None,
+                Ok(Err(error)) => Some(error),
+                Err(_) => Some(self.api.error("update", "leases", None, "no answer in time")),
+            };
+            self.timing.note(started, Instant::now(), failure.is_some());
+            failure.into_iter().for_each(|error| health.fail(PART, error));
+            let next = started + if self.has_written { durations.renew_every } else { durations.look_every };
             let next = self.expiry().filter(|&expiry| expiry > started).map_or(next, |expiry| expiry.min(next));
             tokio::select! {
                 () = sleep_until(next) => {}
@@ -137,8 +151,12 @@ impl Candidate {
     }
 
     /// Takes or renews the Lease if it may, and returns the term if this process then holds it.
-    async fn round(&mut self) -> Result<Option<i32>, ApiError> {
-        let existing = self.read().await?;
+    async fn round(&mut self, duration: Duration) -> Result<Option<i32>, ApiError> {
+        let written = std::mem::take(&mut self.has_written).then(|| self.seen.clone()).flatten();
+        let existing = match written {
+            Some((lease, _)) => Some(lease),
+            None => self.read().await?,
+        };
         if self.expiry().is_some_and(|expiry| Instant::now() < expiry) {
             return Ok(None);
         }
@@ -150,12 +168,15 @@ impl Candidate {
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |term| term.saturating_add(1)));
         }
         spec.renew_time = now;
-        spec.lease_duration_seconds = Some(self.settings.lease_duration.as_secs_f64().ceil() as i32);
+        spec.lease_duration_seconds = Some(duration.as_secs_f64().ceil() as i32);
         let term = spec.lease_transitions.unwrap_or(0);
-        self.write(existing.map(|lease| lease.metadata), spec).await.map(|()| Some(term))
+        self.write(existing.map(|lease| lease.metadata), spec).await?;
+        self.has_written = true;
+        Ok(Some(term))
     }
 
     async fn release(&mut self) -> Result<(), ApiError> {
+        self.has_written = false;
         if let Some(Lease { metadata, spec: Some(spec) }) = self.read().await?
             && spec.holder_identity.as_ref() == Some(&self.identity)
         {
@@ -169,11 +190,15 @@ impl Candidate {
     fn expiry(&self) -> Option<Instant> {
         let (Lease { spec: Some(spec), .. }, since) = self.seen.as_ref()? else { return None };
         spec.holder_identity.as_ref().filter(|holder| !holder.is_empty() && **holder != self.identity)?;
-        Some(*since + Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).max(0) as u64))
+        let written = Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).max(0) as u64);
+        Some(*since + self.timing.wait_for(written, Instant::now()))
     }
 
     async fn read(&mut self) -> Result<Option<Lease>, ApiError> {
-        let lease: Lease = match self.api.fetch(Call::read("get", "leases", &self.url())).await {
+        let started = Instant::now();
+        let reply = self.api.fetch(Call::read("get", "leases", &self.url())).await;
+        self.timing.note(started, Instant::now(), false);
+        let lease: Lease = match reply {
             Err(error) if error.status == Some(404) => return Ok(None),
             reply => reply?,
         };

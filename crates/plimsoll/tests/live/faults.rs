@@ -76,6 +76,20 @@ fn a_standby_finishes_the_burst_of_a_killed_leader() {
 }
 
 #[test]
+fn a_slow_api_server_lengthens_the_lease_and_does_not_change_the_leader() {
+    let plane = ControlPlane::start();
+    let proxy = FaultProxy::start(&plane);
+    let replicas = [(); 2].map(|()| plimsoll(&plane).kubeconfig(proxy.kubeconfig()).start());
+    wait_for("a leader", || replicas.iter().any(leads));
+    let spec = || plane.get(LEASE)["spec"].clone();
+    let before = spec()["leaseTransitions"].clone();
+    proxy.inject(|it| if it.path == LEASE { Fault::Delay(Duration::from_secs(3)) } else { Fault::Pass });
+    wait_for("a longer lease", || spec()["leaseDurationSeconds"] == 15);
+    holds_for(Duration::from_secs(8), "one leader", || spec()["leaseTransitions"] == before);
+    wait_for("it to act", || replicas.iter().any(leads));
+}
+
+#[test]
 fn a_leader_that_was_paused_drops_its_queued_bindings() {
     let plane = ControlPlane::start();
     let proxy = FaultProxy::start(&plane);
