@@ -4,6 +4,7 @@ mod action;
 mod input;
 mod nodes;
 mod opinion;
+mod rounds;
 mod workloads;
 
 use jiff::Timestamp;

@@ -1,5 +1,7 @@
 //! All the HybridScalers of a cluster, and which of them may act on which target.
 
+mod round;
+
 use itertools::Itertools;
 use jiff::SignedDuration;
 use rustc_hash::FxHashMap;
@@ -10,17 +12,17 @@ use super::autoscalers::{Autoscaler, Autoscalers, Peers};
 use super::clock::Seconds;
 use super::context::Context;
 use super::horizontal::MetricQuery;
-use super::node_sizes::NodeSizes;
 use super::original::OriginalResources;
 use super::owners::{TargetKey, owners_of};
 use super::protocol::{WorkloadAction, WorkloadInput};
-use super::resizer::{ANSWERED_WITHIN, Resizer};
-use super::scaler::{Round, Scaler};
-use super::usage::{Contention, Usage, UsageWanted};
+use super::resizer::Resizer;
+use super::scaler::Scaler;
+use super::usage::{Contention, UsageWanted};
 use crate::cluster::{Cluster, SizedPod, Update};
 use crate::moves::{Choice, Purpose};
 use crate::object::scaler::{HybridScaler, ScalerStatus};
 use crate::object::{Kind, Object, ObjectKey, Pod, WorkloadKind};
+use round::OpenRound;
 
 #[derive(Debug, Default)]
 pub(crate) struct Workloads {
@@ -31,6 +33,7 @@ pub(crate) struct Workloads {
     /// By pod, until the next round.
     contention: FxHashMap<ObjectKey, Vec<Contention>>,
     resizer: Resizer,
+    round: Option<OpenRound>,
     /// Whether the scheduler runs in another process.
     pub(crate) placed_elsewhere: bool,
 }
@@ -112,7 +115,10 @@ impl Workloads {
     pub(crate) fn handle(&mut self, cx: &mut Context, input: WorkloadInput) {
         match input {
             WorkloadInput::Start => self.start(cx),
-            WorkloadInput::Usage(usage) => self.round(cx, &usage),
+            WorkloadInput::Usage(usage) => {
+                self.open_round(cx, usage);
+                while self.continue_round(cx) {}
+            }
             WorkloadInput::Contention(all) => {
                 self.contention.clear();
                 all.into_iter().for_each(|it| self.contention.entry(it.pod.clone()).or_default().push(it));
@@ -148,7 +154,7 @@ impl Workloads {
 
     /// Forgets the resizes that are under way, because another process now leads.
     pub(crate) fn stand_down(&mut self, cx: &mut Context) {
-        self.started = false;
+        (self.started, self.round) = (false, None);
         self.resizer.forget_originals();
         self.resizer.sent_by(Seconds::MAX).iter().for_each(|pod| self.resizer.abandon(cx, pod));
     }
@@ -180,75 +186,10 @@ impl Workloads {
         }
     }
 
-    fn round(&mut self, cx: &mut Context, usage: &Usage) {
-        self.started = true;
-        self.resizer.sent_by(cx.now() - ANSWERED_WITHIN).iter().for_each(|pod| self.resizer.abandon(cx, pod));
-        let members = self.members(cx.model.cluster());
-        let node_sizes = NodeSizes::of(cx.model.cluster(), cx.moves.supply.clone());
-        let contention = &std::mem::take(&mut self.contention);
-        let mut round = Round {
-            usage,
-            contention,
-            node_sizes,
-            placed_elsewhere: self.placed_elsewhere,
-            resizer: &mut self.resizer,
-        };
-        for (scaler, Members { pods, owners }) in self.scalers.values_mut().zip(members) {
-            let peers = scaler
-                .spec
-                .as_ref()
-                .map(|spec| self.autoscalers.peers(&scaler.meta, spec, &owners))
-                .unwrap_or_default();
-            if !cx.survives(|cx| scaler.run(cx, &mut round, pods, &peers)) {
-                scaler.start_afresh(cx);
-            }
-        }
-        // The one budget goes to the pods that are worst off, and among those to the moves that cost least.
-        let proposals = self.scalers.values_mut().filter_map(|scaler| Some((scaler.proposal.take()?, scaler)));
-        for ((_, choice), scaler) in
-            proposals.sorted_by(|(a, _), (b, _)| a.0.cmp(&b.0).then(a.1.price().total_cmp(&b.1.price())))
-        {
-            scaler.make_move(cx, &mut self.resizer, &choice);
-        }
-    }
-
     /// What would be done for each scaler that recommends more than one of its pods has room for.
     pub(crate) fn choices(&self, cx: &mut Context) -> Vec<Choice> {
         let members = self.members(cx.cluster());
         self.scalers.values().zip(members).filter_map(|(scaler, members)| scaler.foresee(cx, &members.pods)).collect()
-    }
-
-    /// In the order of the scalers.
-    fn members(&self, cluster: &Cluster) -> Vec<Members> {
-        let mut members = vec![Members::default(); self.scalers.len()];
-        let (mut by_target, mut by_selector) = (FxHashMap::<_, Vec<_>>::default(), FxHashMap::<_, Vec<_>>::default());
-        for (index, (key, scaler)) in self.scalers.iter().enumerate() {
-            let Ok(spec) = &scaler.spec else { continue };
-            let target = TargetKey::new(&key.namespace, &spec.target);
-            members[index].owners.push(target.clone());
-            match &scaler.scale {
-                Some(Ok(scale)) if spec.reads_scale() => {
-                    by_selector.entry(&key.namespace).or_default().push((index, &scale.selector))
-                }
-                _ => by_target.entry(target).or_default().push(index),
-            }
-        }
-        // The pods of one controller have the same owners, and so the same scalers.
-        let mut by_controller = FxHashMap::default();
-        for (pod, _) in cluster.pods().filter(|(pod, _)| !pod.is_terminating()) {
-            let owning = by_controller.entry((&pod.key().namespace, &pod.meta.controller)).or_insert_with(|| {
-                let owners = owner_keys(cluster, pod);
-                let owning: Vec<usize> =
-                    owners.iter().filter_map(|owner| by_target.get(owner)).flatten().copied().unique().collect();
-                owning.iter().for_each(|&index| members[index].owners.extend(owners.iter().cloned()));
-                owning
-            });
-            let selectors = by_selector.get(&pod.key().namespace).into_iter().flatten();
-            let selecting =
-                selectors.filter(|(_, selector)| selector.matches(&pod.meta.labels)).map(|(index, _)| index);
-            owning.iter().chain(selecting).for_each(|&index| members[index].pods.push(pod.clone()));
-        }
-        members
     }
 
     pub(crate) fn unrecorded_resources(&self, pod: &ObjectKey, uid: &str) -> Option<&OriginalResources> {
@@ -285,13 +226,6 @@ impl Workloads {
     pub(crate) fn lacking_room(&self) -> impl Iterator<Item = &Arc<SizedPod>> {
         self.scalers.values().filter_map(|scaler| scaler.lacks_room_for.as_ref())
     }
-}
-
-/// A scaler's pods that are not being deleted, and its target with whatever else owns them.
-#[derive(Clone, Default)]
-struct Members {
-    pods: Vec<Arc<SizedPod>>,
-    owners: Vec<TargetKey>,
 }
 
 fn owner_keys(cluster: &Cluster, pod: &Pod) -> Vec<TargetKey> {

@@ -41,7 +41,8 @@ impl NodeSizes {
         let eligible = cluster.nodes_allowed(constraints).and(&cluster.nodes_tolerated(&constraints.tolerations));
         let for_sale =
             self.supply.iter().flat_map(|supply| supply.offers(cluster, constraints)).map(|offer| offer.room);
-        let rooms: Vec<_> = eligible.iter().map(|id| self.by_node[id.index()]).chain(for_sale).collect();
+        let rooms: Vec<_> =
+            eligible.iter().filter_map(|id| self.by_node.get(id.index()).copied()).chain(for_sale).collect();
         let largest = PerResource::from_fn(|resource| rooms.iter().map(|room| room[resource]).max().unwrap_or(0));
         let largest = Some(largest).filter(|largest| largest.cpu > 0 && largest.memory > 0);
         self.largest.insert(constraints.clone(), largest);

@@ -42,7 +42,7 @@ use crate::object::{LimitRange, Meta, Name, ObjectKey, Pod, PodSpec};
 pub(super) struct Round<'a> {
     pub(super) usage: &'a Usage,
     pub(super) contention: &'a FxHashMap<ObjectKey, Vec<Contention>>,
-    pub(super) node_sizes: NodeSizes,
+    pub(super) node_sizes: &'a mut NodeSizes,
     pub(super) placed_elsewhere: bool,
     pub(super) resizer: &'a mut Resizer,
 }

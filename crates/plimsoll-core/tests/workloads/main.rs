@@ -8,6 +8,7 @@ mod label;
 mod learning;
 mod owners;
 mod room;
+mod rounds;
 mod safety;
 mod sizing;
 mod status;

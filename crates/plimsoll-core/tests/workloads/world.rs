@@ -182,7 +182,7 @@ impl World {
     }
 
     /// Measures the pods of `web`, and kills the containers that need more memory than their limit.
-    fn run_containers(&mut self) -> Usage {
+    pub(crate) fn run_containers(&mut self) -> Usage {
         let running: Vec<_> = self.web_pods().filter(|pod| pod.node.is_some()).cloned().collect();
         let (mut usage, sharing) = (Usage::default(), running.len() as i64);
         for mut pod in running {

@@ -16,6 +16,8 @@ use plimsoll_core::workloads::{Contention, TargetRef, Usage, WorkloadAction, Wor
 use prometheus_client::registry::Registry;
 use std::future::pending;
 use std::time::Duration;
+use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 
 use super::budget::BudgetStore;
@@ -36,6 +38,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// One scaler with a short interval must not keep a large cluster's Prometheus busy all the time.
 const IDLE_TO_BUSY: u32 = 4;
+/// The longest that a round of the scalers keeps a pod waiting, beyond one scaler's turn.
+const LONGEST_STEP: Duration = Duration::from_millis(1);
 /// Targets whose history is read with one pair of queries.
 const HISTORIES_AT_ONCE: usize = 50;
 
@@ -62,6 +66,12 @@ pub(super) enum Finished {
     Request { subject: Subject, kind: &'static str, news: Option<WorkloadInput> },
 }
 
+/// A round that the engine has yet to finish.
+struct Round {
+    worked: Duration,
+    lacks_usage: bool,
+}
+
 pub(super) struct WorkloadDriver {
     requests: Requests,
     source: Source,
@@ -75,6 +85,7 @@ pub(super) struct WorkloadDriver {
     reading_history: bool,
     /// When the last reading of usage began, and how long it and its round took once that is known.
     last_reading: Option<(Instant, Option<Duration>)>,
+    round: Option<Round>,
     next_look: Instant,
 }
 
@@ -99,15 +110,30 @@ impl WorkloadDriver {
             started: false,
             reading_history: false,
             last_reading: None,
+            round: None,
             next_look: Instant::now(),
         }
     }
 
-    /// Tells the engine, once in each term, that its scalers may act. This comes before the first pod is placed.
+    /// Tells the engine, once in each term, that its scalers may act, and takes a step of the open round. This comes
+    /// before the first pod is placed.
     pub(super) fn lead(&mut self, engine: &mut Engine, clock: Clock) {
         if !std::mem::replace(&mut self.started, true) {
             engine.handle(clock.now(), Input::Workloads(WorkloadInput::Start));
         }
+        let Some(Round { worked, lacks_usage }) = self.round.take() else { return };
+        let (now, began) = (clock.now(), Instant::now());
+        while engine.continue_round(now) {
+            if began.elapsed() > LONGEST_STEP {
+                self.round = Some(Round { worked: worked + began.elapsed(), lacks_usage });
+                return;
+            }
+        }
+        self.metrics.round(worked + began.elapsed(), lacks_usage);
+        self.metrics.survey(engine);
+        // A source that timed out was not busy with us, and is tried again at the usual pace.
+        let took = |began: Instant| if lacks_usage { Duration::ZERO } else { began.elapsed() };
+        self.last_reading = self.last_reading.map(|(began, _)| (began, Some(took(began))));
     }
 
     pub(super) fn carry_out(&mut self, action: WorkloadAction, engine: &Engine) {
@@ -133,7 +159,7 @@ impl WorkloadDriver {
             let sent = async move { Finished::Request { subject, kind, news: requests.send(action, original).await } };
             self.in_flight.push(sent.boxed_local());
         }
-        self.next_look
+        if self.round.is_some() { Instant::now() } else { self.next_look }
     }
 
     fn read_usage(&mut self, engine: &Engine) {
@@ -154,7 +180,16 @@ impl WorkloadDriver {
                     futures::join!(source.read(&wanted.namespaces), source.contention(&wanted.namespaces));
                 Finished::Usage(usage, contention)
             };
-            self.in_flight.push(read.boxed_local());
+            // A large cluster's usage takes long to decode.
+            let read = spawn_blocking(|| Handle::current().block_on(read));
+            self.in_flight.push(
+                read.map(|read| {
+                    read.unwrap_or_else(|error| {
+                        Finished::Usage(Usage { failure: Some(error.to_string()), ..Usage::default() }, Vec::new())
+                    })
+                })
+                .boxed_local(),
+            );
         }
     }
 
@@ -181,14 +216,10 @@ impl WorkloadDriver {
         let mut tell = |input| engine.handle(clock.now(), Input::Workloads(input));
         match finished {
             Finished::Usage(usage, contention) => {
-                let (began, failed) = (Instant::now(), usage.failure.is_some());
+                let (began, lacks_usage) = (Instant::now(), usage.failure.is_some());
                 tell(WorkloadInput::Contention(contention));
-                tell(WorkloadInput::Usage(usage));
-                self.metrics.round(began.elapsed(), failed);
-                self.metrics.survey(engine);
-                // A source that timed out was not busy with us, and is tried again at the usual pace.
-                let took = |began: Instant| if failed { Duration::ZERO } else { began.elapsed() };
-                self.last_reading = self.last_reading.map(|(began, _)| (began, Some(took(began))));
+                engine.open_round(clock.now(), usage);
+                self.round = Some(Round { worked: began.elapsed(), lacks_usage });
             }
             Finished::Histories(histories) => {
                 histories.into_iter().for_each(tell);
@@ -211,6 +242,7 @@ impl WorkloadDriver {
     /// Abandons every request, queued or under way, because another process now leads.
     pub(super) fn stand_down(&mut self) {
         self.in_flight.clear();
+        self.round = None;
         self.metric_apis.abandon();
         self.unread_histories.clear();
         self.metrics.forget_scalers();

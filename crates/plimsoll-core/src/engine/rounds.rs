@@ -1,0 +1,24 @@
+//! A round of the HybridScalers in steps, for a driver that has pods to place meanwhile.
+
+use jiff::Timestamp;
+
+use super::Engine;
+use crate::workloads::Usage;
+
+impl Engine {
+    /// As [`WorkloadInput::Usage`](crate::workloads::WorkloadInput::Usage), but the work is left to
+    /// [`Self::continue_round`].
+    pub fn open_round(&mut self, now: Timestamp, usage: Usage) {
+        self.shared.model.cluster_mut().advance(now);
+        self.with_workloads(|workloads, cx| workloads.open_round(cx, usage));
+    }
+
+    /// Runs one more scaler of the open round, and says whether the round is still open.
+    pub fn continue_round(&mut self, now: Timestamp) -> bool {
+        self.shared.model.cluster_mut().advance(now);
+        let mut is_open = false;
+        self.with_workloads(|workloads, cx| is_open = workloads.continue_round(cx));
+        self.follow_moves();
+        is_open
+    }
+}
