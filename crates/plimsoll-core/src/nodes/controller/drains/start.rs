@@ -191,9 +191,12 @@ fn choose<'a>(
         rescheduler.next_to_go = drained.filter_map(|(removal, ..)| model.cluster().node_id(&removal.node)).collect();
         let (mut drains, mut replacements) = (Vec::new(), Vec::new());
         for (removal, group, member) in ripe {
-            if !removal.replacements.is_empty() {
-                let mut left = *allowed;
+            // A node whose replacement is paid for comes first, even if that has yet to arrive.
+            let mut left = *allowed;
+            if !removal.evictions.is_empty() && !awaiting.contains_key(&removal.node) {
                 awaiting.values().for_each(|moves| left.take(*moves));
+            }
+            if !removal.replacements.is_empty() {
                 let mut budgets = minimums.clone();
                 let awaited = round.fleet.members().filter(|(_, it)| awaiting.contains_key(it.node.name()));
                 awaited.for_each(|(group, member)| budgets.take_budget(group, member));
@@ -207,11 +210,11 @@ fn choose<'a>(
             rescheduler
                 .preferred
                 .extend(removal.evictions.iter().filter_map(|(pod, to)| Some((pod.clone(), to.clone()?))));
-            if allowed.covers(removal.evictions.len())
+            if left.covers(removal.evictions.len())
                 && minimums.check(group, member, removal.evictions.is_empty()).is_ok()
                 && let Some(node) = model.cluster().node_id(&removal.node)
                 && let Ok(moves) = clear(model, &mut rescheduler, node)
-                && allowed.covers(moves.len())
+                && left.covers(moves.len())
             {
                 allowed.take(moves.len());
                 awaiting.remove(&removal.node);
