@@ -29,3 +29,15 @@ pub enum Input {
     /// News for node scaling.
     Nodes(crate::nodes::NodeInput),
 }
+
+impl Input {
+    /// The object that this is about, if any, with its new state unless it is gone.
+    #[doc(hidden)]
+    pub fn change(&self) -> Option<(Kind, &ObjectKey, Option<&Object>)> {
+        match self {
+            Self::Apply(object) => Some((object.kind(), &object.meta().key, Some(object))),
+            Self::Remove(kind, key) => Some((*kind, key, None)),
+            _ => None,
+        }
+    }
+}

@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 use super::original::OriginalResources;
 use super::owners::{TargetKey, owners_of};
 use crate::cluster::{Cluster, Store};
-use crate::engine::Input;
 use crate::object::per_resource::{Resource, limits, requests};
 use crate::object::resource_quota::{Counted, ResourceQuota};
 use crate::object::scaler::HybridScaler;
@@ -38,31 +37,23 @@ pub struct Admitted {
 }
 
 impl Admission {
-    /// Whether [`Self::observe`] has any use for this.
-    pub fn reads(input: &Input) -> bool {
-        let kind = match input {
-            Input::Apply(object) => object.kind(),
-            Input::Remove(kind, _) => *kind,
-            _ => return false,
-        };
+    /// Whether [`Self::observe`] has any use for this kind.
+    pub fn reads(kind: Kind) -> bool {
         matches!(
             kind,
             Kind::HybridScaler | Kind::Namespace | Kind::Workload(_) | Kind::LimitRange | Kind::ResourceQuota
         )
     }
 
-    /// Takes in a change to an object.
-    pub fn observe(&mut self, input: &Input) {
-        match input {
-            Input::Apply(Object::HybridScaler(scaler)) => self.observe_scaler(&scaler.meta.key, Some(scaler)),
-            Input::Remove(Kind::HybridScaler, key) => self.observe_scaler(key, None),
-            Input::Apply(quota @ Object::ResourceQuota(_)) => {
-                self.quotas.swap(&quota.meta().key, Some(quota.clone()));
-            }
-            Input::Remove(Kind::ResourceQuota, key) => drop(self.quotas.swap(key, None)),
-            Input::Apply(object) if Self::reads(input) => self.cluster.apply(object.clone()),
-            Input::Remove(kind, key) if Self::reads(input) => self.cluster.remove(*kind, key),
-            _ => {}
+    /// Takes in the new state of an object; `None` if it is gone.
+    pub fn observe(&mut self, kind: Kind, key: &ObjectKey, object: Option<&Object>) {
+        match (kind, object) {
+            (_, Some(Object::HybridScaler(scaler))) => self.observe_scaler(key, Some(scaler)),
+            (Kind::HybridScaler, _) => self.observe_scaler(key, None),
+            (Kind::ResourceQuota, quota) => drop(self.quotas.swap(key, quota.cloned())),
+            _ if !Self::reads(kind) => {}
+            (_, Some(object)) => self.cluster.apply(object.clone()),
+            (_, None) => self.cluster.remove(kind, key),
         }
     }
 

@@ -8,7 +8,7 @@ use xxhash_rust::xxh64::xxh64;
 
 use super::owners::TargetKey;
 use crate::cluster::{Catalog, Cluster};
-use crate::engine::{Event, Input, Reference};
+use crate::event::{Event, Reference};
 use crate::object::scaler_spec::{InvalidSpec, Mode, TargetRef};
 use crate::object::{Kind, Meta, Name, Object, ObjectKey, Owner};
 use candidates::{Candidate, candidates, operator_of};
@@ -127,17 +127,16 @@ fn target_of(Owner { api_version, kind, name, .. }: &Owner) -> TargetRef {
 
 impl Reconciler {
     /// Takes note of a change to a scaler, and ignores anything else.
-    pub fn observe(&mut self, input: &Input) {
-        match input {
-            Input::Apply(Object::HybridScaler(scaler)) => {
-                let key = &scaler.meta.key;
+    pub fn observe(&mut self, kind: Kind, key: &ObjectKey, object: Option<&Object>) {
+        match object {
+            Some(Object::HybridScaler(scaler)) => {
                 let spec = scaler.spec.as_ref().ok().map(|spec| (spec.target.clone(), spec.mode));
                 // A copy that a user saved under another name, or pointed elsewhere, is theirs.
                 let is_ours = spec.as_ref().is_some_and(|(it, _)| key.name == scaler_name(&it.kind, &it.name));
                 let made_for = scaler.meta.labels.get(MADE_BY_LABEL).filter(|_| is_ours).cloned();
                 self.scalers.insert(key.clone(), Known { uid: scaler.meta.uid.clone(), spec, made_for });
             }
-            Input::Remove(Kind::HybridScaler, key) => drop(self.scalers.remove(key)),
+            None if kind == Kind::HybridScaler => drop(self.scalers.remove(key)),
             _ => {}
         }
     }

@@ -1,6 +1,5 @@
 //! The size that the webhook gives a new pod, and the way back from it.
 
-use plimsoll_core::engine::Input;
 use plimsoll_core::object::*;
 use plimsoll_core::workloads::*;
 use std::sync::Arc;
@@ -22,7 +21,7 @@ fn shop(annotations: &[(&str, &str)], wanted: &str) -> Admission {
         Meta { annotations: annotations.iter().copied().collect(), ..Meta::named(ObjectKey::global("shop")) };
     let mut admission = Admission::default();
     for object in [scaler.into(), Namespace::new(namespace).into()] {
-        admission.observe(&Input::Apply(object));
+        show(&mut admission, object);
     }
     admission
 }
@@ -49,7 +48,7 @@ fn a_pod_is_sized_unless_its_namespace_is_frozen_or_its_scaler_is_gone() {
     assert_eq!(restored(&sized), *pod.spec);
 
     assert_eq!(admitted(&shop(&[(Namespace::FROZEN_ANNOTATION, "true")], SMALL), &pod), None);
-    admission.observe(&Input::Remove(Kind::HybridScaler, meta("web").key));
+    admission.observe(Kind::HybridScaler, &meta("web").key, None);
     assert_eq!(admitted(&admission, &pod), None);
 }
 
@@ -83,16 +82,18 @@ fn a_pod_is_never_given_a_size_that_the_api_server_would_refuse() {
         [Limits { max_ratio: list("cpu=1"), ..Limits::default() }, Limits { min: list("cpu=2"), ..Limits::default() }]
     {
         let mut admission = shop(&[("plimsoll.dev/qos", "burstable")], SMALL);
-        admission.observe(&Input::Apply(
-            LimitRange { meta: meta("bounds"), containers: vec![bounds], pods: Vec::new() }.into(),
-        ));
+        show(&mut admission, LimitRange { meta: meta("bounds"), containers: vec![bounds], pods: Vec::new() }.into());
         assert_eq!(admitted(&admission, &new_pod(LARGE, LARGE)), None);
     }
     for (used, fits) in [("requests.cpu=8", true), ("requests.cpu=9", false)] {
         let quota =
             ResourceQuota { meta: meta("team"), hard: list("requests.cpu=10"), used: list(used), scopes: Vec::new() };
         let mut admission = shop(&[], LARGE);
-        admission.observe(&Input::Apply(quota.into()));
+        show(&mut admission, quota.into());
         assert_eq!(admitted(&admission, &new_pod(SMALL, "")).is_some(), fits);
     }
+}
+
+fn show(admission: &mut Admission, object: Object) {
+    admission.observe(object.kind(), &object.meta().key, Some(&object));
 }

@@ -1,7 +1,6 @@
 //! Which scalers the label `plimsoll.dev/sizing` makes, changes and removes.
 
 use plimsoll_core::cluster::Cluster;
-use plimsoll_core::engine::Input;
 use plimsoll_core::object::*;
 use plimsoll_core::workloads::label::*;
 use plimsoll_core::workloads::{HybridScaler, ScalerSpec, TargetRef};
@@ -49,7 +48,7 @@ impl Shop {
     }
 
     fn store(&mut self, scaler: HybridScaler) {
-        self.reconciler.observe(&Input::Apply(scaler.clone().into()));
+        self.reconciler.observe(Kind::HybridScaler, &scaler.meta.key, Some(&scaler.clone().into()));
         self.scalers.insert(scaler.meta.key.name.clone(), scaler);
     }
 
@@ -74,7 +73,7 @@ impl Shop {
                 }
                 Change::Delete { .. } => {
                     self.scalers.remove(&key.name);
-                    self.reconciler.observe(&Input::Remove(Kind::HybridScaler, key));
+                    self.reconciler.observe(Kind::HybridScaler, &key, None);
                     continue;
                 }
             };

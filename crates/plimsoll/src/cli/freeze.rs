@@ -25,6 +25,7 @@ pub(super) struct FreezeArgs {
 
 /// Let Plimsoll act again after `freeze` or `restore`
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  plimsoll unfreeze -n shop")]
 pub(super) struct UnfreezeArgs {
     #[command(flatten)]
     pub(super) scope: Scope,

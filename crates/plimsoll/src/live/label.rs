@@ -48,7 +48,9 @@ impl LabelDriver {
     }
 
     pub(super) fn observe(&mut self, input: &Input) {
-        self.reconciler.observe(input);
+        if let Some((kind, key, object)) = input.change() {
+            self.reconciler.observe(kind, key, object);
+        }
     }
 
     /// Starts the requests that are due, and returns the events to record. Only the leader calls it, twice a second or more.

@@ -105,8 +105,8 @@ impl WebhookArgs {
 
 impl Webhook {
     pub(super) fn observe(&self, input: &Input) {
-        if Admission::reads(input) {
-            self.view().admission.observe(input);
+        if let Some((kind, key, object)) = input.change().filter(|(kind, ..)| Admission::reads(*kind)) {
+            self.view().admission.observe(kind, key, object);
         }
     }
 
