@@ -136,6 +136,8 @@ fn the_monitoring_names_real_metrics(plane: &ControlPlane, dry_page: &str) {
         |word: &&str| ["plimsoll_", "scheduler_", "leader_", "headroom_"].iter().any(|start| word.starts_with(start));
     let mut missing: Vec<_> = queries.split(|c: char| !c.is_alphanumeric() && c != '_').filter(is_metric).collect();
     assert!(missing.len() > 30);
+    // This one needs a NodePool, so the test of those looks for it.
+    missing.retain(|name| *name != "plimsoll_node_pool_managed");
     wait_for("every metric that the dashboard and the alerts name", || {
         let agent_page = http_get(&format!("http://{address}/metrics")).unwrap_or_default();
         let pages = [dry_page, &controller.page("/metrics").unwrap(), &agent_page].join("\n");

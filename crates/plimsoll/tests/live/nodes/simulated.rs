@@ -48,7 +48,7 @@ fn simulated(plane: &ControlPlane) -> Ending {
     let result: Value = serde_json::from_str(&output(plane, &flags.split(' ').collect_vec())).unwrap();
 
     let timeline = std::fs::read_to_string(plane.dir().join("timeline.csv")).unwrap();
-    let last = timeline.lines().last().unwrap().split(',').collect_vec();
+    let last = timeline.lines().rfind(|row| row.contains(",plimsoll,")).unwrap().split(',').collect_vec();
     (last[3].parse().unwrap(), last[4].parse().unwrap(), result["stacks"][3]["finalNodes"].as_u64().unwrap() as usize)
 }
 
