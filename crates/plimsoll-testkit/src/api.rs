@@ -1,5 +1,6 @@
 //! A JSON client for the API server, with an administrator's rights.
 
+use std::io::{BufRead, BufReader};
 use std::thread;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use reqwest::Method;
 use reqwest::blocking::{Client, ClientBuilder};
 use reqwest::header::CONTENT_TYPE;
 use rustls::pki_types::CertificateDer;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::loopback::client_trusting;
 use crate::{pod, priority_class, wait_for};
@@ -105,6 +106,31 @@ impl Api {
     pub fn create_priority_class(&self, name: &str, value: i32) {
         self.create(priority_class(name, value));
         wait_for("the priority class to be known", || self.admits(pod("probe").priority_class(name)));
+    }
+
+    /// Defines a namespaced kind that takes any fields and can be scaled, and returns once it is served.
+    pub fn define(&self, group: &str, version: &str, kind: &str) {
+        let plural = format!("{}s", kind.to_lowercase());
+        let scale = json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"});
+        self.create(json!({
+            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+            "metadata": {"name": format!("{plural}.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved"}},
+            "spec": {
+                "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
+                "versions": [{
+                    "name": version, "served": true, "storage": true, "subresources": {"scale": scale},
+                    "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
+                }],
+            },
+        }));
+        wait_for(kind, || self.request("GET", &format!("/apis/{group}/{version}/{plural}"), None).is_ok());
+    }
+
+    /// The objects of a collection and then each change to them, for two minutes. The path must have a query.
+    pub fn watch(&self, path: &str) -> impl Iterator<Item = Value> + use<> {
+        let reply = self.client.get(format!("{}{path}&watch=1", self.server)).bearer_auth(&self.token).send();
+        let events = BufReader::new(reply.expect("a watch")).lines().map_while(Result::ok);
+        events.map(|event| serde_json::from_str::<Value>(&event).expect("an event")["object"].take())
     }
 
     /// Applies a JSON merge patch, and returns the patched object.

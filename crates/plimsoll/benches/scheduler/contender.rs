@@ -1,5 +1,6 @@
 //! Starting a scheduler, and reading what it has cost.
 
+use itertools::Itertools;
 use plimsoll_testkit::{ControlPlane, Process, free_port, merged, program};
 use procfs::process::Process as Proc;
 use serde_json::{Value, json};
@@ -21,6 +22,10 @@ pub(crate) struct Contender {
 
 impl Contender {
     pub(crate) fn start(plane: &ControlPlane, which: Program, overrides: Value) -> Self {
+        Self::with_flags(plane, which, overrides, &[])
+    }
+
+    pub(crate) fn with_flags(plane: &ControlPlane, which: Program, overrides: Value, more: &[&str]) -> Self {
         let port = free_port();
         let config = json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration",
@@ -40,7 +45,7 @@ impl Contender {
             }
         };
         let started = Instant::now();
-        let process = plane.spawn(command.args(flags.split(' ')).arg("--config").arg(config));
+        let process = plane.spawn(command.args(flags.split(' ')).args(more).arg("--config").arg(config));
         Self { process, started, url: format!("{scheme}://127.0.0.1:{port}") }
     }
 
@@ -90,4 +95,13 @@ pub(crate) fn when_pods(plane: &ControlPlane, selector: &str, exist: bool) -> In
     let path = format!("/api/v1/pods?limit=1&fieldSelector={selector}");
     plimsoll_testkit::wait_within(Duration::from_mins(20), selector, || plane.list(&path).is_empty() != exist);
     Instant::now()
+}
+
+/// Waits until no more events come, and counts them. They are part of the cost, however late they are written.
+pub(crate) fn events_in_the_end(plane: &ControlPlane) -> u64 {
+    let counts = std::iter::repeat_with(|| {
+        std::thread::sleep(Duration::from_secs(2));
+        count(plane, "/api/v1/namespaces/default/events")
+    });
+    counts.tuple_windows().find(|(before, now)| before == now).unwrap().0
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::contender::{Contender, Program, count, cpu_of, when_pods};
+use crate::contender::{Contender, Program, cpu_of, events_in_the_end, when_pods};
 use crate::workload::{self, Workload, ZONE};
 
 const NODES: usize = 5000;
@@ -30,12 +30,7 @@ fn race(plane: &ControlPlane, program: Program) {
     let contender = Contender::start(plane, program, json!({}));
     let first = when_pods(plane, "spec.nodeName!%3D", true);
     let last = when_pods(plane, "spec.nodeName%3D", false);
-    // Events are part of the cost, however late they are written.
-    let counts = std::iter::repeat_with(|| {
-        std::thread::sleep(Duration::from_secs(2));
-        count(plane, "/api/v1/namespaces/default/events")
-    });
-    let (events, _) = counts.tuple_windows().find(|(before, now)| before == now).unwrap();
+    let events = events_in_the_end(plane);
     println!(
         "{program:?}: {:.0} pods a second, the first after {:.2?}; {:.1?} a decision; {:.1?} of CPU; {} MiB; {events} events; {} faults",
         PODS as f64 / (last - first).as_secs_f64(),

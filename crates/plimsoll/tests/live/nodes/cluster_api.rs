@@ -1,6 +1,6 @@
 //! Custom resources shaped like Cluster API's, and a controller that turns replicas into Machines and Nodes.
 
-use plimsoll_testkit::{Api, ControlPlane, merged, node, wait_for};
+use plimsoll_testkit::{Api, ControlPlane, merged, node};
 use serde_json::{Value, json};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
@@ -20,23 +20,6 @@ pub(super) fn replicas(api: &Api, version: &str) -> u64 {
     api.get(&(collection(version, "machinedeployments") + "/workers"))["spec"]["replicas"].as_u64().unwrap()
 }
 
-pub(super) fn define(api: &Api, group: &str, version: &str, kind: &str) {
-    let plural = format!("{}s", kind.to_lowercase());
-    let scale = json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"});
-    api.create(json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved"}},
-        "spec": {
-            "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
-            "versions": [{
-                "name": version, "served": true, "storage": true, "subresources": {"scale": scale},
-                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
-            }],
-        },
-    }));
-    wait_for(kind, || api.request("GET", &format!("/apis/{group}/{version}/{plural}"), None).is_ok());
-}
-
 pub(super) fn object(version: &str, kind: &str, name: &str, owner: Option<&Value>) -> Value {
     let reference = |owner: &Value| json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": owner["metadata"]["name"], "uid": owner["metadata"]["uid"]});
     json!({
@@ -50,8 +33,8 @@ impl Cloud {
     pub(crate) fn start(plane: &ControlPlane, version: &'static str) -> Self {
         ["MachineDeployment", "MachineSet", "Machine"]
             .iter()
-            .for_each(|kind| define(plane, "cluster.x-k8s.io", version, kind));
-        define(plane, INFRASTRUCTURE, version, "TestMachineTemplate");
+            .for_each(|kind| plane.define("cluster.x-k8s.io", version, kind));
+        plane.define(INFRASTRUCTURE, version, "TestMachineTemplate");
         plane.create(json!({
             "apiVersion": format!("{INFRASTRUCTURE}/{version}"), "kind": "TestMachineTemplate",
             "metadata": {"name": "medium", "namespace": "default"},

@@ -1,6 +1,6 @@
 //! What Plimsoll may not touch in a Cluster API management cluster.
 
-use super::cluster_api::{collection, define, object};
+use super::cluster_api::{collection, object};
 use super::*;
 use plimsoll_testkit::merged;
 
@@ -50,7 +50,7 @@ fn of_two_clusters_machines_in_one_namespace_only_ours_are_ever_touched() {
 fn nothing_is_drained_without_the_right_to_delete_or_in_a_paused_cluster_and_update_serves_for_patch() {
     let plane = ControlPlane::with_manager();
     let (_kubelet, _cloud) = (FakeKubelet::start(&plane), Cloud::start(&plane, VERSION));
-    define(&plane, "cluster.x-k8s.io", VERSION, "Cluster");
+    plane.define("cluster.x-k8s.io", VERSION, "Cluster");
     plane.create(object(VERSION, "Cluster", "test", None));
     let pause = |paused: bool| plane.patch(&collection(VERSION, "clusters/test"), json!({"spec": {"paused": paused}}));
     plane.kubectl(&["create", "serviceaccount", "autoscaler"]);
