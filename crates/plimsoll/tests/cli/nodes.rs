@@ -48,7 +48,7 @@ fn deployment(name: &str, replicas: u32, annotations: Value) -> Value {
 #[test]
 fn the_manual_shows_what_its_example_prints() {
     let printed = stdout(plan(EXAMPLE, &[]));
-    assert!(include_str!("../../../../docs/nodes.md").contains(&printed), "{printed}");
+    assert!(include_str!("../../../../docs/buying.md").contains(&printed), "{printed}");
 }
 
 #[test]
