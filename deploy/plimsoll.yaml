@@ -61,6 +61,10 @@ rules:
   resources: [storageclasses, csistoragecapacities, csidrivers, csinodes, volumeattachments]
   verbs: [list, watch]
 - {apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io], resources: [podgroups, elasticquotas], verbs: [list, watch]}
+- {apiGroups: [scheduling.volcano.sh, scheduling.run.ai], resources: [podgroups, queues], verbs: [list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses, podgroups, workloads], verbs: [list, watch]}
+- {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}
+- {apiGroups: [kai.scheduler], resources: [topologies], verbs: [list, watch]}
 - {apiGroups: [placement-policy.scheduling.x-k8s.io], resources: [placementpolicies], verbs: [list, watch]}
 - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
 - {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [list]}
@@ -72,7 +76,9 @@ rules:
 - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io]
   resources: [podgroups/status, elasticquotas/status]
   verbs: [patch]
-# These early definitions have no status subresource.
+- {apiGroups: [scheduling.k8s.io], resources: [podgroups/status], verbs: [patch]}
+# These definitions have no status subresource.
+- {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
 - {apiGroups: [scheduling.sigs.k8s.io], resources: [podgroups, elasticquotas], verbs: [patch]}
 # What either kind of scaling reads.
 - {apiGroups: [scaling.autoscaling.custom], resources: [hybridscalers], verbs: [list, watch]}

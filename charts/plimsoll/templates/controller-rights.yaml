@@ -32,6 +32,10 @@ rules:
   resources: [storageclasses, csistoragecapacities, csidrivers, csinodes, volumeattachments]
   verbs: [list, watch]
 - {apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io], resources: [podgroups, elasticquotas], verbs: [list, watch]}
+- {apiGroups: [scheduling.volcano.sh, scheduling.run.ai], resources: [podgroups, queues], verbs: [list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses, podgroups, workloads], verbs: [list, watch]}
+- {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}
+- {apiGroups: [kai.scheduler], resources: [topologies], verbs: [list, watch]}
 - {apiGroups: [placement-policy.scheduling.x-k8s.io], resources: [placementpolicies], verbs: [list, watch]}
 - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
 - {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [list]}
@@ -47,7 +51,9 @@ rules:
 - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io]
   resources: [podgroups/status, elasticquotas/status]
   verbs: [patch]
-# These early definitions have no status subresource.
+- {apiGroups: [scheduling.k8s.io], resources: [podgroups/status], verbs: [patch]}
+# These definitions have no status subresource.
+- {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
 - {apiGroups: [scheduling.sigs.k8s.io], resources: [podgroups, elasticquotas], verbs: [patch]}
 {{- end }}
 
@@ -91,10 +97,12 @@ rules:
 
 {{- if $nodes }}
 # Node scaling.
-- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+- {apiGroups: [""], resources: [podtemplates], verbs: [list, watch]}
+- {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [list, watch]}
 - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [cluster-autoscaler], verbs: [list]}
 {{- if $writes }}
+- {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests/status], verbs: [patch]}
 # Also without scaleDown, to undo a drain that was under way when it was turned off.
 - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
 {{- end }}

@@ -8,7 +8,7 @@ use plimsoll_api::config::Config;
 use plimsoll_api::kinds::RESOURCES;
 use plimsoll_core::engine::{Engine, Input};
 use plimsoll_core::load::{LoadReport, NodeLoad, NodeReading, Shares, Statistic};
-use plimsoll_core::object::Object;
+use plimsoll_core::object::{Level, Object};
 use plimsoll_core::scheduling::{Outcome, Profiles};
 use plimsoll_testkit::{deployment, merged, node, pod};
 use serde_json::{Value, json};
@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 
 const NODES: usize = 5000;
 const NAMESPACES: usize = 20;
+const RACK: &str = "network.topology.nvidia.com/leaf";
 const RUNS: usize = 7;
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 const PLUGINS: [&str; 7] = [
@@ -47,6 +48,13 @@ fn main() {
     compare("a gang of 1,000 / single pods: seven plugins", &cluster, (&all, &singles), (&all, &gang));
     let default = Config::default();
     compare("a gang of 1,000 / single pods: default profile", &cluster, (&default, &singles), (&default, &gang));
+
+    // Placement policies would send part of the gang to each side, so these pods have none.
+    let cluster: Vec<_> = cluster.into_iter().filter(|it| !matches!(it, Object::PlacementPolicy(_))).collect();
+    let (singles, mut gang) = (workload(0, 512, 0, true), workload(0, 512, 512, true));
+    let Object::PodGroup(group) = &mut gang[1] else { unreachable!() };
+    group.terms.locality.required = Some(Level::Label(RACK.into()));
+    compare("a gang of 512 in one of 100 racks / single pods", &cluster, (&default, &singles), (&default, &gang));
 }
 
 fn compare(title: &str, cluster: &[Object], baseline: (&Config, &[Object]), measured: (&Config, &[Object])) {
@@ -107,7 +115,7 @@ fn cluster() -> Vec<Object> {
     let nodes = (0..NODES).flat_map(|index| {
         let (name, cores) = (format!("n{index}"), 16 << (index % 4));
         let machine = node(&name).cpu(&cores.to_string()).memory(&format!("{}Gi", 4 * cores));
-        let machine = machine.label("topology.kubernetes.io/zone", &format!("z{}", index % 3));
+        let machine = machine.label("topology.kubernetes.io/zone", &format!("z{}", index % 3)).label(RACK, &format!("r{}", index / 50));
         let resource = |name, amount: String| json!({"name": name, "allocatable": amount, "available": amount});
         let resources = [resource("cpu", (cores / 2 - index % 3).to_string()), resource("memory", format!("{}Gi", 2 * cores - index % 7))];
         let zones = ["node-0", "node-1"].map(|name| json!({"name": name, "type": "Node", "resources": resources}));

@@ -16,10 +16,10 @@ pub use hybrid_scaler::status_patch;
 /// A custom resource as it is read. The derived types would decode metadata that nothing decides on.
 #[derive(Default, serde::Deserialize)]
 #[serde(default)]
-struct Custom<Spec: Default, Status: Default> {
-    metadata: crate::wire::meta::Metadata,
-    spec: Spec,
-    status: Status,
+pub(crate) struct Custom<Spec: Default, Status: Default> {
+    pub(crate) metadata: crate::wire::meta::Metadata,
+    pub(crate) spec: Spec,
+    pub(crate) status: Status,
 }
 
 /// Every definition that `plimsoll crds` prints.

@@ -20,7 +20,8 @@ pub(crate) struct Fields(Option<BTreeMap<String, Fields>>);
 static WHOLE: Fields = Fields(None);
 
 /// The maps whose keys the user chooses. Any other map that is read whole may be one of resources.
-const LABEL_MAPS: [&str; 6] = ["labels", "annotations", "matchLabels", "nodeSelector", "selector", "disruptedPods"];
+const LABEL_MAPS: [&str; 7] =
+    ["minTaskMember", "labels", "annotations", "matchLabels", "nodeSelector", "selector", "disruptedPods"];
 
 /// These are read, but can hold secrets.
 const NEVER_KEPT: [&str; 3] = ["command", "args", "env"];
@@ -56,8 +57,9 @@ impl From<&JSONSchemaProps> for Fields {
 
 impl Fields {
     /// `None` for a kind that is not read.
-    pub(crate) fn of(kind: &str) -> Option<&'static Self> {
-        BY_KIND.get(kind)
+    pub(crate) fn of(api_version: &str, kind: &str) -> Option<&'static Self> {
+        let in_group = api_version.split_once('/').and_then(|(group, _)| BY_KIND.get(&format!("{kind}.{group}")));
+        in_group.or_else(|| BY_KIND.get(kind))
     }
 
     /// Removes all that is not read.

@@ -65,8 +65,18 @@ parts:
         hostPath: {}, emptyDir: { medium } }
     schedulingGates: { name }
     resourceClaims: {}
-    schedulingGroup: {}
-    workloadRef: {}
+    activeDeadlineSeconds:
+    schedulingGroup: { podGroupName }
+    workloadRef: { name, podGroup, podGroupReplicaKey }
+  gangPolicy: &gangPolicy { gang: { minCount } }
+  nativeGroup: &nativeGroup
+    { name, policy: *gangPolicy, schedulingPolicy: *gangPolicy, schedulingConstraints: { topology: { key } },
+      resourceClaims: {}, disruptionMode: { single: {}, all: {} }, priorityClassName, priority,
+      preemptionPolicy, parentCompositePodGroupName }
+  batchStatus: &batchStatus { phase, running, succeeded, failed, conditions: { <<: *conditions, message } }
+  tiers: &tiers { mode, highestTierAllowed, highestTierName }
+  levels: &levels { topology, requiredTopologyLevel, preferredTopologyLevel }
+  share: &share { quota, limit, overQuotaWeight }
   node: &node
     metadata: *metadata
     spec: { providerID, unschedulable, taints: { key, value, effect } }
@@ -74,7 +84,7 @@ parts:
   workloadSpec: &workloadSpec
     { replicas, selector: *selector, template: { metadata: *metadata, spec: *podSpec }, ordinals: { start },
       volumeClaimTemplates: *claim, parallelism, completions, suspend, minReadySeconds,
-      strategy: { type, rollingUpdate: { maxSurge } }, scheduling: {} }
+      strategy: { type, rollingUpdate: { maxSurge } }, scheduling: *nativeGroup, activeDeadlineSeconds }
   workloadStatus: &workloadStatus
     { observedGeneration, replicas, readyReplicas, updatedReplicas, updateRevision, succeeded, conditions: *conditions }
   workload: &workload { spec: *workloadSpec, status: *workloadStatus }
@@ -133,6 +143,36 @@ kinds:
   CSIDriver: { spec: { storageCapacity, preventPodSchedulingIfMissing } }
   CSINode: { spec: { drivers: { name, allocatable: { count } } } }
   VolumeAttachment: { spec: { nodeName, source: { persistentVolumeName } } }
+
+  # A kind whose name several API groups use is listed with its group.
+  PodGroup.scheduling.volcano.sh:
+    spec:
+      { minMember, minTaskMember, minResources, queue, priorityClassName, networkTopology: *tiers,
+        subGroupPolicy:
+          { name, labelSelector: *selector, matchLabelKeys, subGroupSize, minSubGroups, networkTopology: *tiers } }
+    status: *batchStatus
+  Queue.scheduling.volcano.sh:
+    spec: { weight, capability, deserved, guarantee: { resource }, reclaimable, parent, priority }
+    status: { state }
+  HyperNode:
+    spec:
+      { tier, tierName,
+        members: { type, selector: { exactMatch: { name }, regexMatch: { pattern }, labelMatch: *selector } } }
+  PodGroup.scheduling.run.ai:
+    spec:
+      { minMember, minSubGroup, queue, priorityClassName, preemptibility, topologyConstraint: *levels,
+        subGroups: { name, parent, minMember, minSubGroup, topologyConstraint: *levels } }
+  Queue.scheduling.run.ai:
+    spec:
+      { parentQueue, priority, preemptMinRuntime, reclaimMinRuntime,
+        resources: { gpu: *share, cpu: *share, memory: *share } }
+  Topology.kai.scheduler: { spec: { levels: { nodeLabel } } }
+  PodGroup.scheduling.k8s.io: { spec: *nativeGroup, status: *batchStatus }
+  Workload.scheduling.k8s.io: { spec: { podGroups: *nativeGroup } }
+  ProvisioningRequest:
+    spec: { provisioningClassName, podSets: { podTemplateRef: { name }, count } }
+    status: *batchStatus
+  PodTemplate: { template: { metadata: *metadata, spec: *podSpec } }
 
   NodeMetrics: { timestamp, usage }
   PodMetrics: { timestamp, containers: { name, usage } }

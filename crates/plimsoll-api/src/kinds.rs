@@ -2,10 +2,11 @@
 
 use plimsoll_core::object::{Kind, Legacy, Meta, Node, Object, ObjectKey, WorkloadKind};
 use plimsoll_core::scheduling::Profiles;
-use plimsoll_core::scheduling::plugins::{CapacityScheduling, Coscheduling, PlacementPolicies};
+use plimsoll_core::scheduling::plugins::{CapacityScheduling, Coscheduling, GangScheduling, PlacementPolicies};
 use plimsoll_core::workloads::HybridScaler;
 use serde::de::DeserializeOwned;
 
+use crate::batch::{SCHEDULER_NAMES, kai, kueue, native, volcano};
 use crate::crds::{elastic_quota, placement_policy, pod_group, topology};
 use crate::decode::{InvalidField, decode};
 use crate::wire::autoscaling::{self, Autoscaler};
@@ -31,6 +32,8 @@ pub struct Resource {
     pub scheduling: bool,
     /// The plugin that reads it. It is not watched unless a profile has that plugin.
     pub plugin: Option<&'static str>,
+    /// If there are any, it is read only where a profile has one of these names.
+    pub profile_names: &'static [&'static str],
     /// The query parameters that choose which of its objects are read, each followed by `&`.
     pub selector: &'static str,
     /// Its plural, or something longer where another row has the same.
@@ -52,14 +55,16 @@ macro_rules! workload {
     }};
 }
 
+macro_rules! finished {
+    () => {
+        "fieldSelector=status.phase!%3DPending,status.phase!%3DRunning,status.phase!%3DUnknown"
+    };
+}
+
 /// The pods that the row for pods leaves out, as far as a PodGroup's status counts them.
 macro_rules! finished_members {
     ($label:literal) => {{
-        let selector = concat!(
-            "fieldSelector=status.phase!%3DPending,status.phase!%3DRunning,status.phase!%3DUnknown&labelSelector=",
-            $label,
-            "&"
-        );
+        let selector = concat!(finished!(), "&labelSelector=", $label, "&");
         let pods = Resource::new(Kind::FinishedMember, "Pod", "pods", CORE, pod_group::read_finished_member);
         pods.selecting(selector).read_by(Coscheduling::NAME).titled(concat!("finished pods labelled ", $label))
     }};
@@ -67,6 +72,9 @@ macro_rules! finished_members {
 
 const SIG: &[&str] = &["scheduling.x-k8s.io/v1alpha1"];
 const OLD_SIG: &[&str] = &["scheduling.sigs.k8s.io/v1alpha1"];
+const VOLCANO: &[&str] = &["scheduling.volcano.sh/v1beta1"];
+const NATIVE_VERSIONS: [&str; 3] =
+    ["scheduling.k8s.io/v1beta1", "scheduling.k8s.io/v1alpha3", "scheduling.k8s.io/v1alpha2"];
 const CORE: &[&str] = &["v1"];
 const STORAGE: &[&str] = &["storage.k8s.io/v1"];
 
@@ -89,7 +97,7 @@ pub static RESOURCES: &[Resource] = &[
     workload!(CronJob, "cronjobs").beyond_scheduling(),
     workload!(Rollout, "rollouts").beyond_scheduling(),
 
-    Resource::new(Kind::PriorityClass, "PriorityClass", "priorityclasses", &["scheduling.k8s.io/v1"], via::<policy::PriorityClass>).global().beyond_scheduling(),
+    Resource::new(Kind::PriorityClass, "PriorityClass", "priorityclasses", &["scheduling.k8s.io/v1"], via::<policy::PriorityClass>).global(),
     Resource::new(Kind::RuntimeClass, "RuntimeClass", "runtimeclasses", &["node.k8s.io/v1"], via::<policy::RuntimeClass>).global().beyond_scheduling(),
     Resource::new(Kind::LimitRange, "LimitRange", "limitranges", CORE, via::<policy::LimitRange>).beyond_scheduling(),
 
@@ -115,6 +123,19 @@ pub static RESOURCES: &[Resource] = &[
     Resource::new(Kind::LegacyElasticQuota, "ElasticQuota", "elasticquotas", OLD_SIG, |json| Ok(Legacy(elastic_quota::read(json)?).into())).read_by(CapacityScheduling::NAME).titled("elasticquotas.scheduling.sigs.k8s.io"),
     Resource::new(Kind::NodeTopology, "NodeResourceTopology", "noderesourcetopologies", &["topology.node.k8s.io/v1alpha2", "topology.node.k8s.io/v1alpha1"], |json| topology::read(json).map(Into::into)).global().read_by("NodeResourceTopologyMatch"),
     Resource::new(Kind::PlacementPolicy, "PlacementPolicy", "placementpolicies", &["placement-policy.scheduling.x-k8s.io/v1alpha1"], |json| placement_policy::read(json).map(Into::into)).read_by(PlacementPolicies::NAME),
+
+    Resource::new(Kind::VolcanoPodGroup, "PodGroup", "podgroups", VOLCANO, volcano::read_group).read_by(GangScheduling::NAME).titled("podgroups.scheduling.volcano.sh"),
+    Resource::new(Kind::VolcanoQueue, "Queue", "queues", VOLCANO, volcano::read_queue).global().read_by(CapacityScheduling::NAME).titled("queues.scheduling.volcano.sh"),
+    Resource::new(Kind::HyperNode, "HyperNode", "hypernodes", &["topology.volcano.sh/v1alpha1"], volcano::read_hyper_node).global().read_by(GangScheduling::NAME),
+    Resource::new(Kind::KaiPodGroup, "PodGroup", "podgroups", &["scheduling.run.ai/v2alpha2"], kai::read_group).read_by(GangScheduling::NAME).titled("podgroups.scheduling.run.ai"),
+    Resource::new(Kind::KaiQueue, "Queue", "queues", &["scheduling.run.ai/v2"], kai::read_queue).global().read_by(CapacityScheduling::NAME).titled("queues.scheduling.run.ai"),
+    Resource::new(Kind::NetworkLevels, "Topology", "topologies", &["kai.scheduler/v1alpha1"], kai::read_topology).global().read_by(GangScheduling::NAME),
+    Resource::new(Kind::NativePodGroup, "PodGroup", "podgroups", &NATIVE_VERSIONS, native::read_group).read_by(GangScheduling::NAME).titled("podgroups.scheduling.k8s.io"),
+    Resource::new(Kind::NativeWorkload, "Workload", "workloads", &["scheduling.k8s.io/v1alpha1", "scheduling.k8s.io/v1alpha2", "scheduling.k8s.io/v1alpha3", "scheduling.k8s.io/v1beta1"], native::read_workload).read_by(GangScheduling::NAME),
+    // These dialects name a gang in an annotation, by which pods cannot be selected.
+    Resource::new(Kind::FinishedMember, "Pod", "pods", CORE, pod_group::read_finished_member).selecting(concat!(finished!(), "&")).only_for(SCHEDULER_NAMES).titled("finished pods"),
+    Resource::new(Kind::ProvisioningRequest, "ProvisioningRequest", "provisioningrequests", &["autoscaling.x-k8s.io/v1", "autoscaling.x-k8s.io/v1beta1"], kueue::read_request).beyond_scheduling(),
+    Resource::new(Kind::NamedTemplate, "PodTemplate", "podtemplates", CORE, via::<workload::NamedTemplate>).beyond_scheduling(),
 ];
 
 impl Resource {
@@ -133,6 +154,7 @@ impl Resource {
             namespaced: true,
             scheduling: true,
             plugin: None,
+            profile_names: &[],
             selector: "",
             title: plural,
             decode,
@@ -151,6 +173,10 @@ impl Resource {
         Self { plugin: Some(plugin), ..self }
     }
 
+    const fn only_for(self, profile_names: &'static [&'static str]) -> Self {
+        Self { profile_names, ..self }
+    }
+
     const fn selecting(self, selector: &'static str) -> Self {
         Self { selector, ..self }
     }
@@ -161,7 +187,8 @@ impl Resource {
 
     /// Whether these profiles have any use for it.
     pub fn matters_to(&self, profiles: &Profiles) -> bool {
-        self.plugin.is_none_or(|plugin| profiles.enables(plugin))
+        let is_named = || profiles.iter().any(|profile| self.profile_names.contains(&profile.name().as_str()));
+        self.plugin.is_none_or(|plugin| profiles.enables(plugin)) && (self.profile_names.is_empty() || is_named())
     }
 
     /// Reads one object of this kind from JSON.

@@ -1,5 +1,6 @@
 //! Kubernetes objects and configuration as Plimsoll reads and writes them.
 
+mod batch;
 pub mod config;
 pub mod crds;
 mod decode;

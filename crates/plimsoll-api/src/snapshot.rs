@@ -32,7 +32,8 @@ impl Snapshot {
 
     /// Adds the allowed fields of an item of a list from the API server, which need not state its own kind.
     pub fn add(&mut self, api_version: &str, kind: &str, json: &str) -> Result<(), InvalidField> {
-        let fields = Fields::of(kind).ok_or_else(|| InvalidField::new("kind", format!("{kind} is not read")))?;
+        let fields =
+            Fields::of(api_version, kind).ok_or_else(|| InvalidField::new("kind", format!("{kind} is not read")))?;
         let Value::Object(mut object) = parse(json)? else { return Err(InvalidField::new("", "it is not an object")) };
         object.extend([("apiVersion".into(), api_version.into()), ("kind".into(), kind.into())]);
         let mut object = Value::Object(object);

@@ -11,6 +11,7 @@ mod hosts;
 mod journal;
 mod ledger;
 mod loads;
+mod locality;
 mod memo;
 mod node_set;
 mod nodes;
@@ -18,7 +19,7 @@ mod occupancy;
 mod offers;
 mod pool;
 mod postings;
-mod quotas;
+mod queues;
 mod replicas;
 mod seat;
 mod splits;
@@ -36,15 +37,17 @@ use std::sync::Arc;
 pub use admission::NotAdmitted;
 pub use catalog::Catalog;
 pub(crate) use census::NodeCounts;
-pub(crate) use gangs::{Gangs, Tally};
+pub(crate) use gangs::{Gangs, NATIVE_API, Tally, VOLCANO_API, is_stand_in, stand_in};
 pub use journal::{Changed, Journal};
 pub use ledger::Column;
 pub(crate) use loads::{History, Loads};
+pub(crate) use locality::{Division, same_values};
 pub use memo::Memo;
 pub(crate) use node_set::Members;
 pub use node_set::{NodeId, NodeSet};
 pub(crate) use occupancy::{Cohort, Exclusive};
-pub(crate) use quotas::{Excess, Quotas};
+pub use queues::QueueShare;
+pub(crate) use queues::{Entitlement, Queues};
 pub use replicas::TooManyReplicas;
 pub use seat::{Seat, SizedPod, Tenure, VolumeChoice};
 pub use storage::Storage;
@@ -55,6 +58,7 @@ pub(crate) use update::Update;
 use crate::load::LoadReport;
 use crate::object::{Kind, Name, Node, Object, ObjectKey, Pod};
 use ledger::Ledger;
+use locality::Network;
 use nodes::Nodes;
 use occupancy::Occupancy;
 use offers::Offers;
@@ -76,7 +80,8 @@ pub struct Cluster {
     catalog: Catalog,
     storage: Storage,
     gangs: Gangs,
-    quotas: Quotas,
+    network: Network,
+    queues: Queues,
     splits: Splits,
     zones: Zones,
     loads: Loads,
@@ -169,6 +174,11 @@ impl Cluster {
         self.pods.get(key)?.seat.as_ref()
     }
 
+    /// Whether the pod's seat is held behind pods that are left to end, because it or its gang has been overtaken.
+    pub fn is_earmarked(&self, key: &ObjectKey) -> bool {
+        self.seat(key).is_some_and(|seat| seat.is_earmarked)
+    }
+
     /// Each node's supply and demand of one resource.
     pub fn column(&self, resource: &str) -> &Column {
         self.ledger.column(resource)
@@ -202,8 +212,8 @@ impl Cluster {
         &self.gangs
     }
 
-    pub(crate) fn quotas(&self) -> &Quotas {
-        &self.quotas
+    pub(crate) fn queues(&self) -> &Queues {
+        &self.queues
     }
 
     pub(crate) fn loads(&self) -> &Loads {
@@ -340,7 +350,7 @@ impl Cluster {
             self.gangs.count(pod, seat.as_ref(), turn);
             self.splits.count(pod, seat.as_ref().and_then(|seat| self.nodes.get(seat.node)), turn);
             if let Some(seat) = seat {
-                self.quotas.count(pod, turn);
+                self.count_for_queue(pod, seat, turn);
                 self.nodes.count_pod(seat.node, pod, turn);
                 if seat.tenure == Tenure::Bound {
                     self.bound_pods = self.bound_pods.wrapping_add_signed(turn.sign() as isize);
@@ -360,6 +370,7 @@ impl Cluster {
         for (node, turn) in [(&previous, Turn::Leaves), (&node, Turn::Arrives)] {
             if let Some(node) = node {
                 self.ledger.count_node(id, &node.allocatable, turn);
+                self.queues.count_node(&node.allocatable, turn);
                 self.offers.count(node, turn);
             }
         }
@@ -371,8 +382,10 @@ impl Cluster {
 
     fn swap_other(&mut self, kind: Kind, key: &ObjectKey, object: Option<Object>) -> Option<Object> {
         match kind {
-            Kind::PodGroup | Kind::LegacyPodGroup | Kind::FinishedMember => self.gangs.swap(kind, key, object),
-            Kind::ElasticQuota | Kind::LegacyElasticQuota => self.quotas.swap(kind, key, object),
+            Kind::FinishedMember => self.gangs.swap(kind, key, object),
+            _ if kind.is_group() => self.swap_group(kind, key, object),
+            _ if kind.is_queue() => self.queues.swap(kind, key, object),
+            Kind::HyperNode | Kind::NetworkLevels => self.network.swap(kind, key, object),
             Kind::NodeTopology => self.swap_topology(key, object),
             Kind::PlacementPolicy => self.swap_policy(key, object),
             _ if Storage::holds(kind) => self.storage.swap(kind, key, object),

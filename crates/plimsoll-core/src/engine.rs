@@ -1,6 +1,7 @@
 //! The controllers around one model: inputs go in, actions come out.
 
 mod action;
+mod gangs;
 mod input;
 mod nodes;
 mod opinion;
@@ -128,11 +129,17 @@ impl Engine {
                 }
                 match pod.is_finished() {
                     true => self.apply(Kind::FinishedMember, key, FinishedMember::of(&pod).map(Object::from)),
-                    false => self.apply(Kind::Pod, key, Some(pod.into())),
+                    false => {
+                        let pod = self.shared.model.cluster().with_group_priority(&pod).unwrap_or(pod);
+                        self.apply(Kind::Pod, key, Some(pod.into()));
+                    }
                 }
             }
             None if kind == Kind::Pod && known.is_none() => self.apply(Kind::FinishedMember, key, None),
-            object => self.apply(kind, key, object),
+            object => {
+                self.apply(kind, key, object);
+                self.follow_group_priority(kind, key);
+            }
         }
     }
 

@@ -1,8 +1,13 @@
 //! The one answer to "will it fit?".
 
+pub(crate) mod gang;
+mod losses;
+mod placement;
 pub(crate) mod preemption;
 
 use std::sync::Arc;
+
+pub(crate) use placement::Placement;
 
 use crate::cluster::{Cluster, NodeId, NodeSet, Seat, SizedPod, Tenure};
 use crate::framework::plugins::volume_choices;

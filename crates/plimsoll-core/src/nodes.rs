@@ -35,7 +35,7 @@ pub use pool::{CAPACITY_TYPE_LABEL, INSTANCE_TYPE_LABEL, Pool, PoolBudget, Remov
 pub use protocol::{GroupStatus, NodeAction, NodeInput, Status};
 pub use record::Record;
 pub use scale_down::{PinnedNode, Removal, Unremovable};
-pub use scale_up::{NewNode, Unhelped};
+pub use scale_up::{NewNode, Provision, Unhelped};
 pub use settings::{ScaleDownSettings, ScaleUpSettings, Settings};
 pub use survey::{Plan, Survey};
 

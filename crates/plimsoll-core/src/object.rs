@@ -8,9 +8,11 @@ mod affinity;
 mod budget;
 pub(crate) mod draining;
 mod elastic_quota;
+mod gang;
 mod heap;
 mod labels;
 mod lineage;
+mod locality;
 mod meta;
 mod node;
 pub(crate) mod offer;
@@ -18,6 +20,8 @@ pub(crate) mod per_resource;
 mod placement_policy;
 mod pod;
 mod pod_group;
+mod provisioning;
+mod queue;
 pub(crate) mod replica_rules;
 pub(crate) mod resource_quota;
 mod resources;
@@ -36,9 +40,15 @@ pub use affinity::{
 };
 pub use budget::{BudgetRule, DisruptionBudget, Share};
 pub use elastic_quota::ElasticQuota;
+pub use gang::{
+    BatchCondition, BatchStatus, GangTerms, Kai, Membership, Native, NativeWorkload, Part, Preemptibility, Queueing,
+    Volcano,
+};
 pub use heap::{Heap, Runtime};
 pub use labels::{Labels, Operator, Requirement, Selector};
 pub(crate) use lineage::Lineage;
+pub(crate) use locality::MODEL_LABELS;
+pub use locality::{HyperNode, Level, Locality, NameMatch, NetworkLevels};
 pub use meta::{Meta, Name, ObjectKey, Owner};
 pub use node::{HOSTNAME_LABEL, Image, Node, POOL_LABEL, Taint, TaintEffect, Threshold, Toleration, ZONE_LABEL};
 pub use placement_policy::{DELETION_COST_ANNOTATION, PlacementPolicy, TargetSize};
@@ -47,6 +57,8 @@ pub use pod::{
 };
 pub(crate) use pod_group::{API_VERSION, LEGACY_API_VERSION};
 pub use pod_group::{FinishedMember, Legacy, PodGroup, PodGroupPhase, PodGroupStatus};
+pub use provisioning::{NamedTemplate, ProvisioningRequest};
+pub use queue::Queue;
 pub(crate) use resources::is_extended;
 pub use resources::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Requirements, ResourceList, Resources};
 pub use size::PodSize;
@@ -146,6 +158,17 @@ objects! {
     LegacyElasticQuota(Legacy<ElasticQuota>),
     NodeTopology(NodeTopology),
     PlacementPolicy(PlacementPolicy),
+
+    VolcanoPodGroup(Volcano<PodGroup>),
+    VolcanoQueue(Volcano<Queue>),
+    HyperNode(HyperNode),
+    KaiPodGroup(Kai<PodGroup>),
+    KaiQueue(Kai<Queue>),
+    NetworkLevels(NetworkLevels),
+    NativePodGroup(Native<PodGroup>),
+    NativeWorkload(NativeWorkload),
+    ProvisioningRequest(ProvisioningRequest),
+    NamedTemplate(NamedTemplate),
 }
 
 /// A PersistentVolumeClaim.

@@ -1,5 +1,6 @@
 //! The answers of `plimsoll explain`: what holds an object where it is, and the smallest change that would move it.
 
+pub(crate) mod batch;
 pub(crate) mod node;
 pub(crate) mod pod;
 mod remedy;

@@ -1,5 +1,6 @@
 //! The driver behind `plimsoll plan`: runs the engine until nothing more happens, with every write succeeding at once.
 
+mod batch;
 mod choices;
 pub(crate) mod nodes;
 pub(crate) mod table;
@@ -19,6 +20,7 @@ use serde::{Serialize, Serializer};
 use std::collections::BTreeMap;
 
 use crate::failure::Failure;
+use batch::{BatchDetails, Loss};
 use victims::{Victims, planned_seat};
 
 /// Pods that a decision wakes are tried in the next round, this much later: too little to make any data stale.
@@ -36,6 +38,8 @@ pub(crate) struct Plan {
     /// The running pods that lack room for what their scalers recommend.
     #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "choices::serialize")]
     pub(crate) choices: Vec<Choice>,
+    #[serde(flatten)]
+    pub(crate) batch: BatchDetails,
     /// `None` without node groups.
     #[serde(flatten)]
     nodes: Option<nodes::NodeDetails>,
@@ -50,6 +54,8 @@ pub(crate) struct PlannedPod {
     pub(crate) group: Option<Name>,
     pub(crate) message: Option<String>,
     pub(crate) victims: Vec<String>,
+    #[serde(flatten)]
+    pub(crate) loss: Loss,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) scores: Option<ScoreSheet>,
     /// The name of its controller, by which a large plan is summarised.
@@ -142,7 +148,9 @@ impl Planner {
         for pod in &mut self.pods {
             let key = ObjectKey::new(pod.namespace.clone(), pod.name.clone());
             let seat = planned_seat(model, &key);
-            pod.victims = victims.remove(&key).unwrap_or_default();
+            let victims = victims.remove(&key).unwrap_or_default();
+            (pod.victims, pod.loss) =
+                (victims.iter().map(|it| it.key().to_string()).collect(), Loss::of(&victims, model));
             pod.node = seat.map(|seat| cluster.node_name(seat.node).clone());
             pod.message = pod.message.take().filter(|_| seat.is_none());
             pod.scores = explain.then(|| pod.scores.take().unwrap_or_default());
@@ -150,6 +158,7 @@ impl Planner {
         let mut plan = Plan { pods: std::mem::take(&mut self.pods), ..Plan::default() };
         groups.into_iter().for_each(|groups| plan.add_nodes(&mut self.engine, groups));
         plan.choices = self.engine.choices();
+        plan.batch = BatchDetails::new(&mut self.engine, plan.of_nodes().map_or(&[], |nodes| &nodes.provisions));
         Ok(plan)
     }
 

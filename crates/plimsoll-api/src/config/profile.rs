@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use super::file::{Listed, PluginSet, ProfileFile, Slot};
 use super::{args, legacy};
+use crate::batch::SCHEDULER_NAMES;
 use crate::decode::InvalidField;
 use crate::wire::Within;
 
@@ -14,7 +15,7 @@ pub(super) fn build_all(
     is_old_version: bool,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Profile>, InvalidField> {
-    let sole = files.len() == 1;
+    let (sole, mut first_sorts) = (files.len() == 1, None);
     let mut profiles: Vec<Profile> = Vec::new();
     for (index, mut file) in files.into_iter().enumerate() {
         let mut build = || {
@@ -24,6 +25,10 @@ pub(super) fn build_all(
             }
             if is_old_version {
                 legacy::translate(&mut file, warnings)?;
+            }
+            // Such a profile stands in for a scheduler that has gangs and queues, which kube-scheduler's defaults lack.
+            if SCHEDULER_NAMES.contains(&name.as_str()) && file.plugins.is_empty() && file.plugin_config.is_empty() {
+                return Ok(Profile::packing(name));
             }
             let profile = build(name, &file)?;
             if file
@@ -36,7 +41,7 @@ pub(super) fn build_all(
                         .into(),
                 );
             }
-            if profiles.first().is_some_and(|first| queue_sorts(first) != queue_sorts(&profile)) {
+            if *first_sorts.get_or_insert_with(|| queue_sorts(&profile)) != queue_sorts(&profile) {
                 return Err(InvalidField::new(
                     "plugins.queueSort",
                     "all profiles share one queue, and must sort it alike",
@@ -74,6 +79,12 @@ fn build(name: String, file: &ProfileFile) -> Result<Profile, InvalidField> {
     // Upstream holds an incomplete gang back at permit even without its preFilter. Here that is where it is held.
     if profile.at(Point::Permit).any(|(plugin, _)| plugin.name() == plugins::Coscheduling::NAME) {
         profile.enable(Point::PreFilter, plugins[plugins::Coscheduling::NAME].clone(), 1);
+    }
+    // Fair sharing decides for the pods that have a queue, and leaves only the others to DefaultPreemption.
+    let shares_fairly = file.plugin_config.iter().any(|it| it.args.get("fairSharing").is_some_and(|on| on == true));
+    if shares_fairly && profile.at(Point::PostFilter).any(|(plugin, _)| plugin.name() == "DefaultPreemption") {
+        profile.disable(Point::PostFilter, "DefaultPreemption");
+        profile.enable(Point::PostFilter, plugins["DefaultPreemption"].clone(), 1);
     }
     match queue_sorts(&profile).as_slice() {
         [_] if profile.at(Point::Bind).next().is_some() => Ok(profile),

@@ -2,12 +2,17 @@
 
 use jiff::SignedDuration;
 use kube::CustomResource;
-use plimsoll_core::object::{self, FinishedMember, Object, Phase, Pod, PodGroupStatus, PodStatus, ResourceList};
+use plimsoll_core::object::{
+    self, FinishedMember, GangTerms, Level, Locality, Meta, Object, Phase, Pod, PodGroupStatus, PodSpec, PodStatus,
+    ResourceList,
+};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::{Custom, schema};
+use crate::batch::Marks;
 use crate::decode::{InvalidField, decode};
+use crate::wire::given;
 
 /// The terms on which the group's pods are scheduled.
 #[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -43,12 +48,20 @@ pub(crate) fn read(json: &str) -> Result<object::PodGroup, InvalidField> {
         u32::try_from(given.unwrap_or(0)).map_err(|_| InvalidField::new(field, "it must not be negative"))
     };
     let timeout = count("spec.scheduleTimeoutSeconds", spec.schedule_timeout_seconds)?;
+    let meta = Meta::from(metadata);
+    let level = |key| meta.annotations.get(key).and_then(|label| given(label.trim().into())).map(Level::Label);
+    let locality = Locality {
+        required: level("plimsoll.dev/required-topology"),
+        preferred: level("plimsoll.dev/preferred-topology"),
+    };
     Ok(object::PodGroup {
-        meta: metadata.into(),
+        meta,
+        terms: GangTerms { locality, ..GangTerms::default() },
         min_member: count("spec.minMember", spec.min_member)?,
         min_resources: (&spec.min_resources).into(),
         schedule_timeout: (timeout > 0).then(|| SignedDuration::from_secs(timeout.into())),
         status: status.0,
+        ..Default::default()
     })
 }
 
@@ -60,10 +73,11 @@ pub(crate) fn read_finished_member(json: &str) -> Result<Object, InvalidField> {
         phase: Phase,
     }
     let Custom::<IgnoredAny, Ending> { metadata, status: Ending { phase }, .. } = decode(json)?;
-    let pod = Pod { meta: metadata.into(), status: PodStatus { phase, ..PodStatus::default() }, ..Pod::default() };
-    FinishedMember::of(&pod)
-        .map(Into::into)
-        .ok_or_else(|| InvalidField::new("metadata.labels", "it names no pod group"))
+    let meta = Meta::from(metadata);
+    let spec = PodSpec { membership: Marks::of(&meta).membership("").map(Box::new), ..PodSpec::default() };
+    let pod = Pod { meta, spec: spec.into(), status: PodStatus { phase, ..PodStatus::default() }, ..Pod::default() };
+    // A finished pod that is in no gang is merely gone.
+    Ok(FinishedMember::of(&pod).map_or_else(|| pod.into(), Into::into))
 }
 
 fn status_schema(_: &mut SchemaGenerator) -> Schema {

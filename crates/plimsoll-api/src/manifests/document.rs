@@ -95,7 +95,7 @@ impl Document {
     }
 
     fn check(&self) -> Result<(), InvalidField> {
-        Fields::of(&self.kind).unwrap_or(&Fields::default()).check(&self.json)
+        Fields::of(&self.api_version, &self.kind).unwrap_or(&Fields::default()).check(&self.json)
     }
 
     /// An error about a field of this document.

@@ -9,6 +9,16 @@ use std::{fmt, sync::Arc};
 /// An annotation is kept if its key contains one of these. Others can be kilobytes each, on every pod.
 const READ_ANNOTATIONS: &[&str] = &[
     "plimsoll.dev/",
+    "autoscaling.x-k8s.io/consume-provisioning-request",
+    "kai.scheduler/",
+    "kueue.x-k8s.io/workload",
+    "pod-group-name",
+    "scheduling.k8s.io/group-name",
+    "scheduling.volcano.sh/",
+    "volcano.sh/cooldown-time",
+    "volcano.sh/task-spec",
+    "yunikorn.apache.org/app-id",
+    "yunikorn.apache.org/task-group",
     "cluster-autoscaler.kubernetes.io/",
     "cluster.x-k8s.io/",
     "config.linkerd.io/proxy-cpu-",

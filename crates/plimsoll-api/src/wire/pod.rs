@@ -11,6 +11,7 @@ use std::sync::Arc;
 use super::meta::Metadata;
 use super::pod_spec::PodSpec;
 use super::{Condition, given};
+use crate::batch::Marks;
 use crate::decode::{InvalidField, decode_value, parse};
 
 #[derive(Default, Deserialize)]
@@ -67,7 +68,7 @@ impl From<Pod> for Object {
 impl From<Pod> for object::Pod {
     fn from(wire: Pod) -> Self {
         let (meta, node) = (Meta::from(wire.metadata), given(wire.spec.node_name.clone()));
-        let spec = wire.spec.into_spec(&meta.key.namespace, &meta.labels);
+        let spec = wire.spec.into_spec(&meta.key.namespace, Marks::of(&meta));
         Self { meta, node, status: wire.status.into_status(&spec), spec: Arc::new(spec) }
     }
 }

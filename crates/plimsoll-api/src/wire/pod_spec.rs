@@ -15,6 +15,8 @@ use super::given;
 use super::heap::{self, EnvVar};
 use super::selector::LabelMap;
 use super::volume::Volume;
+use crate::batch::native::GroupReference;
+use crate::batch::{Marks, volcano};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -39,7 +41,8 @@ pub(super) struct PodSpec {
     scheduling_gates: Vec<Gate>,
     resource_claims: Vec<IgnoredAny>,
     #[serde(alias = "workloadRef")]
-    pub(super) scheduling_group: Option<IgnoredAny>,
+    scheduling_group: Option<GroupReference>,
+    active_deadline_seconds: Option<u64>,
     termination_grace_period_seconds: Option<i64>,
     restart_policy: Name,
 }
@@ -138,8 +141,9 @@ impl TryFrom<ResourceList> for PodResourceList {
 }
 
 impl PodSpec {
-    /// The spec of a pod with these labels in this namespace.
-    pub(super) fn into_spec(self, namespace: &Name, labels: &Labels) -> object::PodSpec {
+    /// The spec of a pod with these labels and annotations in this namespace.
+    pub(super) fn into_spec(self, namespace: &Name, marks: Marks<'_>) -> object::PodSpec {
+        let labels = marks.labels;
         let (required_features, unsupported) = (self.required_features(), self.unsupported().map(Name::new_static));
         let stored = Labels::default();
         let holder = Holder { namespace, unmerged_labels: if self.priority.is_some() { &stored } else { labels } };
@@ -152,6 +156,7 @@ impl PodSpec {
             container.into_container(kind, self.host_network)
         });
         let apps = self.containers.into_iter().map(|app| app.into_container(ContainerKind::App, self.host_network));
+        let membership = self.scheduling_group.map(Into::into).or_else(|| marks.membership(&self.scheduler_name));
         let mut spec = object::PodSpec {
             scheduler_name: given(self.scheduler_name).unwrap_or(Name::new_static("default-scheduler")),
             priority: self.priority,
@@ -170,6 +175,10 @@ impl PodSpec {
             gates: self.scheduling_gates.into_iter().map(|gate| gate.name).collect(),
             grace_seconds: self.termination_grace_period_seconds,
             runs_to_completion: matches!(self.restart_policy.as_str(), "Never" | "OnFailure"),
+            deadline_seconds: self.active_deadline_seconds.and_then(|seconds| seconds.try_into().ok()),
+            cooldown_seconds: volcano::cooldown_seconds(marks),
+            membership: membership.map(Box::new),
+            queueing: marks.queueing(),
             unsupported,
         };
         spec.containers.shrink_to_fit();
@@ -191,8 +200,7 @@ impl PodSpec {
     }
 
     fn unsupported(&self) -> Option<&'static str> {
-        let claims = (!self.resource_claims.is_empty()).then_some("DRA resource claims");
-        claims.or(self.scheduling_group.map(|_| "a scheduling.k8s.io pod group"))
+        (!self.resource_claims.is_empty()).then_some("DRA resource claims")
     }
 }
 

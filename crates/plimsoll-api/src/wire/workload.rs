@@ -2,7 +2,6 @@
 
 use plimsoll_core::object::{self, Meta, Name, Object, PodTemplate, Selector, WorkloadKind, WorkloadStatus};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use std::sync::Arc;
 
 use super::Condition;
@@ -10,6 +9,7 @@ use super::meta::Metadata;
 use super::pod_spec::PodSpec;
 use super::selector::{LabelMap, LabelSelector};
 use super::storage::PersistentVolumeClaim;
+use crate::batch::{Marks, kai, native};
 
 /// Any of the workload kinds, which differ little. `S` is how it writes its selector.
 #[derive(Default, Deserialize)]
@@ -33,7 +33,8 @@ struct Spec<S> {
     suspend: bool,
     strategy: Strategy,
     min_ready_seconds: u32,
-    scheduling: Option<IgnoredAny>,
+    scheduling: Option<native::GroupSpec>,
+    active_deadline_seconds: Option<u64>,
     job_template: JobTemplate,
 }
 
@@ -52,6 +53,7 @@ impl<S> Default for Spec<S> {
             strategy: Strategy::default(),
             min_ready_seconds: 0,
             scheduling: None,
+            active_deadline_seconds: None,
             job_template: JobTemplate::default(),
         }
     }
@@ -127,28 +129,29 @@ impl<S: Into<Selector>> Workload<S> {
         let (Self { spec, status, .. }, meta) =
             (Self { metadata: Metadata::default(), ..self }, Meta::from(self.metadata));
         let template = if kind == WorkloadKind::CronJob { spec.job_template.spec.template } else { spec.template };
-        let Template { metadata: Metadata { mut labels, annotations, .. }, spec: mut pod_spec } = template;
+        let Template { metadata: Metadata { mut labels, annotations, .. }, spec: pod_spec } = template;
         let generation = &status.observed_generation;
-        // The Job controller makes a pod group of this, and puts each pod in it.
-        pod_spec.scheduling_group = pod_spec.scheduling_group.or(spec.scheduling);
         if kind == WorkloadKind::Job && spec.selector.is_none() {
             for key in ["batch.kubernetes.io/job-name", "job-name"] {
                 labels = labels.with(key, meta.key.name.clone());
             }
         }
+        let marks = Marks { labels: &labels, annotations: &annotations, owner: Some((kind.name(), &meta.key.name)) };
+        let mut pod_spec = pod_spec.into_spec(&meta.key.namespace, marks);
+        // The Job controller, or KAI's pod-grouper, makes a group of this and puts each pod in it.
+        let own_gang = spec.scheduling.map(|terms| terms.for_job(&meta.key.name, spec.parallelism));
+        let own_gang = own_gang.or_else(|| kai::job_membership(&meta.key.name, &meta.annotations));
+        pod_spec.membership = pod_spec.membership.or(own_gang.map(Box::new));
         Object::Workload(object::Workload {
             kind,
             replicas,
             selector: spec.selector.map_or_else(|| Selector::of_labels(&labels), Into::into),
-            template: PodTemplate {
-                spec: Arc::new(pod_spec.into_spec(&meta.key.namespace, &labels)),
-                labels,
-                annotations,
-            },
+            template: PodTemplate { spec: Arc::new(pod_spec), labels, annotations },
             first_ordinal: spec.ordinals.start,
             claim_templates: spec.volume_claim_templates.into_iter().map(Into::into).collect(),
             forbids_surge: spec.strategy.forbids_surge(),
             min_ready_seconds: spec.min_ready_seconds,
+            deadline_seconds: spec.active_deadline_seconds.and_then(|seconds| seconds.try_into().ok()),
             status: WorkloadStatus {
                 observed_generation: generation.as_i64().or_else(|| generation.as_str()?.parse().ok()).unwrap_or(0),
                 replicas: status.replicas,
@@ -173,6 +176,24 @@ impl<S: Into<Selector>> Workload<S> {
             None if status.succeeded > 0 => 0,
             None => spec.parallelism,
         }
+    }
+}
+
+/// A PodTemplate that is an object of its own.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct NamedTemplate {
+    metadata: Metadata,
+    template: Template,
+}
+
+impl From<NamedTemplate> for Object {
+    fn from(NamedTemplate { metadata, template }: NamedTemplate) -> Self {
+        let (meta, Metadata { labels, annotations, .. }) = (Meta::from(metadata), template.metadata);
+        let spec = template
+            .spec
+            .into_spec(&meta.key.namespace, Marks { labels: &labels, annotations: &annotations, owner: None });
+        object::NamedTemplate { meta, template: PodTemplate { labels, annotations, spec: Arc::new(spec) } }.into()
     }
 }
 

@@ -3,7 +3,7 @@ use plimsoll_core::object::{Phase, PodGroupPhase};
 use plimsoll_testkit::{PodBuilder, merged, node, pod};
 use serde_json::json;
 
-use crate::world::{GANG_LABEL, GPU, World, custom, owned_by, pod_group, time};
+use crate::world::{GANG_LABEL, GPU, World, configure, custom, owned_by, pod_group, time};
 
 fn gpu_nodes(count: usize, gpus: usize) -> World {
     let mut world = World::default();
@@ -137,19 +137,117 @@ fn small_jobs_do_not_starve_a_large_gang() {
     assert!(world.evicted.is_empty());
 }
 
-#[test]
-fn reserved_room_is_given_up_when_nothing_leaves_within_the_timeout() {
+/// One node of four GPUs, all of which are held for a gang behind this pod.
+fn overtaken_by(blocker: PodBuilder) -> World {
     let mut world = gpu_nodes(1, 4);
-    world.add(job("endless", 1).on("n0"));
+    world.add(job("first", 1).on("n0"));
     world.add_gang("big", 2, 2);
-    world.settle();
-    world.add(job("overtaker", 1));
-    world.pass(300);
+    world.pass(1);
+    world.add(blocker);
+    world.pass(1);
+    world.finish("first");
+    world.pass(310);
+    assert_eq!(world.held(), 2);
+    world
+}
+
+fn within(seconds: u32, pod: PodBuilder) -> PodBuilder {
+    pod.spec(json!({"activeDeadlineSeconds": seconds}))
+}
+
+#[test]
+fn room_is_held_however_long_the_pods_in_the_way_run_and_across_a_restart() {
+    let mut world = overtaken_by(job("endless", 1));
+    for name in ["big-0", "big-1"] {
+        world.change(name, |pod| pod.meta.created = Some(time(0)));
+    }
     world.add(job("late", 1));
-    world.pass(59);
+    world.pass(3 * 86_400);
+    world.restart();
+    world.pass(600);
     assert_eq!((world.held(), world.node_of("late")), (2, None));
-    world.pass(5);
+    world.finish("endless");
+    world.settle();
+    assert_eq!(world.running(""), ["big-0", "big-1"]);
+}
+
+#[test]
+fn held_room_is_given_up_with_its_gang() {
+    let mut world = overtaken_by(job("endless", 1));
+    world.add(job("late", 1));
+    world.delete("big-0");
+    world.pass(20);
     assert_eq!((world.held(), world.node_of("late")), (0, Some("n0".into())));
+}
+
+#[test]
+fn held_room_moves_to_a_node_that_comes_free() {
+    let mut world = gpu_nodes(3, 2);
+    world.add_gang("big", 2, 2);
+    world.add_all([job("long0", 1).on("n0"), job("long1", 1).on("n1"), job("a", 1).on("n2"), job("b", 1).on("n2")]);
+    world.pass(1);
+    world.change("long0", |pod| pod.meta.created = Some(time(1)));
+    world.pass(310);
+    ["a", "b"].iter().for_each(|name| world.finish(name));
+    world.add_all((0..4).map(|index| job(&format!("late{index}"), 1)));
+    world.pass(60);
+    assert_eq!((world.count_on("n2"), world.running("late").len()), (0, 1));
+}
+
+#[test]
+fn held_room_is_backfilled_only_by_what_will_be_gone_in_time() {
+    let mut world = overtaken_by(within(7200, job("blocker", 1)));
+    world.add_all([job("unknown", 1), within(9000, job("slow", 1)), within(3600, job("quick", 1))]);
+    world.add(job("lesser", 1).spec(json!({"priority": -1})));
+    world.pass(20);
+    assert_eq!(world.running(""), ["blocker", "lesser", "quick"]);
+    ["quick", "blocker"].iter().for_each(|name| world.finish(name));
+    world.pass(1);
+    assert_eq!(world.evicted, ["lesser"]);
+    world.delete("lesser");
+    world.settle();
+    assert_eq!(world.running(""), ["big-0", "big-1"]);
+}
+
+#[test]
+fn a_job_backfills_by_what_its_like_have_taken() {
+    let mut world = overtaken_by(within(7200, job("blocker", 1)));
+    let run = |name: &str| owned_by(job(name, 1), "Job", name);
+    for name in (0..5).map(|index| format!("eval-{index}")) {
+        world.add(within(600, run(&name)));
+        world.pass(60);
+        world.finish(&name);
+    }
+    world.add_all([run("eval-9"), run("train-9")]);
+    world.pass(20);
+    assert_eq!(world.running(""), ["blocker", "eval-9"]);
+}
+
+#[test]
+fn a_pod_that_kueue_has_admitted_takes_held_room() {
+    let mut world = overtaken_by(job("endless", 1));
+    world.add(job("admitted", 1).label("kueue.x-k8s.io/queue-name", "team"));
+    world.settle();
+    assert!(world.node_of("admitted").is_some());
+}
+
+#[test]
+fn volcano_groups_are_admitted_in_turn_as_they_fit_and_only_by_a_profile_of_that_name() {
+    let phases = |profile: &str| {
+        let mut world = World::new(configure("v1", json!({"schedulerName": profile})).unwrap());
+        world.add(node("n0").resource(GPU, "8"));
+        for (name, age, gpus) in [("huge", 900, "9"), ("first", 800, "4"), ("starved", 700, "8"), ("small", 0, "1")] {
+            let spec = json!({"minMember": 1, "minResources": {GPU: gpus}});
+            let group = custom("scheduling.volcano.sh/v1beta1", "PodGroup", name, spec);
+            world.add(merged(group, json!({"metadata": {"creationTimestamp": time(-age)}})));
+        }
+        world.pass(2);
+        std::iter::from_fn(|| world.engine.poll_status())
+            .map(|it| format!("{} {}", it.object.key.name, it.status.phase))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(phases("volcano"), ["first Inqueue", "huge Pending", "small Pending", "starved Pending"]);
+    assert!(phases("plimsoll").is_empty());
 }
 
 #[test]
@@ -157,7 +255,7 @@ fn no_room_is_reserved_behind_pods_that_never_end() {
     let mut world = gpu_nodes(1, 4);
     world.add(owned_by(job("service", 1), "ReplicaSet", "service").on("n0"));
     world.add_gang("big", 2, 2);
-    world.settle();
+    world.pass(1);
     world.add(job("overtaker", 1));
     world.pass(310);
     assert_eq!(world.held(), 0);

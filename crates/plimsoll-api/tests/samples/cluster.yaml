@@ -269,3 +269,44 @@ spec:
 {apiVersion: v1, kind: ResourceQuota, metadata: {name: shop, namespace: shop}, status: {used: {cpu: "2"}},
  spec: {hard: {cpu: "50"}, scopes: [NotTerminating],
         scopeSelector: {matchExpressions: [{scopeName: PriorityClass, operator: In, values: [high]}]}}}
+---
+{apiVersion: scheduling.volcano.sh/v1beta1, kind: PodGroup, metadata: {name: volcano, namespace: shop},
+ spec: {minMember: 2, minTaskMember: {worker: 2}, minResources: {cpu: "2"}, queue: team, priorityClassName: high,
+        networkTopology: {mode: soft, highestTierAllowed: 2},
+        subGroupPolicy: [{name: stage, labelSelector: {matchLabels: {a: b}}, matchLabelKeys: [stage], subGroupSize: 2,
+                          minSubGroups: 1, networkTopology: {highestTierName: rack}}]},
+ status: {phase: Running, running: 1, succeeded: 1, failed: 1, conditions: [{type: Scheduled, status: "True"}]}}
+---
+{apiVersion: scheduling.volcano.sh/v1beta1, kind: Queue, metadata: {name: team}, status: {state: Closed},
+ spec: {weight: 2, capability: {cpu: "9"}, deserved: {cpu: "4"}, guarantee: {resource: {cpu: "1"}}, reclaimable: false,
+        parent: all, priority: 3}}
+---
+{apiVersion: topology.volcano.sh/v1alpha1, kind: HyperNode, metadata: {name: rack},
+ spec: {tier: 1, tierName: rack, members: [{type: Node, selector: {exactMatch: {name: n1}}},
+                                           {type: Node, selector: {regexMatch: {pattern: "^n"}}},
+                                           {type: HyperNode, selector: {labelMatch: {matchLabels: {a: b}}}}]}}
+---
+{apiVersion: scheduling.run.ai/v2alpha2, kind: PodGroup, metadata: {name: kai, namespace: shop},
+ spec: {minMember: 3, minSubGroup: 1, queue: team, priorityClassName: train, preemptibility: non-preemptible,
+        topologyConstraint: {topology: network, requiredTopologyLevel: block, preferredTopologyLevel: rack},
+        subGroups: [{name: all}, {name: workers, parent: all, minMember: 2, topologyConstraint: {requiredTopologyLevel: rack}}]}}
+---
+{apiVersion: scheduling.run.ai/v2, kind: Queue, metadata: {name: all},
+ spec: {parentQueue: top, priority: 7, preemptMinRuntime: 5m, reclaimMinRuntime: 1h,
+        resources: {gpu: {quota: 8, limit: 16, overQuotaWeight: 2}, cpu: {quota: -1}, memory: {limit: 1000}}}}
+---
+{apiVersion: kai.scheduler/v1alpha1, kind: Topology, metadata: {name: network}, spec: {levels: [{nodeLabel: block}]}}
+---
+{apiVersion: scheduling.k8s.io/v1beta1, kind: PodGroup, metadata: {name: native, namespace: shop},
+ spec: {schedulingPolicy: {gang: {minCount: 2}}, schedulingConstraints: {topology: [{key: rack}]}, priority: 5,
+        disruptionMode: {all: {}}, preemptionPolicy: Never, resourceClaims: [{name: SECRET}]}}
+---
+{apiVersion: scheduling.k8s.io/v1alpha1, kind: Workload, metadata: {name: native, namespace: shop},
+ spec: {podGroups: [{name: workers, policy: {gang: {minCount: 2}}}]}}
+---
+{apiVersion: autoscaling.x-k8s.io/v1, kind: ProvisioningRequest, metadata: {name: train, namespace: shop},
+ spec: {provisioningClassName: check-capacity.autoscaling.x-k8s.io, podSets: [{podTemplateRef: {name: train}, count: 2}]}}
+---
+{apiVersion: v1, kind: PodTemplate, metadata: {name: train, namespace: shop},
+ template: {metadata: {annotations: {scheduling.k8s.io/group-name: volcano, volcano.sh/task-spec: worker}},
+            spec: {activeDeadlineSeconds: 60, containers: [{name: main, args: [SECRET]}]}}}

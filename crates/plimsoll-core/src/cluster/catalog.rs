@@ -6,8 +6,8 @@ use super::postings::{IndexKey, Postings};
 use super::{Store, Turn};
 use crate::object::resource_quota::ResourceQuota;
 use crate::object::{
-    DisruptionBudget, Kind, Labels, LimitRange, Meta, Namespace, Object, ObjectKey, Pod, PriorityClass, RuntimeClass,
-    Service, Workload, WorkloadKind,
+    DisruptionBudget, Kind, Labels, LimitRange, Meta, NamedTemplate, Namespace, Object, ObjectKey, Pod, PriorityClass,
+    ProvisioningRequest, RuntimeClass, Service, Workload, WorkloadKind,
 };
 
 /// The objects that group pods, make them, protect them or fill them in.
@@ -18,6 +18,8 @@ pub struct Catalog {
     /// LimitRanges.
     pub limit_ranges: Store<LimitRange>,
     pub(crate) resource_quotas: Store<ResourceQuota>,
+    pub(crate) provisioning_requests: Store<ProvisioningRequest>,
+    pub(crate) pod_templates: Store<NamedTemplate>,
     pub(super) priority_classes: Store<PriorityClass>,
     pub(super) runtime_classes: Store<RuntimeClass>,
     namespaces: Store<Namespace>,
@@ -71,6 +73,8 @@ impl Catalog {
             Kind::DisruptionBudget => self.budgets.swap(key, object),
             Kind::LimitRange => self.limit_ranges.swap(key, object),
             Kind::ResourceQuota => self.resource_quotas.swap(key, object),
+            Kind::ProvisioningRequest => self.provisioning_requests.swap(key, object),
+            Kind::NamedTemplate => self.pod_templates.swap(key, object),
             Kind::PriorityClass => self.priority_classes.swap(key, object),
             Kind::RuntimeClass => self.runtime_classes.swap(key, object),
             Kind::Namespace => self.namespaces.swap(key, object),

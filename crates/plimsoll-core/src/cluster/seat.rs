@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::NodeId;
-use crate::object::{Meta, Name, ObjectKey, Pod, PodSize, PodSpec, Resources};
+use crate::object::{Meta, Name, ObjectKey, Pod, PodSize, PodSpec, Resources, is_extended};
 
 /// A pod with its size worked out. It need not be in any cluster, so it can stand for a pod that might exist.
 #[derive(Clone, Debug, derive_more::Deref)]
@@ -40,6 +40,15 @@ impl SizedPod {
         self.requests().cpu.0.saturating_add(self.requests().memory.0 >> 22)
     }
 
+    /// How many GPUs it requests, or else how many of its first other device.
+    pub(crate) fn devices(&self) -> i64 {
+        // Lent capacity is an extended resource too, but is counted in millicores and bytes.
+        let is_device =
+            |(name, _): &(&str, i64)| is_extended(name) && !name.contains("cpu") && !name.contains("memory");
+        let devices = self.requests().iter().filter(is_device);
+        devices.min_by_key(|(name, _)| !name.ends_with("/gpu")).map_or(0, |(_, count)| count)
+    }
+
     /// Its effective requests.
     pub fn requests(&self) -> &Resources {
         &self.size.requests
@@ -57,6 +66,8 @@ pub struct Seat {
     pub node: NodeId,
     /// How sure it is.
     pub tenure: Tenure,
+    /// See [`Cluster::is_earmarked`](super::Cluster::is_earmarked).
+    pub(crate) is_earmarked: bool,
     /// What was decided for those of the pod's claims that were waiting for a node.
     pub(crate) volumes: Arc<[VolumeChoice]>,
 }
@@ -64,7 +75,7 @@ pub struct Seat {
 impl Seat {
     /// A seat that reserves no volumes. [`Model::place`](crate::model::Model::place) makes one that does.
     pub fn new(node: NodeId, tenure: Tenure) -> Self {
-        Self { node, tenure, volumes: Arc::default() }
+        Self { node, tenure, is_earmarked: false, volumes: Arc::default() }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Cluster, NodeId, Seat, SizedPod};
-use crate::object::{Kind, Legacy, Meta, Node, Object, ObjectKey};
+use crate::object::{Kai, Kind, Legacy, Meta, Native, Node, Object, ObjectKey, Volcano};
 
 /// What the controllers are told once the cluster has taken a change in.
 #[derive(Debug)]
@@ -18,7 +18,7 @@ pub(crate) enum Update {
         before: Option<Arc<Node>>,
         after: Option<Arc<Node>>,
     },
-    /// Only the status of a PodGroup or an ElasticQuota, which is written often and helps no pod.
+    /// Only the status of a PodGroup or a queue, which is written often and helps no pod.
     Status,
     Other(Kind, ObjectKey),
 }
@@ -57,15 +57,21 @@ impl Cluster {
     fn has_same_terms(&self, object: &Object) -> bool {
         let is_same = |a: &Meta, b: &Meta| (&a.key, &a.uid) == (&b.key, &b.uid);
         match object {
-            Object::PodGroup(new) | Object::LegacyPodGroup(Legacy(new)) => {
-                self.gangs.group(&new.meta.key).is_some_and(|old| {
-                    is_same(&old.meta, &new.meta)
-                        && (old.min_member, &old.min_resources) == (new.min_member, &new.min_resources)
-                })
-            }
+            Object::PodGroup(new)
+            | Object::LegacyPodGroup(Legacy(new))
+            | Object::VolcanoPodGroup(Volcano(new))
+            | Object::KaiPodGroup(Kai(new))
+            | Object::NativePodGroup(Native(new)) => self.gangs.group(&new.meta.key).is_some_and(|old| {
+                is_same(&old.meta, &new.meta)
+                    && (old.min_member, &old.min_resources, &old.terms)
+                        == (new.min_member, &new.min_resources, &new.terms)
+            }),
             Object::ElasticQuota(new) | Object::LegacyElasticQuota(Legacy(new)) => {
-                let mut known = self.quotas.of(&new.meta.key.namespace);
+                let mut known = self.queues.quotas_of(&new.meta.key.namespace);
                 known.any(|old| is_same(&old.meta, &new.meta) && (&old.min, &old.max) == (&new.min, &new.max))
+            }
+            Object::VolcanoQueue(Volcano(new)) | Object::KaiQueue(Kai(new)) => {
+                self.queues.get(&new.meta.key).is_some_and(|old| old.terms == *new)
             }
             _ => false,
         }

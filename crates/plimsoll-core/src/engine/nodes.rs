@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::Engine;
+use super::{Engine, Reference};
 use crate::controller::Context;
 use crate::moves::Choice;
-use crate::nodes::{Inventory, NodeAction, NodeController, NodeInput, Settings, Survey};
+use crate::nodes::{Inventory, NodeAction, NodeController, NodeInput, Provision, Settings, Survey};
+use crate::scheduling::StatusWrite;
 
 impl Engine {
     /// Turns node scaling on. It acts only on the inventories that it is then given.
@@ -31,6 +32,10 @@ impl Engine {
             self.consult_workloads();
         }
         self.with_nodes(|nodes, cx| nodes.handle(cx, input));
+        for Provision { request, status } in self.nodes.iter_mut().flat_map(|nodes| nodes.provisions.drain(..)) {
+            let object = Reference::new("autoscaling.x-k8s.io/v1", "ProvisioningRequest", &request.meta);
+            self.scheduler.write_status(StatusWrite { object, status });
+        }
     }
 
     fn consult_workloads(&mut self) {

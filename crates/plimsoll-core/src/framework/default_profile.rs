@@ -14,7 +14,7 @@ impl Profile {
     pub fn packing(name: impl Into<Name>) -> Self {
         let mut profile = Self::empty(name)
             .with(Box::new(Coscheduling::default()), 1)
-            .with(Box::new(CapacityScheduling::BESIDE_DEFAULT_PREEMPTION), 1);
+            .with(Box::new(CapacityScheduling::SHARING_FAIRLY), 1);
         for (plugin, weight) in plugins::stock() {
             // What a pod or a node asks for in so many words outweighs packing.
             let is_preference = ["TaintToleration", "NodeAffinity", "InterPodAffinity"].contains(&plugin.name());

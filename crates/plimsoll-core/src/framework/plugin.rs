@@ -1,7 +1,8 @@
 //! What a scheduling plugin is.
 
 use dyn_clone::DynClone;
-use std::{any::Any, fmt::Debug};
+use jiff::SignedDuration;
+use std::{any::Any, fmt::Debug, sync::Arc};
 
 use super::{Feasible, Reason, Scores};
 use crate::cluster::{Cluster, NodeSet, SizedPod};
@@ -130,6 +131,16 @@ pub trait VictimRule {
     /// False if no pod anywhere would be allowed, which spares the search.
     fn allows_any(&self, _cluster: &Cluster) -> bool {
         true
+    }
+
+    /// A wider rule, for when this one finds no victims.
+    fn last_resort(&self) -> Option<Box<dyn VictimRule>> {
+        None
+    }
+
+    /// For a rule whose pods are waited for and not deleted: how long that takes. The node with the least is chosen.
+    fn time_to_end(&self, _cluster: &Cluster, _pods: &[Arc<SizedPod>]) -> Option<SignedDuration> {
+        None
     }
 
     /// Whether the profile's later rules are skipped even if this one finds no victims.

@@ -34,7 +34,7 @@ mod volume_zone;
 
 pub use balanced_allocation::NodeResourcesBalancedAllocation;
 pub use capacity_scheduling::CapacityScheduling;
-pub use coscheduling::Coscheduling;
+pub use coscheduling::{Coscheduling, GangScheduling};
 pub use default_preemption::DefaultPreemption;
 pub use device_packing::DevicePacking;
 pub use inter_pod_affinity::InterPodAffinity;
@@ -79,5 +79,6 @@ pub fn stock() -> Vec<(Box<dyn Plugin>, i32)> {
         (Box::new(image_locality::ImageLocality), 1),
         (Box::new(built_in::DEFAULT_BINDER), 1),
         (Box::new(node_declared_features::NodeDeclaredFeatures), 1),
+        (Box::new(GangScheduling), 1),
     ]
 }

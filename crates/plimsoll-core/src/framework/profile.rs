@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::plugins::{self, Coscheduling, VolumeBinding};
+use super::plugins::{self, Coscheduling, GangScheduling, VolumeBinding};
 use super::{Diagnosis, Feasible, Plugin, Point, Reason, Rejection, Scores, VictimRule};
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod};
 use crate::load::LoadSource;
@@ -96,6 +96,16 @@ impl Profile {
     /// The settings for gangs. A profile may list Coscheduling only to sort the queue as the other profiles do.
     pub(crate) fn coscheduling(&self) -> Option<&Coscheduling> {
         self.at(Point::Permit).find_map(|(plugin, _)| (plugin as &dyn std::any::Any).downcast_ref())
+    }
+
+    /// The settings for this member's gang; `None` if the profile places it as a lone pod.
+    pub(crate) fn gang_settings(&self, member: &Pod) -> Option<Coscheduling> {
+        let own = self.coscheduling().copied();
+        if member.spec.membership.is_none() {
+            own
+        } else {
+            self.plugin::<GangScheduling>().map(|_| own.unwrap_or_default())
+        }
     }
 
     pub(crate) fn plugin_named(&self, name: &str) -> Option<&dyn Plugin> {

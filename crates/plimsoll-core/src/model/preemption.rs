@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::{cmp::Reverse, fmt, hash::BuildHasher, sync::Arc};
 
+use super::losses::{Losses, stranded};
 use crate::cluster::{Cluster, NodeId, NodeSet, Seat, SizedPod, Tenure};
 use crate::framework::{Diagnosis, Histogram, VictimRule};
 use crate::model::Model;
@@ -15,10 +16,12 @@ use crate::model::Model;
 pub struct Preemption {
     /// The node.
     pub node: NodeId,
-    /// The pods to delete, most important first.
+    /// The pods to delete, most important first. With them are the other members of any gang that they would break.
     pub victims: Vec<Arc<SizedPod>>,
     /// How many of the deletions a PodDisruptionBudget does not allow.
     pub violations: usize,
+    /// The work that would be lost or, where the victims are left to end, the seconds that this should take.
+    pub(crate) cost: u64,
 }
 
 /// Why no pods are deleted for a pod. Prints as the end of kube-scheduler's message.
@@ -70,7 +73,11 @@ impl Model {
             if pod.spec.never_preempts {
                 return Err(NoPreemption(Cause::Never));
             }
-            match self.best_candidate(pod, diagnosis, rule.as_ref(), most) {
+            let found = self.best_candidate(pod, diagnosis, rule.as_ref(), most).or_else(|failures| {
+                rule.last_resort()
+                    .map_or(Err(failures), |rule| self.best_candidate(pod, diagnosis, rule.as_ref(), most))
+            });
+            match found {
                 Ok(preemption) => return Ok(preemption),
                 Err(histogram) if diagnosis.considered > 0 => cause = Cause::NoCandidate(histogram),
                 Err(_) => {}
@@ -102,8 +109,10 @@ impl Model {
         nodes.rotate_left(start.checked_rem(curable.len()).unwrap_or(0));
 
         let (mut candidates, mut any_within_budget) = (Vec::new(), false);
+        // A profile without gangs chooses exactly as kube-scheduler does.
+        let mut losses = self.profiles().judge(pod).coscheduling().map(|_| Losses::default());
         for node in nodes {
-            if let Some(candidate) = self.trial(|model| model.victims_on(node, pod, rule, &mut failures)) {
+            if let Some(candidate) = self.trial(|model| model.victims_on(node, pod, rule, &mut losses, &mut failures)) {
                 any_within_budget |= candidate.violations == 0;
                 candidates.push(candidate);
             }
@@ -111,7 +120,8 @@ impl Model {
                 break;
             }
         }
-        candidates.into_iter().min_by_key(Preemption::harm).ok_or(failures)
+        let waits = rule.time_to_end(self.cluster(), &[]).is_some();
+        candidates.into_iter().min_by_key(|it| (waits.then_some(it.cost), it.harm())).ok_or(failures)
     }
 
     /// Takes every allowed pod off the node, then puts back as many as the preemptor leaves room for.
@@ -120,9 +130,10 @@ impl Model {
         node: NodeId,
         pod: &SizedPod,
         rule: &dyn VictimRule,
+        losses: &mut Option<Losses>,
         failures: &mut Histogram,
     ) -> Option<Preemption> {
-        let lifted = lift(self.cluster_mut(), node, pod, rule);
+        let lifted = lift(self.cluster_mut(), node, pod, rule, losses);
         if lifted.is_empty() {
             failures.add(NO_VICTIMS, 1);
             return None;
@@ -133,28 +144,68 @@ impl Model {
             return None;
         }
         let violating = violations(self.cluster(), lifted.iter().map(|(pod, _)| &**pod));
-        let mut preemption = Preemption { node, victims: Vec::new(), violations: 0 };
+        let (mut preemption, mut seats) =
+            (Preemption { node, victims: Vec::new(), violations: 0, cost: 0 }, Vec::new());
         for ((other, seat), violates) in lifted.into_iter().zip(violating).sorted_by_key(|&(_, violates)| !violates) {
             self.cluster_mut().place(&other, seat);
             if !self.fits(pod, node) {
-                self.cluster_mut().unplace(other.key());
+                seats.extend(self.cluster_mut().unplace(other.key()));
                 preemption.violations += usize::from(violates);
                 preemption.victims.push(other);
             }
         }
+        if let Some(time) = rule.time_to_end(self.cluster(), &preemption.victims) {
+            preemption.cost = time.as_secs().unsigned_abs();
+        } else {
+            let spared = self.take_stranded(pod, &mut preemption, seats)?;
+            let all = preemption.victims.iter().chain(&spared).filter(|_| losses.is_some());
+            preemption.cost = all.map(|victim| Losses::own(self.cluster(), victim)).sum();
+        }
         preemption.victims.sort_by(|a, b| importance(a).cmp(&importance(b)));
         (!preemption.victims.is_empty()).then_some(preemption)
+    }
+
+    /// Adds to the victims the rest of each gang that they break, which would only idle on its nodes. Returns the members
+    /// that are too important to delete, or `None` if the pod needs the gang that it would break.
+    fn take_stranded(
+        &mut self,
+        pod: &SizedPod,
+        preemption: &mut Preemption,
+        seats: Vec<Seat>,
+    ) -> Option<Vec<Arc<SizedPod>>> {
+        let is_member = |victim: &&Arc<SizedPod>| self.profiles().judge(pod).gang_settings(victim).is_some();
+        let stranded = stranded(self.cluster(), preemption.victims.iter().filter(is_member));
+        if stranded.is_empty() {
+            return Some(stranded);
+        }
+        let top =
+            preemption.victims.iter().map(|victim| victim.priority()).max()?.max(pod.priority().saturating_sub(1));
+        let (stranded, spared): (Vec<_>, Vec<_>) = stranded.into_iter().partition(|it| it.priority() <= top);
+        self.unplace_all(stranded.iter().map(|member| member.key()));
+        self.fits(pod, preemption.node).then_some(())?;
+        // The gang's other pods on this node may have made the room that a lone victim was taken for.
+        let mut seats = seats.into_iter();
+        preemption.victims.retain(|victim| {
+            let Some(seat) = seats.next().filter(|_| victim.gang().is_none()) else { return true };
+            self.cluster_mut().place(victim, seat);
+            !self.fits(pod, preemption.node) && self.cluster_mut().unplace(victim.key()).is_some()
+        });
+        preemption.victims.extend(stranded);
+        let violating = violations(self.cluster(), preemption.victims.iter().map(|victim| &**victim));
+        preemption.violations = violating.into_iter().filter(|&violates| violates).count();
+        Some(spared)
     }
 }
 
 impl Preemption {
-    /// kube-scheduler's order of preference among nodes: lower is better.
+    /// kube-scheduler's order of preference among nodes, with the work that is lost after priority: lower is better.
     fn harm(&self) -> impl Ord + use<> {
         let top = self.victims.first().map(|victim| (victim.priority(), started(victim)));
         let offset_priorities = self.victims.iter().map(|victim| i64::from(victim.priority()) - i64::from(i32::MIN));
         (
             self.violations,
             top.map(|(priority, _)| priority),
+            self.cost,
             offset_priorities.sum::<i64>(),
             self.victims.len(),
             top.map(|(_, started)| Reverse(started)),
@@ -178,6 +229,7 @@ fn lift(
     node: NodeId,
     preemptor: &SizedPod,
     rule: &dyn VictimRule,
+    losses: &mut Option<Losses>,
 ) -> Vec<(Arc<SizedPod>, Seat)> {
     let gang = preemptor.gang().map(|gang| (&preemptor.key().namespace, gang));
     let is_fellow = |pod: &SizedPod| gang.is_some() && gang == pod.gang().map(|gang| (&pod.key().namespace, gang));
@@ -185,10 +237,12 @@ fn lift(
         .pods_on(node)
         .iter()
         .filter(|pod| !is_fellow(pod))
-        .cloned()
-        .sorted_by(|a, b| importance(b).cmp(&importance(a)));
+        .map(|pod| (pod.clone(), losses.as_mut().map(|losses| losses.with(cluster, pod))))
+        .sorted_by(|(a, ours), (b, theirs)| {
+            (a.priority(), ours, importance(b)).cmp(&(b.priority(), theirs, importance(a)))
+        });
     let mut lifted = pods
-        .filter_map(|pod| {
+        .filter_map(|(pod, _)| {
             let runs = || cluster.seat(pod.key()).is_some_and(|seat| seat.tenure != Tenure::Held);
             let seat = (rule.allows(cluster, &pod) && runs()).then(|| cluster.unplace(pod.key()))??;
             Some((pod, seat))

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::surge::is_detached;
 use crate::cluster::Cluster;
 use crate::deadlines::has_passed;
-use crate::object::{DisruptionBudget, Meta, Name, ObjectKey, Phase, Pod, VolumeSource, WorkloadKind};
+use crate::object::{DisruptionBudget, Meta, Name, ObjectKey, Phase, Pod, VolumeSource};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const SAFE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
@@ -165,7 +165,7 @@ impl Policy {
         let catalog = cluster.catalog();
         let Some(owner) = &pod.meta.controller else { return Some(Blocker::NoController) };
         let is_outdated = pod.node.as_ref().is_some_and(|node| self.outdated.contains(node));
-        match (pod.meta.workload(), catalog.controller_of(&pod.meta), pod.gang()) {
+        match (pod.meta.workload(), catalog.controller_of(&pod.meta), cluster.fellowship(pod)) {
             (None, ..) if self.skip_custom_controllers && !is_outdated => {
                 return Some(Blocker::CustomController(owner.kind.clone()));
             }
@@ -228,10 +228,6 @@ pub(super) fn budget_of<'a>(pod: &Pod, cluster: &'a Cluster) -> Result<Option<&'
 }
 
 impl Pod {
-    pub(super) fn is_job(&self) -> bool {
-        self.spec.runs_to_completion || self.meta.workload().is_some_and(|(kind, _)| kind == WorkloadKind::Job)
-    }
-
     /// A manifest says nothing of readiness, so only a pod that is known to run can be known not to be ready.
     pub(super) fn is_unready(&self) -> bool {
         self.status.phase == Phase::Running && self.status.ready_since.is_none()

@@ -123,7 +123,7 @@ impl<'a> Rescheduler<'a> {
     }
 
     /// How a pod would leave its node; `None` if it has no need to.
-    pub(super) fn departure(
+    pub(crate) fn departure(
         &mut self,
         cluster: &Cluster,
         pod: &SizedPod,

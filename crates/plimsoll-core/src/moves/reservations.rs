@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::cluster::{Cluster, NodeId, SizedPod, Tenure, Update};
+use crate::cluster::{Cluster, NodeId, Seat, SizedPod, Tenure, Update};
 use crate::deadlines::{Deadlines, after};
 use crate::model::Model;
 use crate::object::{Kind, ObjectKey, Pod, WorkloadKind};
@@ -22,6 +22,8 @@ pub(crate) enum Origin {
     Promise,
     /// The pod's gang waits for other pods to leave, and keeps track of them itself.
     Gang,
+    /// The pod or its gang has been overtaken, and waits for other pods to end.
+    Earmark,
     /// A placeholder for a member that this gang has lost.
     Vacancy(ObjectKey),
     /// A placeholder for a pod that this controller will make: a moved pod's replacement, or a new node's DaemonSet pod.
@@ -33,13 +35,13 @@ impl Origin {
     pub(crate) fn is_under_way(&self, cluster: &Cluster, node: NodeId) -> bool {
         match self {
             Self::Promise => true,
-            Self::Gang | Self::Vacancy(_) | Self::Successor(_) => false,
+            Self::Gang | Self::Earmark | Self::Vacancy(_) | Self::Successor(_) => false,
             Self::Preemption(victims) if victims.is_empty() => {
                 cluster.pods_on(node).iter().any(|pod| pod.status.preempted && pod.is_terminating())
             }
             Self::Preemption(victims) => victims.iter().any(|victim| {
                 cluster.pod(victim.key()).is_some_and(|pod| pod.meta.uid == victim.meta.uid)
-                    && cluster.seat(victim.key()).is_some_and(|seat| seat.node == node)
+                    && cluster.seat(victim.key()).is_some()
             }),
         }
     }
@@ -93,13 +95,19 @@ impl Reservations {
     ) {
         self.forget(pod.key());
         model.place(pod, node, Tenure::Held);
+        if let (Origin::Earmark, Some(seat)) = (&why, model.cluster().seat(pod.key()).cloned()) {
+            model.cluster_mut().place(pod, Seat { is_earmarked: true, ..seat });
+        }
         self.origins.insert(pod.key().clone(), (why, pod.priority()));
         self.by_priority.insert((pod.priority(), pod.key().clone()));
         until.into().inspect(|until| self.deadlines.set(pod.key(), *until));
     }
 
-    /// Holds room for a pending pod, if it is Plimsoll's to place and has no seat.
+    /// Holds room for a pending pod, if it is Plimsoll's to place and has no seat but an earmark.
     pub(crate) fn promise(&mut self, model: &mut Model, key: &ObjectKey, node: NodeId, until: Timestamp) {
+        if model.cluster().is_earmarked(key) {
+            self.release(model.cluster_mut(), key);
+        }
         let unseated = model.cluster().pod(key).filter(|_| model.cluster().seat(key).is_none());
         if let Some(pod) = unseated.filter(|pod| model.profiles().serves(pod) && !pod.is_terminating()).cloned() {
             self.hold(model, &pod, node, Origin::Promise, until);

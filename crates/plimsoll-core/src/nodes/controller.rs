@@ -16,7 +16,7 @@ use super::survey::Round;
 use super::template::daemons;
 use super::timers::Timers;
 use super::timers::{after, has_passed};
-use super::{Inventory, NodeAction, NodeInput, Plan, Priorities, Settings, Survey};
+use super::{Inventory, NodeAction, NodeInput, Plan, Priorities, Provision, Settings, Survey};
 use crate::cluster::{Cluster, NodeId, SizedPod, Update};
 use crate::controller::WriteFailure;
 use crate::event::Reference;
@@ -49,6 +49,8 @@ pub(crate) struct NodeController {
     rounds: u64,
     /// What each pod and node was last told, so that it is not told again.
     told: FxHashMap<ObjectKey, Arc<str>>,
+    /// The ProvisioningRequests whose status the last plan found to be wrong.
+    pub(crate) provisions: Vec<Provision>,
 }
 
 impl NodeController {
@@ -65,6 +67,7 @@ impl NodeController {
             pace: Pace::default(),
             rounds: 0,
             told: FxHashMap::default(),
+            provisions: Vec::new(),
         }
     }
 
@@ -196,7 +199,10 @@ impl NodeController {
     fn is_resting(&self, cx: &Context) -> bool {
         let cluster = cx.cluster();
         let can_wait = || {
-            cx.moves.outgrown.is_empty() && cluster.pods().all(|(pod, seat)| seat.is_some() || cluster.is_borrower(pod))
+            cx.moves.outgrown.is_empty()
+                && cluster
+                    .pods()
+                    .all(|(pod, seat)| seat.is_some_and(|seat| !seat.is_earmarked) || cluster.is_borrower(pod))
         };
         let has_recovered =
             |(_, fleet): &(_, Arc<Fleet>)| self.drains.budget_has_recovered(cx, &self.settings, fleet, &self.orders);
@@ -226,8 +232,13 @@ impl NodeController {
             }
         }
         self.explain(cx, &plan);
-        // Marks and events are rationed, so more may be due.
-        if cx.outbox.queued() > before {
+        let is_due = |it: &&Provision| {
+            it.status != it.request.status
+                && cx.cluster().catalog().provisioning_requests.get(&it.request.meta.key) == Some(&it.request)
+        };
+        self.provisions = plan.provisions.iter().filter(is_due).cloned().collect();
+        // Marks and events are rationed, so more may be due. So may a status whose write fails.
+        if cx.outbox.queued() > before || !self.provisions.is_empty() {
             self.churn(cx.time());
         }
         self.pace.rest_at_most(plan.stale_at.into_iter().chain(timers.next()).min());

@@ -3,11 +3,13 @@
 mod affinity;
 mod batch;
 mod catalogue;
+mod closeness;
 mod combination;
 mod gangs;
 mod market;
 mod packing;
 mod purchase;
+mod requests;
 mod seating;
 mod spot;
 mod unhelped;
@@ -20,20 +22,25 @@ use affinity::Affinities;
 pub(super) use combination::acquire_within;
 use gangs::PendingGang;
 pub(super) use market::{Market, is_hypothetical};
+pub use requests::Provision;
 pub use unhelped::Unhelped;
 
 pub use super::fleet::NewNode;
 use super::survey::Round;
-use crate::cluster::{SizedPod, Tenure};
+use crate::cluster::{Seat, SizedPod, Tenure};
 use crate::model::Model;
+use crate::object::ObjectKey;
 use crate::units::parse_duration;
 
 const SCALE_UP_DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
 
 /// Seats every pending pod that can be seated, and says why the others cannot.
-pub(super) fn plan(model: &mut Model, market: &mut Market) -> Vec<Unhelped> {
+pub(super) fn plan(model: &mut Model, market: &mut Market) -> (Vec<Unhelped>, Vec<Provision>) {
     let round = market.round;
+    let earmarks = lift_earmarks(model);
     let mut pending = waiting(model, round);
+    let (booked, requests): (Vec<_>, Vec<_>) = requests::open(model).into_iter().partition(|it| it.is_booked());
+    let mut provisions = booked.into_iter().map(|it| it.serve(model, market)).collect_vec();
     market.spot_ceiling = spot::ceiling(model.cluster(), round, &pending);
 
     // A pod's first order starts its one deadline. After that it stops waiting for groups that may be sold out.
@@ -45,15 +52,33 @@ pub(super) fn plan(model: &mut Model, market: &mut Market) -> Vec<Unhelped> {
     market.restore_bookings(model);
 
     let deferred = pending.extract_if(.., |pod| is_deferred(pod, round)).collect_vec();
+    // An overtaken gang goes first. If no node can be bought for it, its room is still closed to the others.
+    let overtaken = pending.extract_if(.., |pod| earmarks.contains_key(pod.key())).collect_vec();
+    let mut unhelped = serve(model, market, &overtaken);
+    for (pod, seat) in earmarks.into_values() {
+        if model.cluster().seat(pod.key()).is_none() {
+            model.cluster_mut().place(&pod, seat);
+        }
+    }
     spot::with_strict_policies(model, &pending, |model| serve(model, market, &pending));
-    let unhelped = serve(model, market, &pending);
+    unhelped.extend(serve(model, market, &pending));
+    provisions.extend(requests.into_iter().map(|it| it.serve(model, market)));
+    requests::serve_unadmitted(model, market);
     market.may_buy = false;
     serve(model, market, &deferred);
     market.may_buy = true;
     if round.settings.up.enforce_min_size {
         market.grow_to_minimums(model);
     }
-    unhelped
+    (unhelped, provisions)
+}
+
+/// Earmarked room comes free only as other pods end, so its pods are as much in need of a node as any.
+fn lift_earmarks(model: &mut Model) -> BTreeMap<ObjectKey, (Arc<SizedPod>, Seat)> {
+    let seated = model.cluster().pods().filter_map(|(pod, seat)| Some((pod, seat.filter(|seat| seat.is_earmarked)?)));
+    let earmarks: BTreeMap<_, _> = seated.map(|(pod, seat)| (pod.key().clone(), (pod.clone(), seat.clone()))).collect();
+    model.unplace_all(earmarks.keys());
+    earmarks
 }
 
 /// The pods that wait for a node, the most urgent first. Those that already have a node in view are seated there.

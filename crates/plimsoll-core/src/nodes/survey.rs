@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::fleet::{Fleet, Health, Lost, Sources};
 use super::peaks::Peaks;
 use super::scale_down::{self, PinnedNode, Removal, Unremovable};
-use super::scale_up::{self, Market, NewNode, Unhelped};
+use super::scale_up::{self, Market, NewNode, Provision, Unhelped};
 use super::supply::Supply;
 use super::timers::Timers;
 use super::{Inventory, Priorities, Record, Settings};
@@ -64,6 +64,8 @@ pub struct Plan {
     pub placements: Vec<(ObjectKey, Name)>,
     /// The pending pods for which no node can be bought.
     pub unhelped: Vec<Unhelped>,
+    /// The ProvisioningRequests that are open or booked.
+    pub provisions: Vec<Provision>,
     /// The nodes that can go, all together or any of them, the best saving for its harm first.
     pub removals: Vec<Removal>,
     /// The groups' other nodes, and what keeps each.
@@ -191,15 +193,20 @@ impl Survey {
         round.fleet.interrupted().for_each(|node| make_pending(&mut model, &round, node));
 
         let mut market = Market::new(&round);
-        let pending = model.cluster().pods().filter(|(_, seat)| seat.is_none()).map(|(pod, _)| pod.key().clone());
+        let pending = model
+            .cluster()
+            .pods()
+            .filter(|(_, seat)| seat.is_none_or(|it| it.is_earmarked))
+            .map(|(pod, _)| pod.key().clone());
         let pending: Vec<_> = pending.collect();
-        let unhelped = scale_up::plan(&mut model, &mut market);
+        let (unhelped, provisions) = scale_up::plan(&mut model, &mut market);
         let place_of = |pod: ObjectKey| {
-            let node = model.cluster().node(model.cluster().seat(&pod)?.node)?;
+            let node = model.cluster().node(model.cluster().seat(&pod).filter(|seat| !seat.is_earmarked)?.node)?;
             (!scale_up::is_hypothetical(node)).then(|| (pod, node.name().clone()))
         };
         let placements = pending.into_iter().filter_map(place_of).collect();
-        let mut plan = Plan { additions: market.nodes(model.cluster(), 0), placements, unhelped, ..Plan::default() };
+        let mut plan =
+            Plan { additions: market.nodes(model.cluster(), 0), placements, unhelped, provisions, ..Plan::default() };
         round.peaks.raise(model.cluster_mut());
         scale_down::plan(&mut model, &mut market, &mut plan);
         Plan { stale_at: round.timers.as_ref().and_then(Timers::next), ..plan }

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use std::sync::Arc;
 
 use super::{
-    CPU, Heap, MEMORY, Meta, Name, NodeConstraints, ObjectKey, PodAffinity, PreferredNodes, Requirements, ResourceList,
-    SpreadConstraint, Volume,
+    CPU, Heap, MEMORY, Membership, Meta, Name, NodeConstraints, ObjectKey, PodAffinity, PreferredNodes, Queueing,
+    Requirements, ResourceList, SpreadConstraint, Volume,
 };
 use crate::quantity::Quantity;
 
@@ -81,6 +81,14 @@ pub struct PodSpec {
     pub grace_seconds: Option<i64>,
     /// Whether its `restartPolicy` lets it end, so that an eviction loses its work.
     pub runs_to_completion: bool,
+    /// `activeDeadlineSeconds`.
+    pub deadline_seconds: Option<u32>,
+    /// How long it runs before a queue may take its room, whatever the queue says.
+    pub cooldown_seconds: Option<u32>,
+    /// Its gang, unless a label of scheduler-plugins names that.
+    pub membership: Option<Box<Membership>>,
+    /// Whose share it counts towards.
+    pub queueing: Queueing,
     /// What the pod needs that Plimsoll cannot model. Such a pod is never placed or moved.
     pub unsupported: Option<Name>,
 }

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Meta, Name, Phase, Pod, Resources};
+use super::{BatchStatus, GangTerms, Labels, Meta, Name, Phase, Pod, Resources};
 
 /// The labels by which a pod names its PodGroup, newest first.
 const POD_GROUP_LABELS: [&str; 3] =
@@ -27,8 +27,31 @@ pub struct PodGroup {
     pub min_resources: Resources,
     /// How long room may be held for it, in place of the profile's setting.
     pub schedule_timeout: Option<SignedDuration>,
-    /// What was last written.
+    /// The rest of its terms.
+    pub terms: GangTerms,
+    /// What was last written, to a PodGroup of scheduler-plugins.
     pub status: PodGroupStatus,
+    /// The same, for one of Volcano's or of Kubernetes' own.
+    pub batch_status: BatchStatus,
+}
+
+impl PodGroup {
+    /// For one of Volcano's: whether its controller holds its pods back.
+    pub(crate) fn awaits_admission(&self) -> bool {
+        matches!(self.batch_status.phase.as_str(), "" | "Pending") && self.meta.deleted.is_none()
+    }
+}
+
+impl Labels {
+    pub(crate) fn without_gang(&self) -> Self {
+        let others = self.iter().filter(|(key, _)| !POD_GROUP_LABELS.contains(&key.as_str()));
+        others.map(|(key, value)| (key.clone(), value.clone())).collect()
+    }
+
+    /// The name of the scheduler-plugins PodGroup that a pod with these labels is in.
+    pub fn pod_group(&self) -> Option<&Name> {
+        POD_GROUP_LABELS.iter().find_map(|label| self.get(label).filter(|name| !name.is_empty()))
+    }
 }
 
 /// How far a gang has got.
@@ -107,7 +130,7 @@ impl FinishedMember {
 impl Pod {
     /// The name of the gang that the pod belongs to, in its own namespace.
     pub fn gang(&self) -> Option<&Name> {
-        POD_GROUP_LABELS.iter().find_map(|label| self.meta.labels.get(label).filter(|name| !name.is_empty()))
+        self.spec.membership.as_ref().map(|membership| &membership.gang).or_else(|| self.meta.labels.pod_group())
     }
 
     /// The quorum that the pod's own labels give its gang.

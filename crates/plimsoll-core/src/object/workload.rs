@@ -25,6 +25,8 @@ pub struct Workload {
     pub forbids_surge: bool,
     /// `spec.minReadySeconds`.
     pub min_ready_seconds: u32,
+    /// A Job's `activeDeadlineSeconds`.
+    pub deadline_seconds: Option<u32>,
     /// What its controller last reported.
     pub status: WorkloadStatus,
 }
@@ -132,6 +134,11 @@ impl Meta {
 }
 
 impl Pod {
+    /// Whether the pod runs to completion.
+    pub(crate) fn is_job(&self) -> bool {
+        self.spec.runs_to_completion || self.meta.workload().is_some_and(|(kind, _)| kind == WorkloadKind::Job)
+    }
+
     /// Whether the pod is part of its node, as a DaemonSet's are.
     pub(crate) fn is_daemon(&self) -> bool {
         self.meta.controller.as_ref().is_some_and(|owner| owner.kind == WorkloadKind::DaemonSet.name())

@@ -4,13 +4,13 @@ use itertools::Itertools;
 use std::sync::Arc;
 
 use super::owners::Owner;
-use super::placements::{Placement, lesser_holds};
-use super::queue::Obstacle;
+use super::queue::{Obstacle, URGENT};
 use super::scheduler::{report_unscheduled, time_to_vacate};
-use super::{Change, Diagnosis, NoPreemption, NodeScores, Scheduler, steering};
+use super::{Change, Diagnosis, Gang, NoPreemption, NodeScores, Scheduler, steering};
 use crate::cluster::{NodeId, SizedPod, Tenure};
 use crate::deadlines::after;
 use crate::event::{Event, Reference};
+use crate::model::Placement;
 use crate::moves::Origin;
 use crate::object::{Name, ObjectKey, Unscheduled};
 use crate::scheduling::Context;
@@ -63,7 +63,7 @@ impl Scheduler {
         if let Some(attempt) = self.decided.pop_front() {
             return Some(attempt);
         }
-        let key = self.queue.pop(cx.model.cluster().now())?;
+        let key = self.queue.pop(cx.model)?;
         let pod = cx.model.cluster().pod(&key)?.clone();
         on_judging(Judging::Begins);
         steering::report_conflict(cx.model, cx.outbox, &pod);
@@ -75,7 +75,7 @@ impl Scheduler {
         let held = cx.model.cluster_mut().unplace(&key).map(|seat| seat.node);
         let scores = self.keeps_scores.then(|| cx.model.explain(&pod));
 
-        let decision = match cx.model.choose_near(&pod, held) {
+        let decision = match cx.model.choose_near(&pod, held).or_else(|| self.backfill(cx, &pod)) {
             Some(node) => Decision::Fits(node),
             None => self.make_room(cx, &pod, held),
         };
@@ -93,6 +93,7 @@ impl Scheduler {
             }
             Decision::Waits(diagnosis, why) => {
                 let still_held = held.filter(|_| why == NoPreemption::UNDER_WAY);
+                let still_held = still_held.or_else(|| self.earmark_alone(cx, &pod, held));
                 (self.wait(cx, &pod, &diagnosis, &why, still_held), still_held)
             }
         };
@@ -104,7 +105,7 @@ impl Scheduler {
 
     /// For a pod that fits nowhere as things stand: takes room held for lesser pods, or else looks for victims.
     fn make_room(&mut self, cx: &mut Context, pod: &Arc<SizedPod>, held: Option<NodeId>) -> Decision {
-        let lesser = lesser_holds(cx, pod);
+        let lesser = self.lesser_holds(cx, pod);
         let under_way = held
             .zip(cx.moves.reservations.origin(pod.key()))
             .is_some_and(|(node, hold)| hold.is_under_way(cx.model.cluster(), node));
@@ -139,7 +140,7 @@ impl Scheduler {
 
     pub(super) fn seat(&mut self, cx: &mut Context, pod: &Arc<SizedPod>, node: NodeId) -> Outcome {
         cx.moves.reservations.forget(pod.key());
-        self.waiting.seated += 1;
+        self.earmarks.see_seated(pod, cx.time());
         cx.model.place(pod, node, Tenure::Assumed);
         self.start_bind(cx, pod);
         self.wake(cx.model, Change::PodPlaced(pod));
@@ -147,7 +148,7 @@ impl Scheduler {
     }
 
     fn preempt(&mut self, cx: &mut Context, diagnosis: &Diagnosis, placement: Placement) -> Outcome {
-        let Placement { ref pod, node, victims } = placement;
+        let Placement { ref pod, node, victims, .. } = placement;
         let until = after(cx.time(), time_to_vacate(victims.iter()));
         cx.moves.reservations.hold(cx.model, pod, node, Origin::Preemption(victims.clone()), until);
         let outcome = Outcome::Preempting(victims.iter().map(|victim| victim.key().clone()).collect());
@@ -156,6 +157,18 @@ impl Scheduler {
         victims.iter().for_each(|victim| cx.outbox.tell(preempted(victim, &preemptor)));
         cx.outbox.ask(Write::Preempt { preemptor, victims });
         outcome
+    }
+
+    /// A pod with several devices can starve as a gang can. Returns the node that is earmarked for it.
+    fn earmark_alone(&mut self, cx: &mut Context, pod: &Arc<SizedPod>, held: Option<NodeId>) -> Option<NodeId> {
+        if pod.devices() < 2 || pod.gang().is_some() {
+            return None;
+        }
+        if let (Some(node), Some(Origin::Earmark)) = (held, cx.moves.reservations.origin(pod.key())) {
+            cx.moves.reservations.hold(cx.model, pod, node, Origin::Earmark, None);
+        }
+        self.earmark(cx, &Gang::of_all(pod.key().clone(), vec![pod.clone()]));
+        cx.cluster().seat(pod.key()).map(|seat| seat.node)
     }
 
     fn wait(
@@ -167,12 +180,13 @@ impl Scheduler {
         still_held: Option<NodeId>,
     ) -> Outcome {
         let message = match (still_held, cx.moves.reservations.origin(pod.key())) {
-            (Some(node), Some(Origin::Promise)) => {
+            (Some(node), Some(Origin::Promise | Origin::Earmark)) => {
                 format!("{diagnosis} Room is held for the pod on node {}.", cx.model.cluster().node_name(node))
             }
             _ => format!("{diagnosis} {why}").trim_end().to_owned(),
         };
         match still_held {
+            Some(_) if cx.cluster().is_earmarked(pod.key()) => {}
             Some(node) => cx.model.place(pod, node, Tenure::Held),
             None => drop(cx.moves.reservations.forget(pod.key())),
         }
@@ -197,6 +211,10 @@ impl Scheduler {
         let reason = self.reason_for_waiting(cluster, pod, &plugins).into();
         let obstacle = Obstacle { profile: cx.model.profiles().judge(pod).name().clone(), plugins };
         self.queue.park(pod.key(), obstacle, cluster.now());
+        if cluster.is_earmarked(pod.key()) {
+            // A node that comes free is offered to it first.
+            self.queue.rank(pod.key(), URGENT);
+        }
 
         let nominated = cluster
             .seat(pod.key())

@@ -4,7 +4,7 @@
 //! that those hold back is given a reason of its own. Elsewhere the reason stays the one that other tools expect.
 
 use super::Scheduler;
-use super::plugins::{CapacityScheduling, Coscheduling};
+use super::plugins::{CapacityScheduling, Coscheduling, GangScheduling};
 use crate::cluster::Cluster;
 use crate::object::{Name, POOL_LABEL, Pod};
 
@@ -17,7 +17,7 @@ impl Scheduler {
         };
         let own = match plugins {
             _ if plugins.contains(&CapacityScheduling::NAME) => Some("QuotaExceeded"),
-            _ if plugins.contains(&Coscheduling::NAME) => {
+            _ if plugins.contains(&Coscheduling::NAME) || plugins.contains(&GangScheduling::NAME) => {
                 pod.gang().is_some_and(lacks_members).then_some("GangIncomplete")
             }
             _ => None,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::queue::lane;
 use super::scheduler::time_to_vacate;
 use super::{Change, Context, Scheduler};
 use crate::cluster::{NodeId, Seat, SizedPod, Storage, Tenure, Update};
@@ -16,6 +17,7 @@ impl Scheduler {
         match update {
             Update::Pod { before, after: Some(pod) } if pod.node.is_some() => {
                 self.confirm_bind(cx.model, cx.outbox, pod);
+                self.earmarks.see_seated(pod, cx.time());
                 self.observe_bound(
                     cx.model,
                     pod,
@@ -32,6 +34,7 @@ impl Scheduler {
             Update::Pod { before: Some((pod, seat)), after: None } => {
                 self.binds.remove(pod.key());
                 self.queue.remove(pod.key());
+                self.earmarks.run_times.record(cx.cluster(), pod);
                 self.follow_departure(cx, pod);
                 seat.iter().for_each(|_| self.wake(cx.model, Change::PodLeft(pod)));
             }
@@ -45,7 +48,8 @@ impl Scheduler {
             }
             Update::Other(kind, key) => {
                 self.wake(cx.model, Change::Object(*kind));
-                if matches!(kind, Kind::PodGroup | Kind::LegacyPodGroup) {
+                self.queue.has_stale_lanes |= kind.is_queue();
+                if kind.is_group() {
                     self.follow_gang(cx, key);
                 }
                 if Storage::holds(*kind) {
@@ -71,6 +75,10 @@ impl Scheduler {
 
     fn observe_pending(&mut self, cx: &mut Context, pod: &Arc<SizedPod>, before: Option<&SizedPod>) {
         self.queue.offer(pod.key(), pod.priority(), !pod.spec.gates.is_empty(), cx.model.cluster().now());
+        self.queue.assign(pod.key(), lane(cx.model, pod));
+        if before.is_some_and(|before| before.priority() != pod.priority()) {
+            self.queue.set_priority(pod.key(), pod.priority());
+        }
         if before.is_none_or(|before| !before.spec.gates.is_empty()) {
             self.rank_member(cx.model, pod);
         }

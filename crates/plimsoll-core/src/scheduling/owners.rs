@@ -8,24 +8,23 @@ use rustc_hash::FxHashSet;
 use std::{fmt, sync::Arc};
 
 use super::Scheduler;
-use super::gangs::Entitlement;
-use super::placements::Placement;
 use super::plugins::CapacityScheduling;
 use crate::cluster::{SizedPod, Tenure};
-use crate::model::Model;
+use crate::model::gang::Means;
+use crate::model::{Model, Placement};
 use crate::object::ObjectKey;
 use crate::scheduling::Context;
 
 /// How many different waiting pods are tried as the owner.
 const MOST_TRIED: usize = 32;
 
-/// A waiting pod that is within its quota's guarantee. Prints as a message for the pod that gives way to it.
+/// A waiting pod whose queue has the better claim. Prints as a message for the pod that gives way to it.
 #[derive(Clone, Debug)]
 pub(super) struct Owner(ObjectKey);
 
 impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the only room is borrowed, and pod {} would reclaim it for its ElasticQuota.", self.0)
+        write!(f, "the only room is borrowed, and pod {} would reclaim it for its queue.", self.0)
     }
 }
 
@@ -38,8 +37,7 @@ impl Scheduler {
         displaced: &[ObjectKey],
     ) -> Option<Owner> {
         let first = &placements.first()?.pod;
-        let namespace = &first.key().namespace;
-        model.cluster().quotas().in_force(namespace)?;
+        let own = model.cluster().queue_of(first)?.key.clone();
         model.profiles().judge(first).plugin::<CapacityScheduling>()?;
         // Free room is not left idle for a pod that has had its turn and could not use it.
         let is_free = displaced.is_empty() && placements.iter().all(|placement| placement.victims.is_empty());
@@ -47,15 +45,18 @@ impl Scheduler {
             model.unplace_all(displaced);
             model.vacate(placements);
             placements.iter().for_each(|placement| model.place(&placement.pod, placement.node, Tenure::Assumed));
-            let (cluster, quotas) = (model.cluster(), model.cluster().quotas());
-            if !placements.iter().any(|placement| quotas.borrows(&placement.pod)) {
+            let (cluster, queues) = (model.cluster(), model.cluster().queues());
+            if !placements.iter().any(|it| queues.get(&own).is_some_and(|own| cluster.borrows(own, &it.pod))) {
                 return None;
             }
-            let waiting = self.queue.waiting().filter(|key| key.namespace != *namespace);
-            let owners = waiting
+            let has_claim = |pod: &&Arc<SizedPod>| {
+                let queue = cluster.queue_of(pod).filter(|queue| queue.key != own);
+                queue.is_some_and(|queue| !queue.is_quota() || queues.stays_within(queue, pod.requests()))
+            };
+            let owners = (self.queue.waiting())
                 .filter(|key| !(is_free && self.queue.is_parked(key)) && cluster.seat(key).is_none())
                 .filter_map(|key| cluster.pod(key))
-                .filter(|pod| quotas.guarantees(&pod.key().namespace, pod.requests()))
+                .filter(has_claim)
                 .unique_by(|&pod| (&pod.key().namespace, pod.gang(), Arc::as_ptr(&pod.spec)));
             let owners = owners.take(MOST_TRIED).cloned().collect_vec();
             owners.iter().find(|owner| model.would_reclaim(owner, placements)).map(|owner| Owner(owner.key().clone()))
@@ -75,7 +76,7 @@ impl Model {
     fn would_reclaim(&mut self, owner: &SizedPod, placements: &[Placement]) -> bool {
         let victims = match self.gang(owner) {
             Some(gang) => {
-                let theirs = self.placements(&gang, Entitlement::Preemption).unwrap_or_default();
+                let theirs = self.placements(&gang, Means::Preemption).unwrap_or_default();
                 theirs.into_iter().flat_map(|placement| placement.victims).collect()
             }
             None if self.choose(owner).is_some() => return false,

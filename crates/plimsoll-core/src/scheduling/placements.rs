@@ -1,91 +1,9 @@
-//! Where pods are about to go, and whose held room that takes.
+//! Whose held room a pod may take.
 
-use itertools::Itertools;
-use rustc_hash::FxHashSet;
-use std::sync::Arc;
-
-use super::{Context, Preemption, Scheduler};
-use crate::cluster::{NodeId, SizedPod, Tenure};
-use crate::model::Model;
-use crate::object::ObjectKey;
-
-/// Where a pod, or one member of a gang, would go.
-#[derive(Clone, Debug)]
-pub(super) struct Placement {
-    pub(super) pod: Arc<SizedPod>,
-    pub(super) node: NodeId,
-    /// The pods that must leave that node first.
-    pub(super) victims: Vec<Arc<SizedPod>>,
-}
-
-impl Placement {
-    pub(super) fn free(pod: &Arc<SizedPod>, node: NodeId) -> Self {
-        Self { pod: pod.clone(), node, victims: Vec::new() }
-    }
-
-    pub(super) fn preempted(pod: &Arc<SizedPod>, Preemption { node, victims, .. }: Preemption) -> Self {
-        Self { pod: pod.clone(), node, victims }
-    }
-}
-
-impl Model {
-    /// The node held for the pod if it fits there, and otherwise the best of all.
-    pub(super) fn choose_near(&mut self, pod: &SizedPod, held: Option<NodeId>) -> Option<NodeId> {
-        held.filter(|&node| self.fits(pod, node)).or_else(|| self.choose(pod))
-    }
-
-    pub(super) fn unplace_all<'a>(&mut self, pods: impl IntoIterator<Item = &'a ObjectKey>) {
-        pods.into_iter().for_each(|key| drop(self.cluster_mut().unplace(key)));
-    }
-
-    /// Takes the placements' victims off their nodes, and their pods off any room that is held for them.
-    pub(super) fn vacate(&mut self, placements: &[Placement]) {
-        self.unplace_all(
-            placements
-                .iter()
-                .flat_map(|placement| placement.victims.iter().chain([&placement.pod]))
-                .map(|pod| pod.key()),
-        );
-    }
-
-    /// Whether each pod in turn fits its vacated placement. The cluster is left as it was.
-    pub(super) fn fit_in_turn(&mut self, placements: &[Placement]) -> bool {
-        self.trial(|model| {
-            placements.iter().all(|Placement { pod, node, .. }| {
-                let fits = model.fits(pod, *node);
-                model.place(pod, *node, Tenure::Assumed);
-                fits
-            })
-        })
-    }
-
-    /// Those of the `lesser` pods, least important first, that must give up their held room for these placements.
-    /// Room on another node can be in the way too: it counts towards quotas, and in its whole topology domain.
-    pub(super) fn in_the_way(&mut self, placements: &[Placement], lesser: &[ObjectKey]) -> Vec<ObjectKey> {
-        if lesser.is_empty() {
-            return Vec::new();
-        }
-        let nodes: FxHashSet<_> = placements.iter().map(|placement| placement.node).collect();
-        let is_near = |key: &&ObjectKey| self.cluster().seat(key).is_some_and(|seat| nodes.contains(&seat.node));
-        let near = lesser.iter().filter(is_near).cloned().collect_vec();
-        self.trial(|model| {
-            model.vacate(placements);
-            let is_enough = model.trial(|model| {
-                model.unplace_all(&near);
-                model.fit_in_turn(placements)
-            });
-            let suspects = if is_enough { &near } else { lesser };
-            let lift = |key| Some((model.cluster().pod(key)?.clone(), model.cluster_mut().unplace(key)?));
-            let lifted = suspects.iter().rev().filter_map(lift).collect_vec();
-            let in_the_way = lifted.into_iter().filter_map(|(pod, seat)| {
-                model.cluster_mut().place(&pod, seat);
-                let may_stay = model.fit_in_turn(placements);
-                (!may_stay).then(|| pod.key().clone()).inspect(|key| model.unplace_all([key]))
-            });
-            in_the_way.collect()
-        })
-    }
-}
+use super::{Context, Scheduler};
+use crate::cluster::SizedPod;
+use crate::moves::Origin;
+use crate::object::{ObjectKey, Queueing};
 
 impl Scheduler {
     /// Takes the room that was held for these pods, and gives them another turn.
@@ -95,15 +13,32 @@ impl Scheduler {
             self.queue.hurry(key);
         }
     }
-}
 
-/// The pods whose held room this one may take. Priority counts for nothing against another quota's guarantee.
-pub(super) fn lesser_holds(cx: &Context, pod: &SizedPod) -> Vec<ObjectKey> {
-    let (cluster, quotas, own) = (cx.cluster(), cx.cluster().quotas(), &pod.key().namespace);
-    let is_guaranteed = |key: &ObjectKey| {
-        key.namespace != *own
-            && quotas.in_force(own).and(quotas.in_force(&key.namespace)).is_some()
-            && cluster.pod(key).is_some_and(|theirs| !quotas.borrows(theirs))
-    };
-    cx.moves.reservations.below(pod.priority()).filter(|key| !is_guaranteed(key)).cloned().collect()
+    /// The pods whose held room this one may take. Priority counts for nothing against another queue's guarantee.
+    pub(super) fn lesser_holds(&self, cx: &Context, pod: &SizedPod) -> Vec<ObjectKey> {
+        let (cluster, reservations) = (cx.cluster(), &cx.moves.reservations);
+        let own = cluster.queue_of(pod);
+        // For a pod of another queue: whether it borrows.
+        let borrows = |key: &ObjectKey| {
+            let theirs = cluster.pod(key)?;
+            let queue = cluster.queue_of(theirs).filter(|queue| own.is_some_and(|own| own.key != queue.key))?;
+            Some(cluster.borrows(queue, theirs))
+        };
+        let mut lesser: Vec<_> =
+            reservations.below(pod.priority()).filter(|key| borrows(key) != Some(false)).cloned().collect();
+        if self.earmarks.is_empty() {
+            return lesser;
+        }
+        let is_owner = own.is_some_and(|own| cluster.queues().guarantees(own, pod.requests()));
+        for (key, is_junior) in self.earmarks.of_others(cluster, pod) {
+            // Kueue cannot see held room, and starts a job over if the pods that it has admitted do not run.
+            let yields = pod.spec.queueing == Queueing::Kueue
+                || (is_owner && borrows(key) == Some(true))
+                || (is_junior && borrows(key) != Some(false));
+            if yields && matches!(reservations.origin(key), Some(Origin::Earmark)) && !lesser.contains(key) {
+                lesser.push(key.clone());
+            }
+        }
+        lesser
+    }
 }

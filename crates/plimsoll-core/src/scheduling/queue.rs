@@ -5,8 +5,11 @@ use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::plugins::CapacityScheduling;
+use crate::cluster::Cluster;
 use crate::deadlines::{Deadlines, after};
-use crate::object::{Name, ObjectKey};
+use crate::model::Model;
+use crate::object::{Name, ObjectKey, Pod};
 
 /// A parked pod is tried again after this long whatever has happened, in case a wake-up was missed.
 const LONGEST_PARKED: SignedDuration = SignedDuration::from_mins(5);
@@ -45,9 +48,18 @@ type Rank = (Reverse<i32>, Timestamp, u64);
 /// Puts a pod ahead of all others of its priority, and spares it the back-off when it is woken.
 pub(super) const URGENT: Timestamp = Timestamp::MIN;
 
+/// The key of a team's queue, among whose pods alone the rank decides. Pods with no queue share one lane.
+type Lane = Option<Box<ObjectKey>>;
+
+pub(super) fn lane(model: &Model, pod: &Pod) -> Lane {
+    let queue = model.cluster().queue_of(pod)?;
+    model.profiles().judge(pod).plugin::<CapacityScheduling>()?.shares_fairly().then(|| queue.key.clone().into())
+}
+
 #[derive(Debug)]
 pub(super) struct Ticket {
     rank: Rank,
+    lane: Lane,
     state: State,
     pub(super) attempts: u32,
     /// Consecutive failures of one sort: rejections or errors.
@@ -74,7 +86,9 @@ enum State {
 pub(super) struct Queue {
     pub(super) backoff: Backoff,
     tickets: FxHashMap<ObjectKey, Ticket>,
-    active: BTreeMap<Rank, ObjectKey>,
+    active: BTreeMap<Lane, BTreeMap<Rank, ObjectKey>>,
+    /// Whether queues have come or gone since the pods were given their lanes.
+    pub(super) has_stale_lanes: bool,
     parked: BTreeMap<Obstacle, BTreeSet<ObjectKey>>,
     /// When a parked or backing-off pod becomes active.
     due: Deadlines,
@@ -105,6 +119,7 @@ impl Queue {
         self.arrivals += 1;
         let ticket = Ticket {
             rank: (Reverse(priority), now, self.arrivals),
+            lane: None,
             state: State::Gated,
             attempts: 0,
             failures: 0,
@@ -127,11 +142,62 @@ impl Queue {
         self.tickets.remove(key)
     }
 
-    pub(super) fn pop(&mut self, now: Timestamp) -> Option<ObjectKey> {
+    pub(super) fn pop(&mut self, model: &Model) -> Option<ObjectKey> {
+        let (cluster, now) = (model.cluster(), model.cluster().now());
+        if std::mem::take(&mut self.has_stale_lanes) {
+            for key in self.tickets.keys().cloned().collect::<Vec<_>>() {
+                self.assign(&key, cluster.pod(&key).and_then(|pod| lane(model, pod)));
+            }
+        }
         self.release_due(now);
-        let key = self.active.values().next().cloned().or_else(|| self.due_if_idle.pop_due(now))?;
+        let key = self.next_active(cluster).cloned().or_else(|| self.due_if_idle.pop_due(now))?;
         self.take(&key, now);
         Some(key)
+    }
+
+    /// The team that has least of its share offers its first pod. That goes by rank against the pods with no queue.
+    fn next_active(&self, cluster: &Cluster) -> Option<&ObjectKey> {
+        let mut firsts = self.active.iter().filter_map(|(lane, pods)| Some((lane, pods.first_key_value()?)));
+        if self.active.len() == 1 {
+            return firsts.next().map(|(_, (_, key))| key);
+        }
+        let (mut others, mut teams) = (Vec::new(), Vec::new());
+        for (lane, first @ (rank, key)) in firsts {
+            match lane.as_ref().and_then(|lane| cluster.queues().get(lane)).zip(cluster.pod(key)) {
+                Some((queue, pod)) if rank.1 != URGENT => {
+                    teams.push((cluster.queues().standing(queue, pod.requests()), first))
+                }
+                _ => others.push(first),
+            }
+        }
+        let team = teams.into_iter().min_by(|a, b| a.0.compare(&b.0).then(a.1.cmp(&b.1))).map(|(_, first)| first);
+        others.into_iter().chain(team).min().map(|(_, key)| key)
+    }
+
+    /// When the pod could first be attempted.
+    pub(super) fn queued(&self, key: &ObjectKey) -> Option<Timestamp> {
+        self.tickets.get(key).map(|ticket| ticket.queued)
+    }
+
+    pub(super) fn assign(&mut self, key: &ObjectKey, lane: Lane) {
+        if self.tickets.get(key).is_some_and(|ticket| ticket.lane != lane) {
+            self.reorder(key, |ticket| ticket.lane = lane);
+        }
+    }
+
+    pub(super) fn set_priority(&mut self, key: &ObjectKey, priority: i32) {
+        self.reorder(key, |ticket| ticket.rank.0 = Reverse(priority));
+    }
+
+    fn reorder(&mut self, key: &ObjectKey, change: impl FnOnce(&mut Ticket)) {
+        let is_active = self.tickets.get(key).is_some_and(|ticket| ticket.state == State::Active);
+        let ticket = if is_active { self.enter(key, State::Out) } else { self.tickets.get_mut(key) };
+        if let Some(ticket) = ticket {
+            change(ticket);
+        }
+        if is_active {
+            self.enter(key, State::Active);
+        }
     }
 
     /// Takes a pod out of turn for an attempt.
@@ -149,10 +215,7 @@ impl Queue {
 
     /// Orders a pod as if it had been queued at this time.
     pub(super) fn rank(&mut self, key: &ObjectKey, since: Timestamp) {
-        let Some(ticket) = self.tickets.get_mut(key) else { return };
-        let active = self.active.remove(&ticket.rank);
-        ticket.rank.1 = since;
-        self.active.extend(active.map(|key| (ticket.rank, key)));
+        self.reorder(key, |ticket| ticket.rank.1 = since);
     }
 
     /// Sets a pod aside until something changes that might help it.
@@ -260,7 +323,15 @@ impl Queue {
     fn enter(&mut self, key: &ObjectKey, state: State) -> Option<&mut Ticket> {
         let ticket = self.tickets.get_mut(key)?;
         match &ticket.state {
-            State::Active => drop(self.active.remove(&ticket.rank)),
+            State::Active => {
+                if self
+                    .active
+                    .get_mut(&ticket.lane)
+                    .is_some_and(|pods| pods.remove(&ticket.rank).is_some() && pods.is_empty())
+                {
+                    self.active.remove(&ticket.lane);
+                }
+            }
             State::Parked(obstacle) => {
                 if self.parked.get_mut(obstacle).is_some_and(|pods| pods.remove(key) && pods.is_empty()) {
                     self.parked.remove(obstacle);
@@ -271,7 +342,7 @@ impl Queue {
         self.due.cancel(key);
         self.due_if_idle.cancel(key);
         match &state {
-            State::Active => drop(self.active.insert(ticket.rank, key.clone())),
+            State::Active => drop(self.active.entry(ticket.lane.clone()).or_default().insert(ticket.rank, key.clone())),
             State::Parked(obstacle) => drop(self.parked.entry((**obstacle).clone()).or_default().insert(key.clone())),
             State::Gated | State::BackingOff | State::Postponed | State::Out => {}
         }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::binds::Binds;
+use super::earmarks::Earmarks;
 use super::gangs::Waiting;
 use super::queue::Queue;
 use super::statuses::Statuses;
@@ -14,7 +15,7 @@ use crate::event::{Event, Reference};
 use crate::model::Model;
 use crate::moves::Notice;
 use crate::object::{Name, ObjectKey, Pod, Unscheduled};
-use crate::scheduling::writes::Write;
+use crate::scheduling::writes::{StatusWrite, Write};
 use crate::scheduling::{Context, Outbox};
 
 /// Follows each pending pod from its arrival until the API server shows it on a node.
@@ -25,6 +26,7 @@ pub(crate) struct Scheduler {
     pub(super) queue: Queue,
     pub(super) binds: Binds,
     pub(super) waiting: Waiting,
+    pub(super) earmarks: Earmarks,
     /// One decision on a gang is an attempt for each of its members. These have yet to be handed out.
     pub(super) decided: VecDeque<Attempt>,
     pub(super) statuses: Statuses,
@@ -85,6 +87,15 @@ impl Scheduler {
         self.take_notices(cx);
         self.queue.restart();
         self.decided.clear();
+        self.statuses.writes.clear();
+    }
+
+    pub(crate) fn write_status(&mut self, write: StatusWrite) {
+        self.statuses.ask(write);
+    }
+
+    pub(crate) fn poll_status(&mut self) -> Option<StatusWrite> {
+        self.statuses.writes.pop_first().map(|(_, write)| write)
     }
 
     pub(crate) fn pending(&self) -> Pending {

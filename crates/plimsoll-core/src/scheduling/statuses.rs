@@ -1,20 +1,26 @@
 //! The status controllers of PodGroups and ElasticQuotas, and the pace at which objects are kept up to date.
 
+mod volcano;
+
 use jiff::{SignedDuration, Timestamp, Unit};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smol_str::format_smolstr;
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
 use super::plugins::CapacityScheduling;
 use super::steering;
-use crate::cluster::{Cluster, SizedPod, Tally, Update};
+use crate::cluster::{Cluster, NATIVE_API, SizedPod, Tally, Update, VOLCANO_API};
 use crate::deadlines::after;
 use crate::event::{Event, Reference};
 use crate::model::Model;
-use crate::object::{ElasticQuota, Kind, Meta, ObjectKey, PodGroup, PodGroupPhase, PodGroupStatus};
+use crate::object::{
+    API_VERSION, BatchStatus, ElasticQuota, Kind, LEGACY_API_VERSION, Meta, ObjectKey, PodGroup, PodGroupPhase,
+    PodGroupStatus, Queue,
+};
 use crate::scheduling::Outbox;
-use crate::scheduling::writes::{Upkeep, Write};
+use crate::scheduling::writes::{StatusWrite, Upkeep, Write};
 
 /// Changes are gathered for this long, so that a burst of pods costs one write an object.
 const GATHER: SignedDuration = SignedDuration::from_secs(1);
@@ -32,6 +38,8 @@ pub(super) struct Statuses {
     splits_changed: bool,
     /// For each object and subject: a digest of what was last said, and when it may be said again.
     said: FxHashMap<(ObjectKey, &'static str), (u64, Timestamp)>,
+    /// The latest for each object, so that a driver which never asks for them loses no memory.
+    pub(super) writes: BTreeMap<(&'static str, ObjectKey), StatusWrite>,
 }
 
 impl Statuses {
@@ -48,27 +56,46 @@ impl Statuses {
             }
             _ => false,
         };
-        let has_status = matches!(
-            update,
-            Update::Other(Kind::PodGroup | Kind::LegacyPodGroup | Kind::ElasticQuota | Kind::LegacyElasticQuota, _)
-        );
-        if self.splits_changed || has_status || cluster.gangs().has_groups() || cluster.quotas().has_any() {
+        if self.splits_changed || cluster.gangs().has_groups() || cluster.queues().has_any() {
             let soon = after(cluster.now(), GATHER);
             self.due = Some(self.due.map_or(soon, |due| due.min(soon)));
         }
     }
 
-    pub(super) fn tick(&mut self, model: &Model, outbox: &mut Outbox) {
-        let (cluster, now) = (model.cluster(), model.cluster().now());
+    pub(super) fn tick(&mut self, model: &mut Model, outbox: &mut Outbox) {
+        let now = model.cluster().now();
         if self.due.take_if(|due| *due <= now).is_none() {
             return;
         }
         self.said.retain(|_, (_, again)| *again > now);
-        if model.profiles().iter().any(|profile| profile.coscheduling().is_some()) {
-            cluster.gangs().all_groups().for_each(|(api, group)| self.review_group(cluster, outbox, api, group));
+        if model.profiles().named(volcano::PROFILE).is_some() {
+            volcano::review(model).into_iter().for_each(|(group, status)| self.write(now, VOLCANO_API, &group, status));
+        }
+        let (cluster, has_coscheduling) =
+            (model.cluster(), model.profiles().iter().any(|it| it.coscheduling().is_some()));
+        for (api, group) in cluster.gangs().all_groups() {
+            // Another scheduler answers for its own gangs.
+            let is_ours = cluster.members_of(&group.meta.key).next().is_some_and(|pod| model.profiles().serves(pod));
+            match api {
+                API_VERSION | LEGACY_API_VERSION if has_coscheduling => self.review_group(cluster, outbox, api, group),
+                NATIVE_API if is_ours => self.review_native_group(cluster, group),
+                _ => {}
+            }
+            let queue_flaw = || cluster.queues().flaw(group.terms.queue.as_ref()?);
+            let flaw = || {
+                cluster.gang_flaw(group).or_else(|| cluster.locality_flaw(&group.terms.locality)).or_else(queue_flaw)
+            };
+            self.warn(now, outbox, (api, "PodGroup", &group.meta), is_ours.then(flaw).flatten());
         }
         if model.profiles().enables(CapacityScheduling::NAME) {
-            cluster.quotas().all().for_each(|(api, quota)| self.review_quota(cluster, outbox, api, quota));
+            for (api, quota) in cluster.queues().all_quotas() {
+                self.review_quota(cluster, outbox, api, quota);
+                self.warn(now, outbox, (api, "ElasticQuota", &quota.meta), Queue::annotated(&quota.meta).err());
+            }
+            for (api, Queue { meta, .. }) in cluster.queues().all_named() {
+                let flaw = cluster.queues().get(&meta.key).and_then(|queue| queue.flaw()).map(String::from);
+                self.warn(now, outbox, (api, "Queue", meta), flaw.or_else(|| Queue::annotated(meta).err()));
+            }
         }
         if self.splits_changed {
             let costs = steering::wrong_deletion_costs(model);
@@ -99,16 +126,60 @@ impl Statuses {
         }
     }
 
+    /// The condition never turns false again. Its name changed in Kubernetes 1.37, so both are written.
+    fn review_native_group(&mut self, cluster: &Cluster, group: &PodGroup) {
+        const NAMES: [&str; 2] = ["PodGroupInitiallyScheduled", "PodGroupScheduled"];
+        let (mut status, key) = (group.batch_status.clone(), &group.meta.key);
+        let has_started = cluster.gangs().tally(key).assigned() >= group.min_member.max(1);
+        let is_refused = || cluster.members_of(key).any(|pod| pod.status.unscheduled.is_some());
+        if NAMES.iter().any(|name| status.holds_since(name).is_some()) || !(has_started || is_refused()) {
+            return;
+        }
+        let (reason, message) = if has_started { ("Scheduled", "") } else { ("Unschedulable", "its pods say why") };
+        NAMES.iter().for_each(|name| status.set(name, has_started, reason, message.into(), cluster.now()));
+        if status != group.batch_status {
+            self.write(cluster.now(), NATIVE_API, group, status);
+        }
+    }
+
+    fn write(&mut self, now: Timestamp, api: &'static str, group: &PodGroup, status: BatchStatus) {
+        let conditions = status.conditions.iter().map(|it| (&it.status, &it.message)).collect::<Vec<_>>();
+        if self.is_news(now, &group.meta, api, (&status.phase, status.running, status.succeeded, conditions), REWRITE) {
+            self.ask(StatusWrite { object: Reference::new(api, "PodGroup", &group.meta), status });
+        }
+    }
+
+    pub(super) fn ask(&mut self, write: StatusWrite) {
+        self.writes.insert((write.object.api_version, write.object.key.clone()), write);
+    }
+
+    fn warn(
+        &mut self,
+        now: Timestamp,
+        outbox: &mut Outbox,
+        object: (&'static str, &'static str, &Meta),
+        flaw: Option<String>,
+    ) {
+        let (api, kind, meta) = object;
+        if let Some(flaw) = flaw.filter(|flaw| self.is_news(now, meta, "Invalid", flaw, REWARN)) {
+            outbox.tell(Event::warning(Reference::new(api, kind, meta), "Invalid", "Validating", flaw));
+        }
+    }
+
     fn review_quota(&mut self, cluster: &Cluster, outbox: &mut Outbox, api: &'static str, quota: &ElasticQuota) {
         let (key, now) = (&quota.meta.key, cluster.now());
         let reference = || Reference::new(api, "ElasticQuota", &quota.meta);
-        if let Some(in_force) = cluster.quotas().in_force(&key.namespace).filter(|name| **name != key.name)
+        if let Some(in_force) = cluster
+            .queues()
+            .quota_in_force(&key.namespace)
+            .map(|it| &it.terms.meta.key.name)
+            .filter(|name| **name != key.name)
             && self.is_news(now, &quota.meta, "Ignored", in_force, REWARN)
         {
             let note = format!("a namespace has one ElasticQuota, and the older {in_force} is in force");
             outbox.tell(Event::warning(reference(), "Ignored", "Validating", note));
         }
-        let used = cluster.quotas().running(quota);
+        let used = cluster.queues().running(quota);
         if used != quota.used && self.is_news(now, &quota.meta, "ElasticQuota", (&used, api), REWRITE) {
             outbox.ask(Write::Upkeep(Upkeep::QuotaUsed(reference(), used)));
             let note = format!("ElasticQuota {key} synced successfully");

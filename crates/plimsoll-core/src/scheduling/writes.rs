@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::cluster::SizedPod;
 use crate::event::Reference;
-use crate::object::{Labels, Name, ObjectKey, PodGroupStatus, ResourceList, Unscheduled};
+use crate::object::{BatchStatus, Labels, Name, ObjectKey, PodGroupStatus, ResourceList, Unscheduled};
 
 /// Each becomes the [`Action`](crate::engine::Action) of the same name.
 pub(crate) enum Write {
@@ -46,6 +46,16 @@ pub enum Upkeep {
     DeletionCost(Arc<SizedPod>, i32),
     /// Evict a member of a gang that has to start again, through the Eviction API.
     Requeue(Arc<SizedPod>),
+}
+
+/// The status for a Volcano PodGroup, a native one or a ProvisioningRequest. If it fails, it is asked for again later.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StatusWrite {
+    /// The object, under the newest version of its API. The cluster may serve only an older one.
+    pub object: Reference,
+    /// What to merge into its status.
+    pub status: BatchStatus,
 }
 
 /// One step towards giving a claim a volume. Each is made on the version that was read, or not at all.

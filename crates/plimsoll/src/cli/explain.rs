@@ -7,14 +7,15 @@ use super::situation::{Situation, SituationArgs};
 use crate::explain;
 use crate::failure::Failure;
 
-/// Say why a pod waits, a node stays or a workload has its size, and what would change that
+/// Say why a pod or a gang waits, a node stays or a workload has its size, and what would change that
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   plimsoll explain pod/web-0 -n shop
+  plimsoll explain podgroup/train -n research
   plimsoll explain node/n7 --cloud-provider clusterapi
   plimsoll explain hybridscaler/web -n shop -f cluster.json")]
 pub(super) struct Args {
-    /// pod/NAME, node/NAME or hybridscaler/NAME
+    /// pod/NAME, podgroup/NAME, queue/NAME, node/NAME or hybridscaler/NAME
     #[arg(value_name = "KIND/NAME", required = true, num_args = 1..=2)]
     subject: Vec<String>,
 
@@ -29,6 +30,8 @@ pub(super) struct Args {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
     Pod,
+    PodGroup,
+    Queue,
     Node,
     HybridScaler,
 }
@@ -40,6 +43,10 @@ fn subject(words: &[String], namespace: &str) -> Option<(Kind, ObjectKey)> {
     let (namespace, name) = name.split_once('/').unwrap_or((namespace, name));
     match kind.split('.').next()? {
         "pod" | "pods" | "po" => Some((Kind::Pod, ObjectKey::new(namespace, name))),
+        "podgroup" | "podgroups" | "pg" => Some((Kind::PodGroup, ObjectKey::new(namespace, name))),
+        "queue" | "queues" | "q" | "elasticquota" | "elasticquotas" | "eq" => {
+            Some((Kind::Queue, ObjectKey::new(namespace, name)))
+        }
         "node" | "nodes" | "no" => Some((Kind::Node, ObjectKey::global(name))),
         "hybridscaler" | "hybridscalers" | "hs" => Some((Kind::HybridScaler, ObjectKey::new(namespace, name))),
         _ => None,
@@ -47,8 +54,11 @@ fn subject(words: &[String], namespace: &str) -> Option<(Kind, ObjectKey)> {
 }
 
 pub(super) async fn run(args: &Args) -> Result<(), Failure> {
-    let (kind, key) = subject(&args.subject, &args.situation.usual_namespace().await)
-        .ok_or_else(|| Failure::bad_input("name what to explain as pod/NAME, node/NAME or hybridscaler/NAME"))?;
+    let (kind, key) = subject(&args.subject, &args.situation.usual_namespace().await).ok_or_else(|| {
+        Failure::bad_input(
+            "name what to explain as pod/NAME, podgroup/NAME, queue/NAME, node/NAME or hybridscaler/NAME",
+        )
+    })?;
     let mut scaler = None;
     let look = |object: &Object| match object {
         Object::HybridScaler(found) if found.meta.key == key => scaler = Some(found.clone()),
@@ -57,6 +67,8 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let Situation { mut planner, groups, sources } = args.situation.read(look).await?;
     let explanation = match kind {
         Kind::Pod => explain::pod::explain(&key, &planner.plan(false, groups)?, &mut planner.model().clone()),
+        Kind::PodGroup => explain::batch::gang(&key, &planner.plan(false, groups)?, &mut planner.model().clone()),
+        Kind::Queue => explain::batch::queue(&key, &planner.plan(false, groups)?, planner.model()),
         Kind::Node => explain::node::explain(&key.name, planner.plan(false, groups)?.of_nodes(), planner.cluster()),
         Kind::HybridScaler => scaler.as_ref().map(explain::scaler::explain),
     };

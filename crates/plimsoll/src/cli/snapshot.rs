@@ -47,7 +47,7 @@ pub(super) struct Args {
 pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let api = ApiServer::connect(&args.connection).await?;
     let mut snapshot = Snapshot::new(Timestamp::now());
-    for resource in RESOURCES {
+    for resource in RESOURCES.iter().filter(|resource| resource.profile_names.is_empty()) {
         live::list(&api, resource, &mut snapshot).await.map_err(Failure::other)?;
     }
     for (kind, plural, versions) in EXTRAS {

@@ -102,8 +102,10 @@ fn for_pod(model: &mut Model, pod: &SizedPod, diagnosis: &Diagnosis) -> Vec<Stri
 /// For the filters whose answer lies in other objects than the pod and the node.
 fn advice(plugin: &str) -> Option<&'static str> {
     Some(match plugin {
-        "CapacityScheduling" => "Raise that bound of the ElasticQuota, or end some of the pods that count towards it.",
-        "Coscheduling" => "Create the PodGroup and the rest of its members, or lower its minMember.",
+        "CapacityScheduling" => {
+            "Raise that bound of the ElasticQuota or the Queue, or end some of the pods that count towards it."
+        }
+        "Coscheduling" | "GangScheduling" => "Create the PodGroup and the rest of its members, or lower its minMember.",
         "PlacementPolicy" => "Make the PlacementPolicy BestEffort, or change its targetSize.",
         "NodeResourceTopologyMatch" => "Lower its requests to what one NUMA zone has left.",
         "LoadCeiling" => "Wait for the load to fall, or raise the ceiling in the LoadCeiling plugin's args.",

@@ -272,6 +272,11 @@ impl Driver {
         if !self.is_leading() {
             return None;
         }
+        while let Some(write) = self.engine.poll_status() {
+            if self.dry_run.is_none() && (self.schedules || write.object.kind != "PodGroup") {
+                self.writer.write_status(write);
+            }
+        }
         while let Some(action) = self.engine.poll_surge() {
             match (&mut self.dry_run, &mut self.surges) {
                 (Some(dry_run), _) => dry_run.report_surge(&action),

@@ -1,5 +1,7 @@
 //! The scheduler's metrics, under kube-scheduler's names.
 
+mod queues;
+
 use plimsoll_core::engine::{Engine, Scheduled};
 use plimsoll_core::object::Pod;
 use plimsoll_core::scheduling::{Attempt, Outcome};
@@ -22,6 +24,7 @@ pub(super) struct Metrics {
     unschedulable: Labelled<2, Gauge>,
     cache_size: Labelled<1, Gauge>,
     leader: Gauge,
+    queues: queues::QueueMetrics,
 }
 
 /// Registers a metric, and returns the handle by which it is updated.
@@ -42,6 +45,7 @@ impl Metrics {
             "1 while this process leads",
             Labelled::<1, Gauge>::default(),
         );
+        let queues = queues::QueueMetrics::new(registry);
         let scheduler = registry.sub_registry_with_prefix("scheduler");
         Self {
             attempts: register(
@@ -94,6 +98,7 @@ impl Metrics {
                 Family::default(),
             ),
             cache_size: register(scheduler, "cache_size", "Objects in the model", Family::default()),
+            queues,
             leader: leader.get_or_create_owned(&[("name", lease.unwrap_or_default())]),
         }
     }
@@ -143,6 +148,7 @@ impl Metrics {
         {
             self.cache_size.get_or_create(&[("type", kind.into())]).set(count as i64);
         }
+        self.queues.survey(cluster);
         self.leader.set(leading.into());
     }
 

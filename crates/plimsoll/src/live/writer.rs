@@ -12,6 +12,7 @@ use plimsoll_api::config::RateLimit;
 use plimsoll_core::cluster::{Cluster, SizedPod, Tenure};
 use plimsoll_core::engine::{Binding, Event, Input, Upkeep, VolumeWrite, WriteFailure};
 use plimsoll_core::object::{Name, ObjectKey, Unscheduled};
+use plimsoll_core::scheduling::StatusWrite;
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use prometheus_client::registry::Registry;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -47,6 +48,7 @@ pub(super) struct Writer {
     /// Pods with a status on its way. One that overtook a binding would mark a bound pod as unschedulable.
     marking: FxHashSet<ObjectKey>,
     upkeep: BTreeMap<upkeep::Subject, Upkeep>,
+    batch_statuses: BTreeMap<(&'static str, ObjectKey), StatusWrite>,
     events: Events,
     in_flight: FuturesUnordered<LocalBoxFuture<'static, Sent>>,
     coalescing: Coalescing,
@@ -60,6 +62,7 @@ enum Write {
     Placement(Placement),
     Status(Status),
     Upkeep(Upkeep),
+    BatchStatus(StatusWrite),
     Event(Box<Queued>),
 }
 
@@ -92,6 +95,7 @@ impl Writer {
             status_order: VecDeque::new(),
             marking: FxHashSet::default(),
             upkeep: BTreeMap::new(),
+            batch_statuses: BTreeMap::new(),
             events: Events::new(registry),
             in_flight: FuturesUnordered::new(),
             coalescing: Coalescing::default(),
@@ -127,6 +131,10 @@ impl Writer {
 
     pub(super) fn keep_up(&mut self, upkeep: Upkeep) {
         self.upkeep.insert(upkeep::subject(&upkeep), upkeep);
+    }
+
+    pub(super) fn write_status(&mut self, write: StatusWrite) {
+        self.batch_statuses.insert((write.object.api_version, write.object.key.clone()), write);
     }
 
     pub(super) fn record(&mut self, event: Event) {
@@ -196,7 +204,7 @@ impl Writer {
                 self.queue_status(status);
             }
             Write::Event(event) if is_worth_repeating(event.tries) => self.events.retry(event),
-            Write::Status(_) | Write::Upkeep(_) | Write::Event(_) => {}
+            Write::Status(_) | Write::Upkeep(_) | Write::BatchStatus(_) | Write::Event(_) => {}
         }
         None
     }
@@ -215,6 +223,7 @@ impl Writer {
         self.status_order.clear();
         self.marking.clear();
         self.upkeep.clear();
+        self.batch_statuses.clear();
         self.events.clear();
     }
 
@@ -254,6 +263,7 @@ impl Writer {
             }
         }
         let upkeep = self.upkeep.pop_first().map(|(_, upkeep)| Write::Upkeep(upkeep));
+        let upkeep = upkeep.or_else(|| self.batch_statuses.pop_first().map(|(_, write)| Write::BatchStatus(write)));
         upkeep.or_else(|| self.events.pop().map(Write::Event))
     }
 }
@@ -282,7 +292,7 @@ impl Write {
             Self::Placement(Placement { step: Step::Volumes(_), .. }) => "volumes",
             Self::Placement(Placement { step: Step::Preempt(_), .. }) => "preemption",
             Self::Status(_) => "status",
-            Self::Upkeep(_) => "upkeep",
+            Self::Upkeep(_) | Self::BatchStatus(_) => "upkeep",
             Self::Event(_) => "event",
         }
     }
@@ -294,6 +304,7 @@ impl Write {
             Self::Placement(Placement { step: Step::Preempt(victims), pod }) => pods::preempt(api, pod, victims).await,
             Self::Status(status) => pods::mark_unscheduled(api, status).await,
             Self::Upkeep(upkeep) => upkeep::send(api, upkeep).await,
+            Self::BatchStatus(write) => upkeep::merge_status(api, write).await,
             Self::Event(event) => event.send(api).await,
         }
     }

@@ -16,6 +16,7 @@ const MOST_SCORED_NODES: usize = 10;
 
 pub(crate) fn write(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
     write_pods(out, plan)?;
+    plan.batch.write(out)?;
     let choice = |choice: &Choice| {
         let [best, next] = [0, 1].map(|rank| choice.remedies.get(rank).map_or("-".into(), ToString::to_string));
         [choice.pod.to_string(), best, next]
@@ -46,7 +47,7 @@ fn write_pods(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
 fn pod_row(pod: &PlannedPod) -> [String; 3] {
     let new_node = pod.group.as_ref().map(|group| format!("new {group} node"));
     let place = pod.node.as_ref().map(ToString::to_string).or(new_node).unwrap_or("-".into());
-    let preempts = (!pod.victims.is_empty()).then(|| format!("preempts {}", pod.victims.join(", ")));
+    let preempts = (!pod.victims.is_empty()).then(|| format!("preempts {}{}", pod.victims.join(", "), pod.loss));
     [format!("{}/{}", pod.namespace, pod.name), place, pod.message.clone().or(preempts).unwrap_or_default()]
 }
 

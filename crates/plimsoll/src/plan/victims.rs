@@ -32,7 +32,8 @@ struct Victim {
 /// Where the plan puts a pending pod. Room that is held for part of a gang starts nothing.
 pub(super) fn planned_seat<'a>(model: &'a Model, key: &ObjectKey) -> Option<&'a Seat> {
     let (pod, seat) = model.cluster().pod(key).zip(model.cluster().seat(key))?;
-    (pod.node.is_none() && !pod.is_terminating() && !model.lacks_quorum(pod)).then_some(seat)
+    let waits = model.lacks_quorum(pod) || model.cluster().is_earmarked(key);
+    (pod.node.is_none() && !pod.is_terminating() && !waits).then_some(seat)
 }
 
 impl Victims {
@@ -78,7 +79,7 @@ impl Victims {
         let planned = |pod: &Arc<SizedPod>| Some((pod.clone(), planned_seat(model, pod.key())?.node));
         let mut planned = model.cluster().pods().filter_map(|(pod, _)| planned(pod)).collect_vec();
         planned.sort_by(|(a, _), (b, _)| a.key().cmp(b.key()));
-        let (mut model, mut spared) = (model.clone(), Vec::new());
+        let (mut model, mut spared) = (model.clone(), Vec::<Arc<SizedPod>>::new());
         for victim in orphans {
             let home = victim.node.as_ref().and_then(|node| model.cluster().node_id(node));
             let (near, far) = planned.iter().partition::<Vec<_>, _>(|(_, node)| Some(*node) == home);
@@ -93,11 +94,21 @@ impl Victims {
                 }
             }
         }
+        // What is left of a broken gang goes with the members that are still needed gone.
+        spared.retain(|pod| {
+            let is_fellow =
+                |it: &&Victim| (&it.pod.key().namespace, it.pod.gang()) == (&pod.key().namespace, pod.gang());
+            let Some(fellow) = self.victims.iter().find(is_fellow).filter(|_| model.lacks_quorum(pod)) else {
+                return true;
+            };
+            self.victims.push(Victim { pod: pod.clone(), beneficiary: fellow.beneficiary.clone() });
+            false
+        });
         spared
     }
 
-    pub(super) fn by_preemptor(&self) -> FxHashMap<ObjectKey, Vec<String>> {
-        let pairs = self.victims.iter().map(|victim| (victim.beneficiary.0.clone(), victim.pod.key().to_string()));
+    pub(super) fn by_preemptor(&self) -> FxHashMap<ObjectKey, Vec<Arc<SizedPod>>> {
+        let pairs = self.victims.iter().map(|victim| (victim.beneficiary.0.clone(), victim.pod.clone()));
         pairs.into_group_map().into_iter().collect()
     }
 }

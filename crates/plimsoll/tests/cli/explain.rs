@@ -115,7 +115,7 @@ fn what_does_not_exist_or_has_no_cluster_is_bad_input() {
     let run = |arguments: &[&str]| plimsoll(&[("in.yaml", NODES)], arguments);
     assert_bad_input(run(&["explain", "pod/gone", "-f", "in.yaml"]), &["there is no Pod default/gone", "-n"]);
     assert_bad_input(run(&["explain", "pod/gone", "-n", "shop", "-f", "in.yaml"]), &["there is no Pod shop/gone\n"]);
-    assert_bad_input(run(&["explain", "service/db", "-f", "in.yaml"]), &["pod/NAME, node/NAME or hybridscaler/NAME"]);
+    assert_bad_input(run(&["explain", "service/db", "-f", "in.yaml"]), &["queue/NAME, node/NAME or hybridscaler/NAME"]);
     for arguments in [&["explain", "pod/db"][..], &["snapshot"], &["run", "--dry-run"]] {
         assert_bad_input(run(arguments), &["no cluster is configured", "--kubeconfig", "work offline"]);
     }

@@ -84,20 +84,6 @@ fn a_driver_can_keep_pods_off_nodes_that_lack_it_without_stopping_purchases() {
 }
 
 #[test]
-fn a_member_of_a_native_gang_waits_rather_than_start_alone() {
-    let job = json!({"spec": {"scheduling": {"schedulingPolicy": {"gang": {}}}, "template": Value::from(pod("job"))}});
-    for member in [
-        pod("member").spec(json!({"schedulingGroup": {"podGroupName": "train"}})).into(),
-        pod("member").spec(json!({"workloadRef": {"name": "train", "podGroup": "workers"}})).into(),
-        object("batch/v1", "Job", "member", job),
-    ] {
-        let outcomes = outcomes(&[node("n1").into(), member, pod("web").into()]);
-        assert!(outcomes.iter().any(|it| it.contains("needs a scheduling.k8s.io pod group")), "{outcomes:?}");
-        assert!(outcomes.contains(&"web: n1".into()), "{outcomes:?}");
-    }
-}
-
-#[test]
 fn an_unknown_value_that_an_api_server_accepted_holds_only_its_own_pod() {
     let stored = |object| merged(object, json!({"metadata": {"namespace": "default", "uid": "1"}}));
     let later = tolerating("later", "SemverGt", "1.2.3");

@@ -1,5 +1,6 @@
 //! The `plimsoll` binary on files, with no cluster.
 
+mod batch;
 mod config;
 mod explain;
 mod karpenter;

@@ -5,6 +5,7 @@ pub(crate) mod cluster_api;
 mod grpc;
 mod karpenter;
 mod ownership;
+mod provisioning;
 mod recovery;
 mod simulated;
 mod surge;

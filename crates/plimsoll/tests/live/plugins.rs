@@ -1,6 +1,7 @@
 //! Gangs, quotas and placement policies, with the real controllers of Jobs and Deployments.
 
 mod load;
+mod volcano;
 
 use plimsoll_testkit::{ControlPlane, FakeKubelet, deployment, holds_for, merged, namespace, node, pod, wait_for};
 use serde_json::{Value, json};
@@ -21,14 +22,24 @@ fn install_crds(plane: &ControlPlane) {
 
 /// Like the early upstream definitions: no validation, and no status subresource.
 fn install_lax_crd(plane: &ControlPlane, api_version: &str, kind: &str, plural: &str) {
+    install_crd(plane, [api_version, kind, plural], "Namespaced", json!({}));
+}
+
+/// Another project's definition, without its validation.
+pub(crate) fn install_crd(
+    plane: &ControlPlane,
+    [api_version, kind, plural]: [&str; 3],
+    scope: &str,
+    subresources: Value,
+) {
     let (group, version) = api_version.split_once('/').unwrap();
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     plane.create(json!({
         "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
         "metadata": {"name": format!("{plural}.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved"}},
         "spec": {
-            "group": group, "scope": "Namespaced", "names": {"plural": plural, "kind": kind},
-            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
+            "group": group, "scope": scope, "names": {"plural": plural, "kind": kind},
+            "versions": [{"name": version, "served": true, "storage": true, "schema": schema, "subresources": subresources}],
         },
     }));
     wait_for("the definition to be served", || {
@@ -36,7 +47,7 @@ fn install_lax_crd(plane: &ControlPlane, api_version: &str, kind: &str, plural: 
     });
 }
 
-fn custom(api_version: &str, kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
+pub(crate) fn custom(api_version: &str, kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}, "spec": spec})
 }
 

@@ -1,4 +1,4 @@
-//! Small, crowded clusters with priorities, quotas, gangs, budgets and affinity.
+//! Small, crowded clusters with priorities, quotas, queues, gangs, locality, budgets and affinity.
 
 use itertools::Itertools;
 use plimsoll_testkit::{node, pod};
@@ -32,6 +32,8 @@ pub(crate) struct Pod {
     pub(crate) node: Option<String>,
     /// Its gang's name and quorum.
     pub(crate) gang: Option<(String, usize)>,
+    /// Whether its gang requires one zone.
+    is_close: bool,
     namespace: &'static str,
     requests: Amounts,
 }
@@ -48,6 +50,12 @@ pub(crate) struct Cluster {
     pub(crate) dice: Pcg64,
     nodes: BTreeMap<String, Amounts>,
     quotas: Vec<Quota>,
+    /// Each namespace's pods name the Queue of its name, which has this ceiling of CPU. Empty if there are quotas instead.
+    queues: BTreeMap<&'static str, Option<i64>>,
+}
+
+fn zone_of(node: &str) -> &'static str {
+    if node.ends_with(['0', '2']) { "east" } else { "west" }
 }
 
 fn list(amounts: Amounts<Option<i64>>) -> Value {
@@ -60,9 +68,12 @@ fn object(api_version: &str, kind: &str, namespace: &str, name: &str, spec: Valu
 
 impl Cluster {
     pub(crate) fn random(seed: u64) -> Self {
-        let (objects, pods, nodes, quotas) = Default::default();
-        let mut cluster = Self { objects, pods, nodes, quotas, dice: Pcg64::seed_from_u64(seed) };
+        let (objects, pods, nodes, quotas, queues) = Default::default();
+        let mut cluster = Self { objects, pods, nodes, quotas, queues, dice: Pcg64::seed_from_u64(seed) };
         (0..cluster.dice.random_range(1..=4)).for_each(|index| cluster.add_node(index));
+        if seed % 3 == 2 {
+            cluster.add_queues();
+        }
         NAMESPACES.into_iter().for_each(|namespace| cluster.add_policies(namespace));
         (0..cluster.dice.random_range(4..=16)).for_each(|index| cluster.add_workload(index));
         cluster.objects.shuffle(&mut cluster.dice);
@@ -76,13 +87,28 @@ impl Cluster {
     fn add_node(&mut self, index: usize) {
         let (name, room) = (format!("n{index}"), [self.pick(&[3, 4, 8]), self.pick(&[6, 16]), self.pick(&[0, 2])]);
         let sized = RESOURCES.iter().zip(room).fold(node(&name), |node, (name, n)| node.resource(name, &n.to_string()));
-        self.objects.push(sized.label(HOST, &name).label(ZONE, ["east", "west"][index % 2]).into());
+        self.objects.push(sized.label(HOST, &name).label(ZONE, zone_of(&name)).into());
         self.nodes.insert(name, room);
+    }
+
+    fn add_queues(&mut self) {
+        let share = self.nodes.len() as i64;
+        for name in NAMESPACES.into_iter().chain(["department"]) {
+            let mut some = |chance, most| self.dice.random_bool(chance).then(|| self.dice.random_range(0..=most));
+            let (deserved, ceiling) = ([some(0.5, 3 * share), None, some(0.2, 2)], some(0.2, 8 * share));
+            let parent = if NAMESPACES.contains(&name) { self.pick(&["", "department"]) } else { "" };
+            let spec = json!({
+                "parent": parent, "weight": self.pick(&[1, 1, 2, 5]), "priority": self.pick(&[0, 0, 0, 1]),
+                "deserved": list(deserved), "capability": list([ceiling, None, None]),
+            });
+            self.objects.push(object("scheduling.volcano.sh/v1beta1", "Queue", "", name, spec));
+            self.queues.insert(name, ceiling);
+        }
     }
 
     fn add_policies(&mut self, namespace: &'static str) {
         let share = self.nodes.len() as i64;
-        if self.dice.random_bool(0.8) {
+        if self.queues.is_empty() && self.dice.random_bool(0.8) {
             let mut some = |chances: Amounts<f64>, most: Amounts| {
                 [0, 1, 2].map(|i| self.dice.random_bool(chances[i]).then(|| self.dice.random_range(0..=most[i])))
             };
@@ -102,10 +128,14 @@ impl Cluster {
     fn add_workload(&mut self, index: usize) {
         let (namespace, size) = (self.pick(&NAMESPACES), self.pick(&[1, 1, 1, 1, 2, 3, 4]));
         let gang = (size > 1).then(|| (format!("gang{index}"), size - self.pick(&[0, 0, 1])));
+        let locality = self.pick(&["none", "none", "preferred", "required"]);
         if let Some((name, quorum)) = &gang {
-            let spec = json!({"minMember": quorum});
-            self.objects.push(object("scheduling.x-k8s.io/v1alpha1", "PodGroup", namespace, name, spec));
+            let mut group =
+                object("scheduling.x-k8s.io/v1alpha1", "PodGroup", namespace, name, json!({"minMember": quorum}));
+            group["metadata"]["annotations"] = json!({format!("plimsoll.dev/{locality}-topology"): ZONE});
+            self.objects.push(group);
         }
+        let is_close = gang.is_some() && locality == "required";
         let (first, mut kind, mut manifests) = (self.pods.len(), self.kind_of_pod(), Vec::new());
         let runs = self.dice.random_bool(0.5);
         for member in 0..size {
@@ -118,6 +148,7 @@ impl Cluster {
             let manifest = pod(&name)
                 .namespace(namespace)
                 .label("app", app)
+                .label("volcano.sh/queue-name", namespace)
                 .spec(spec)
                 .container(json!({"resources": {"requests": list(requests.map(|n| Some(n).filter(|&n| n > 0)))}}))
                 .with(json!({"metadata": {"uid": name, "ownerReferences": [owner]}}));
@@ -126,9 +157,17 @@ impl Cluster {
                 None => manifest,
             });
             let node = runs.then(|| self.node_with_room(requests)).flatten();
-            self.pods.push(Pod { key: format!("{namespace}/{name}"), node, gang: gang.clone(), namespace, requests });
+            self.pods.push(Pod {
+                key: format!("{namespace}/{name}"),
+                node,
+                gang: gang.clone(),
+                is_close,
+                namespace,
+                requests,
+            });
         }
-        let is_whole = self.pods[first..].iter().all(|pod| pod.node.is_some());
+        let is_whole = self.pods[first..].iter().all(|pod| pod.node.is_some())
+            && (!is_close || self.pods[first..].iter().filter_map(|pod| pod.node.as_deref().map(zone_of)).all_equal());
         for (pod, manifest) in self.pods[first..].iter_mut().zip(manifests) {
             pod.node.take_if(|_| !is_whole);
             self.objects.push(pod.node.iter().fold(manifest, |manifest, node| manifest.on(node)).into());
@@ -174,6 +213,12 @@ impl Cluster {
             if let Some((name, _)) = self.nodes.iter().find(|(name, room)| used(&|_, node| node == *name) > room[i]) {
                 return Err(format!("{name} has too little {resource}"));
             }
+            for (namespace, ceiling) in self.queues.iter().filter(|_| i == 0) {
+                let is_over = ceiling.is_some_and(|ceiling| used(&|pod, _| pod.namespace == *namespace) > ceiling);
+                if is_over && new.iter().any(|pod| pod.namespace == *namespace) {
+                    return Err(format!("{namespace} is over its ceiling"));
+                }
+            }
             let is_enforced = i == GPU || self.quotas.iter().any(|quota| quota.min[i].or(quota.max[i]).is_some());
             let total_min: i64 = self.quotas.iter().filter_map(|quota| quota.min[i]).sum();
             let total = used(&|pod, _| self.quotas.iter().any(|quota| quota.namespace == pod.namespace));
@@ -190,10 +235,19 @@ impl Cluster {
         Ok(())
     }
 
-    /// Checks that the gang of each of these pods has its quorum.
+    /// Checks that the gang of each of these pods has its quorum, in one zone if it asks for that.
     pub(crate) fn check_gangs(&self, placement: &Placement, pods: &[&Pod]) -> Result<(), String> {
         for gang @ (name, quorum) in pods.iter().filter_map(|pod| pod.gang.as_ref()) {
             let members = self.pods.iter().filter(|pod| pod.gang.as_ref() == Some(gang));
+            if !members
+                .clone()
+                .filter(|pod| pod.is_close)
+                .filter_map(|pod| placement.get(&pod.key))
+                .map(|node| zone_of(node))
+                .all_equal()
+            {
+                return Err(format!("{name} is in two zones"));
+            }
             let placed = members.filter(|pod| placement.contains_key(&pod.key)).count();
             if placed < *quorum {
                 return Err(format!("{name} has {placed} of its {quorum} members"));

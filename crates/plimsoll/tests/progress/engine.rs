@@ -176,6 +176,23 @@ impl World {
         let mut model = self.engine.model().clone();
         for (pod, seat) in self.engine.model().cluster().pods() {
             match seat {
+                // Nothing ends here, so a gang that has been overtaken waits for good. It must not fit, though.
+                Some(_) if model.cluster().is_earmarked(pod.key()) => {
+                    let members = model.gang(pod).map_or(vec![pod.clone()], |gang| gang.waiting);
+                    let seats = members
+                        .iter()
+                        .filter_map(|pod| Some((pod, model.cluster().seat(pod.key())?.node)))
+                        .collect_vec();
+                    let all_fit = model.trial(|model| {
+                        seats.iter().for_each(|(pod, _)| drop(model.cluster_mut().unplace(pod.key())));
+                        seats.iter().all(|&(pod, node)| {
+                            model.fits(pod, node).then(|| model.place(pod, node, Tenure::Assumed)).is_some()
+                        })
+                    });
+                    if all_fit {
+                        return Err(format!("{} fits its earmark, and waits: {:?}", pod.key(), pod.status.unscheduled));
+                    }
+                }
                 Some(seat) if seat.tenure != Tenure::Bound => return Err(format!("room is held for {}", pod.key())),
                 Some(_) => {}
                 None => {
@@ -196,7 +213,7 @@ impl World {
 }
 
 #[test]
-fn once_faults_stop_evictions_end_and_what_fits_is_bound_and_no_room_is_held() {
+fn once_faults_stop_evictions_end_and_what_fits_is_bound_and_no_room_is_held_in_vain() {
     let (seeds, mut evicting, mut failures) = (seeds(150), 0, Vec::new());
     for seed in seeds.clone() {
         let mut world = World::new(seed);

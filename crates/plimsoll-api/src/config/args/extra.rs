@@ -54,13 +54,15 @@ impl Args for CoschedulingArgs {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct CapacitySchedulingArgs {
+    #[serde(rename = "fairSharing")]
+    fair_sharing: bool,
     #[serde(rename = "kubeConfigPath")]
     _kubeconfig: String,
 }
 
 impl Args for CapacitySchedulingArgs {
     fn build(self) -> Built {
-        Ok(Box::new(CapacityScheduling::default()))
+        Ok(Box::new(if self.fair_sharing { CapacityScheduling::SHARING_FAIRLY } else { CapacityScheduling::default() }))
     }
 }
 

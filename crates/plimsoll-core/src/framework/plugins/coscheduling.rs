@@ -1,6 +1,7 @@
-//! Coscheduling: the settings for gangs, and the refusal of pods whose gang cannot be tried yet.
+//! Coscheduling and GangScheduling: the refusal of pods whose gang cannot be tried yet, and of nodes outside its domain.
 //!
-//! Placing a whole gang is the work of the scheduler, in `gangs`.
+//! The first is for the gangs of scheduler-plugins, and has the settings. The second is a stock plugin, for every other
+//! dialect, so that no profile starts part of such a gang. Placing a whole one is the work of `model::gang`.
 
 use jiff::SignedDuration;
 
@@ -44,20 +45,64 @@ impl Plugin for Coscheduling {
         &[Point::QueueSort, Point::PreFilter, Point::PostFilter, Point::Reserve, Point::Permit, Point::PostBind]
     }
 
-    fn pre_filter(&mut self, cluster: &Cluster, pod: &SizedPod, _: &mut Feasible) -> Result<(), Reason> {
-        let Some(gang) = pod.gang().map(|name| pod.key().sibling(name.clone())) else { return Ok(()) };
-        let Some(quorum) = cluster.gangs().quorum(&gang, pod) else {
-            return Err(Reason::incurable(format!("PodGroup {gang} does not exist, or is invalid")));
-        };
-        let members = cluster.gangs().tally(&gang).members() + u32::from(cluster.pod(pod.key()).is_none());
-        if members < quorum {
-            return Err(Reason::incurable(format!("pod group {gang} has fewer pods than its minMember of {quorum}")));
-        }
-        Ok(())
+    fn pre_filter(&mut self, cluster: &Cluster, pod: &SizedPod, nodes: &mut Feasible) -> Result<(), Reason> {
+        if pod.spec.membership.is_none() { check(cluster, pod, nodes) } else { Ok(()) }
+    }
+
+    fn wakes(&self, change: Change<'_>) -> Wake {
+        GangScheduling.wakes(change)
+    }
+}
+
+/// Binds the pods of Kubernetes' own gangs, and of Volcano's, KAI's and YuniKorn's, together or not at all.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct GangScheduling;
+
+impl GangScheduling {
+    /// The name that a KubeSchedulerConfiguration knows it by.
+    pub const NAME: &str = "GangScheduling";
+}
+
+impl Plugin for GangScheduling {
+    fn name(&self) -> &'static str {
+        Self::NAME
+    }
+
+    fn points(&self) -> &'static [Point] {
+        &[Point::PreEnqueue, Point::PreFilter]
+    }
+
+    fn pre_filter(&mut self, cluster: &Cluster, pod: &SizedPod, nodes: &mut Feasible) -> Result<(), Reason> {
+        if pod.spec.membership.is_some() { check(cluster, pod, nodes) } else { Ok(()) }
     }
 
     /// A new member needs to wake nobody, since its own attempt takes in the whole gang.
     fn wakes(&self, change: Change<'_>) -> Wake {
-        Wake::when(matches!(change, Change::Object(Kind::PodGroup | Kind::LegacyPodGroup | Kind::FinishedMember)))
+        let is_about_gangs = |kind: Kind| {
+            kind.is_group() || matches!(kind, Kind::FinishedMember | Kind::HyperNode | Kind::NetworkLevels)
+        };
+        Wake::when(matches!(change, Change::Object(kind) if is_about_gangs(kind)))
     }
+}
+
+fn check(cluster: &Cluster, pod: &SizedPod, nodes: &mut Feasible) -> Result<(), Reason> {
+    let Some(gang) = cluster.gang_of(pod) else { return Ok(()) };
+    let Some(quorum) = cluster.gangs().quorum(&gang, pod) else {
+        return Err(Reason::incurable(format!("PodGroup {gang} does not exist, or is invalid")));
+    };
+    let members = cluster.gangs().tally(&gang).members() + u32::from(cluster.pod(pod.key()).is_none());
+    if members < quorum {
+        return Err(Reason::incurable(format!("pod group {gang} has fewer pods than its minMember of {quorum}")));
+    }
+    let Some(group) = cluster.group_of(pod) else { return Ok(()) };
+    let flawed = |flaw| Reason::incurable(format!("pod group {gang} cannot start: {flaw}"));
+    if group.terms.unsupported.is_some() {
+        return Err(flawed(cluster.gang_flaw(group).unwrap_or_default()));
+    }
+    if let Some(division) = cluster.required_division(&group.terms.locality).map_err(flawed)? {
+        let domain = cluster.domain_around(&division, cluster.gangs().anchor(&gang));
+        nodes.keep(&domain, Reason::incurable("node(s) were outside the gang's domain"));
+    }
+    Ok(())
 }

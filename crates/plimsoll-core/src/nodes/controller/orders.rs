@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Context;
-use crate::cluster::{Cluster, NodeId, Tenure};
+use crate::cluster::{Cluster, NodeId, Tenure, is_stand_in};
 use crate::controller::WriteFailure;
 use crate::event::{Event, Reference};
 use crate::nodes::fleet::{Fleet, Group, Health, Lost};
@@ -243,9 +243,11 @@ impl Orders {
             Some(pod) if pod.node.as_ref().is_some_and(|node| interrupted.contains(node)) => true,
             Some(pod) => {
                 !pod.is_terminating()
-                    && cluster.seat(key).is_none_or(|seat| seat.tenure == Tenure::Held && pod.gang().is_some())
+                    && cluster
+                        .seat(key)
+                        .is_none_or(|seat| seat.is_earmarked || (seat.tenure == Tenure::Held && pod.gang().is_some()))
             }
-            None => round.outgrown.iter().any(|pod| resized_key(pod) == *key),
+            None => is_stand_in(key) || round.outgrown.iter().any(|pod| resized_key(pod) == *key),
         };
         let replacements = self.bookings.extract_if(.., |booking| booking.replaces.is_some());
         let expected = |booking: &NewNode| additions.iter().any(|node| node.replaces == booking.replaces);
@@ -318,7 +320,12 @@ impl Orders {
         let fitting = cx.model.trial(|model| {
             template.assume_started(model, node);
             let fits = |key: &&ObjectKey| {
-                let pod = model.cluster().pod(key).filter(|_| model.cluster().seat(key).is_none()).cloned();
+                let pod = model
+                    .cluster()
+                    .pod(key)
+                    .filter(|_| model.cluster().seat(key).is_none_or(|it| it.is_earmarked))
+                    .cloned();
+                model.unplace_all(pod.as_ref().map(|pod| pod.key()));
                 pod.filter(|pod| model.fits(pod, id)).inspect(|pod| model.place(pod, id, Tenure::Assumed)).is_some()
             };
             booking.pods.iter().filter(fits).collect_vec()

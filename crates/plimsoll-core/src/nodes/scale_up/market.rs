@@ -16,7 +16,7 @@ use crate::nodes::fleet::{Closed, Group, NewNode};
 use crate::nodes::limits::{Delta, LimitError, ResourcesLeft};
 use crate::nodes::pool::{INSTANCE_TYPE_LABEL, PoolUse};
 use crate::nodes::survey::Round;
-use crate::object::{HOSTNAME_LABEL, Name, Node, Resources, ZONE_LABEL};
+use crate::object::{HOSTNAME_LABEL, Name, NameMatch, Node, Requirement, Resources, Selector, ZONE_LABEL};
 
 /// Starts the names of the nodes that only a plan has. No real node can have a space in its name.
 const HYPOTHETICAL: &str = "new node ";
@@ -28,19 +28,6 @@ pub(in crate::nodes) fn is_hypothetical(node: &Node) -> bool {
 /// One figure for a size: in most clouds a core costs about as much as eight GiB.
 pub(super) fn nominal_size(size: &Resources) -> f64 {
     size.cpu.cores() + size.memory.as_gib() / 8.0
-}
-
-/// The nodes that have one value for a topology key, such as a zone.
-#[derive(Clone, Debug)]
-pub(super) struct Domain {
-    key: Name,
-    value: Name,
-}
-
-impl Domain {
-    fn contains(&self, node: &Node) -> bool {
-        node.meta.labels.has(&self.key, &self.value)
-    }
 }
 
 /// Where a node that does not exist yet comes from.
@@ -63,8 +50,8 @@ pub(in crate::nodes) struct Market<'a> {
     /// See [`spot::ceiling`].
     pub(super) spot_ceiling: f64,
     pub(super) findings: RefCell<Findings>,
-    /// The only nodes to use for the time being.
-    domain: Option<Domain>,
+    /// For the time being, only the nodes that are in all of these are used.
+    domains: Vec<NameMatch>,
     per_node_labels: FxHashSet<&'a Name>,
     interrupted: Vec<Name>,
     /// By group.
@@ -107,7 +94,7 @@ impl<'a> Market<'a> {
             chance: Pcg64Mcg::seed_from_u64(round.number),
             spot_ceiling: f64::INFINITY,
             findings: RefCell::default(),
-            domain: None,
+            domains: Vec::new(),
             interrupted: fleet.interrupted().cloned().collect(),
             per_node_labels: groups.clone().flat_map(|it| &it.template).flat_map(|it| &it.per_node_labels).collect(),
             deltas: groups.clone().map(delta).collect(),
@@ -189,19 +176,24 @@ impl<'a> Market<'a> {
         key == HOSTNAME_LABEL || self.per_node_labels.contains(key)
     }
 
-    /// The domains of a topology key in which a node can be had.
-    pub(super) fn domains(&self, key: &Name) -> Vec<Domain> {
+    /// What the next node would be like, of each group of which one can be had.
+    pub(super) fn open_templates(&self) -> impl Iterator<Item = &'a Node> {
         let is_open = |group: &usize| [Source::OnOrder, Source::New].iter().any(|it| self.available(*group, *it) > 0);
-        let open = (0..self.groups().len()).filter(is_open);
-        let values = open.filter_map(|group| self.template_node(group)?.meta.labels.get(key)).unique();
-        values.map(|value| Domain { key: key.clone(), value: value.clone() }).collect()
+        (0..self.groups().len()).filter(is_open).filter_map(|group| self.template_node(group))
+    }
+
+    /// The domains of a topology key in which a node can be had.
+    pub(super) fn domains(&self, key: &Name) -> Vec<NameMatch> {
+        let values = self.open_templates().filter_map(|node| node.meta.labels.get(key)).unique();
+        values.map(|value| Selector::from_iter([Requirement::equals(key.clone(), value.clone())]).into()).collect()
     }
 
     /// Runs `work` as if there were no nodes and no groups outside a domain.
-    pub(super) fn within(&mut self, domain: Option<Domain>, work: impl FnOnce(&mut Self)) {
-        let outer = std::mem::replace(&mut self.domain, domain);
+    pub(super) fn within(&mut self, domain: Option<NameMatch>, work: impl FnOnce(&mut Self)) {
+        let outer = self.domains.len();
+        self.domains.extend(domain);
         work(self);
-        self.domain = outer;
+        self.domains.truncate(outer);
     }
 
     /// A group's size with this round's purchases.
@@ -211,10 +203,10 @@ impl<'a> Market<'a> {
 
     /// How many more nodes of a group can be had.
     pub(super) fn available(&self, group: usize, source: Source) -> u32 {
-        let is_outside = |domain: &Domain| !self.template_node(group).is_some_and(|node| domain.contains(node));
+        let is_outside = |domain: &NameMatch| !self.template_node(group).is_some_and(|node| domain.matches(&node.meta));
         match source {
             _ if self.steady_only && self.groups()[group].is_risky => 0,
-            _ if self.domain.as_ref().is_some_and(is_outside) => 0,
+            _ if self.domains.iter().any(is_outside) => 0,
             Source::OnOrder => self.groups()[group].template.as_ref().map_or(0, |_| self.stock.unclaimed[group]),
             Source::Replacement if self.groups()[group].hourly_price.is_none() => 0,
             Source::New | Source::Replacement => self.for_sale(group).unwrap_or(0),
@@ -315,9 +307,13 @@ impl<'a> Market<'a> {
 
     /// The nodes, real or not, on which a pending pod may count.
     pub(super) fn open_nodes(&self, cluster: &Cluster) -> NodeSet {
-        let mut nodes = match &self.domain {
-            Some(domain) => cluster.nodes().filter(|(_, node)| domain.contains(node)).map(|(id, _)| id).collect(),
-            None => cluster.node_set().clone(),
+        let mut nodes = match self.domains.as_slice() {
+            all @ [_, ..] => cluster
+                .nodes()
+                .filter(|(_, node)| all.iter().all(|it| it.matches(&node.meta)))
+                .map(|(id, _)| id)
+                .collect(),
+            [] => cluster.node_set().clone(),
         };
         let going = self.round.moves.draining.iter().chain(&self.interrupted).filter_map(|name| cluster.node_id(name));
         let promised = self.taken.iter().filter(|(.., replaces)| replaces.is_some()).map(|(node, ..)| *node);

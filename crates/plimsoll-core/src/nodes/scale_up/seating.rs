@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::affinity::{Affinities, Component};
 use super::batch::Batch;
-use super::market::{Domain, Market, Source};
+use super::market::{Market, Source};
 use super::purchase::acquire;
 use crate::cluster::SizedPod;
 use crate::model::Model;
+use crate::object::NameMatch;
 
 /// How often a purchase is begun again because it stranded linked pods in a zone.
 const MOST_RESTARTS: usize = 2;
@@ -50,7 +51,7 @@ fn seat_in_turn(model: &mut Model, market: &mut Market, components: &[Component]
         let members = component.pods.iter().map(|&pod| pods[pod].clone()).collect_vec();
         let keys = component.keys.iter().filter(|key| !market.is_per_node(key));
         let narrowest = keys.map(|key| market.domains(key)).max_by_key(Vec::len).unwrap_or_default();
-        let seat_within = |model: &mut Model, market: &mut Market, domain: &Option<Domain>| {
+        let seat_within = |model: &mut Model, market: &mut Market, domain: &Option<NameMatch>| {
             market.within(domain.clone(), |market| seat_together(model, market, &members));
         };
         let domains = [None].into_iter().chain(narrowest.into_iter().take(MOST_DOMAINS).map(Some));

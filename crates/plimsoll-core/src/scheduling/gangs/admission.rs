@@ -1,4 +1,4 @@
-//! A gang's turn in the queue: it starts, preempts, reserves room or waits, always as a whole.
+//! A gang's turn in the queue: it starts, preempts or waits, always as a whole.
 
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
@@ -6,18 +6,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
 use super::repair::vacancies;
-use super::{Entitlement, Gang, Shortfall};
 use crate::cluster::{Cluster, SizedPod};
 use crate::deadlines::{Deadlines, after};
-use crate::model::Model;
-use crate::moves::Origin;
-use crate::object::{ObjectKey, Pod, WorkloadKind};
+use crate::model::gang::{Means, Shortfall};
+use crate::model::{Model, Placement};
+use crate::moves::{Origin, placeholder_key};
+use crate::object::{ObjectKey, Pod};
 use crate::scheduling::Context;
 use crate::scheduling::owners::Owner;
-use crate::scheduling::placements::{Placement, lesser_holds};
-use crate::scheduling::plugins::Coscheduling;
+use crate::scheduling::plugins::{Coscheduling, GangScheduling};
 use crate::scheduling::writes::{Binding, Write};
-use crate::scheduling::{Attempt, Outcome, Scheduler, VictimRule};
+use crate::scheduling::{Attempt, Gang, Outcome, Scheduler};
 
 /// kube-scheduler lets no pod wait longer than this with room in hand.
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(15);
@@ -28,22 +27,15 @@ pub(in crate::scheduling) struct Waiting {
     pub(super) gangs: FxHashMap<ObjectKey, Wait>,
     /// When each gang's held room lapses, its back-off ends or its repair is overdue.
     pub(in crate::scheduling) deadlines: Deadlines,
-    /// How many pods have been given a seat, by which a gang can tell that it has been overtaken.
-    pub(in crate::scheduling) seated: u64,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Wait {
-    /// When the gang first failed, or last lost its held room.
-    since: Timestamp,
-    seated_since: u64,
     backs_off_until: Timestamp,
     /// When the gang is requeued whole, if some of it is bound.
     repair_by: Option<Timestamp>,
-    /// The pods that stand where room is held for the gang.
+    /// The pods that are being deleted where room is held for the gang.
     blockers: Vec<Arc<SizedPod>>,
-    /// Whether those are being deleted, rather than left to end.
-    preempting: bool,
     /// Until when the room is held, and by how much that is extended if a blocker leaves meanwhile.
     held: Option<(Timestamp, SignedDuration)>,
 }
@@ -57,7 +49,7 @@ impl Wait {
     /// Whether preempting again would delete pods for nothing.
     fn awaits_victims(&self, cluster: &Cluster) -> bool {
         let is_leaving = |victim: &Arc<SizedPod>| cluster.pod(victim.key()).is_some_and(|pod| pod.is_terminating());
-        self.preempting && (self.is_holding(cluster) || self.blockers.iter().any(is_leaving))
+        self.is_holding(cluster) || self.blockers.iter().any(is_leaving)
     }
 }
 
@@ -69,7 +61,7 @@ enum Refusal {
 
 /// The profile's settings, with the PodGroup's own wait.
 pub(super) fn terms(model: &Model, gang: &ObjectKey, member: &Pod) -> Option<Coscheduling> {
-    let terms = *model.profiles().judge(member).coscheduling()?;
+    let terms = model.profiles().judge(member).gang_settings(member)?;
     let own = model.cluster().gangs().group(gang).and_then(|group| group.schedule_timeout);
     Some(Coscheduling { wait: own.unwrap_or(terms.wait).min(LONGEST_WAIT), ..terms })
 }
@@ -78,25 +70,19 @@ fn still_runs(cluster: &Cluster, pod: &Pod) -> bool {
     cluster.pod(pod.key()).is_some_and(|known| known.meta.uid == pod.meta.uid && cluster.seat(pod.key()).is_some())
 }
 
-/// Allows the pods that will end by themselves: all but those that a controller keeps running.
-struct WillEnd;
-
-impl VictimRule for WillEnd {
-    fn allows(&self, _: &Cluster, pod: &SizedPod) -> bool {
-        pod.is_terminating()
-            || (!pod.meta.is_mirror() && pod.meta.workload().is_none_or(|(kind, _)| kind == WorkloadKind::Job))
-    }
+/// The plugin that wakes this member when its gang's objects change.
+fn gang_plugin(member: &Pod) -> &'static str {
+    if member.spec.membership.is_some() { GangScheduling::NAME } else { Coscheduling::NAME }
 }
 
 impl Scheduler {
     /// Decides for the gang of the pod whose turn it is, and queues an [`Attempt`] for each member concerned.
     pub(in crate::scheduling) fn attempt_gang(&mut self, cx: &mut Context, pod: &Arc<SizedPod>, gang: &Gang) {
         let (now, terms) = (cx.model.cluster().now(), terms(cx.model, &gang.key, pod).unwrap_or_default());
-        let fresh = || Wait { since: now, seated_since: self.waiting.seated, ..Wait::default() };
-        let mut wait = self.waiting.gangs.remove(&gang.key).unwrap_or_else(fresh);
+        let mut wait = self.waiting.gangs.remove(&gang.key).unwrap_or_default();
         if wait.backs_off_until > now && wait.held.is_none() {
             let message = format!("pod group {} is backing off after it found no room.", gang.key);
-            self.turn_away(cx, pod, vec![Coscheduling::NAME], &message);
+            self.turn_away(cx, pod, vec![gang_plugin(pod)], &message);
             self.waiting.deadlines.set(&gang.key, wait.backs_off_until);
             self.waiting.gangs.insert(gang.key.clone(), wait);
             return;
@@ -107,14 +93,12 @@ impl Scheduler {
             .for_each(|other| self.queue.take(other.key(), now));
 
         let is_under_way = Self::is_room_on_its_way(cx, gang) || wait.awaits_victims(cx.model.cluster());
-        match self.find_placements(cx, gang, if is_under_way { Entitlement::FreeRoom } else { Entitlement::Preemption })
-        {
+        match self.find_placements(cx, gang, if is_under_way { Means::FreeRoom } else { Means::Preemption }) {
             Ok(placements) if placements.iter().all(|placement| placement.victims.is_empty()) => {
                 return self.start(cx, gang, placements);
             }
             Ok(placements) => {
                 self.hold_placements(cx, gang, &placements, &mut wait, terms);
-                wait.preempting = true;
                 self.preempt_for(cx, gang, placements);
             }
             Err(Refusal::Owed(owner)) => {
@@ -128,11 +112,15 @@ impl Scheduler {
                 }
             }
             Err(Refusal::NoRoom(shortfall)) => {
-                if !is_under_way && !wait.is_holding(cx.model.cluster()) {
-                    self.release_gang(cx, gang);
+                if !is_under_way {
                     wait.held = None;
+                    let held = gang.waiting.iter().filter(|pod| !cx.cluster().is_earmarked(pod.key())).collect_vec();
+                    held.into_iter().for_each(|pod| self.release(cx, pod.key()));
                     self.requeue_if_overdue(cx, gang, &mut wait.repair_by, terms.wait);
-                    self.reserve_if_starved(cx, gang, &mut wait, terms);
+                    // A gang under repair is ahead of every other pod already.
+                    if wait.repair_by.is_none() {
+                        self.earmark(cx, gang);
+                    }
                 }
                 // A driver that asks what happens in the end sets a back-off shorter than any configuration can.
                 if self.queue.backoff.max >= SignedDuration::from_secs(1) {
@@ -164,8 +152,6 @@ impl Scheduler {
                         .pods(&gang)
                         .filter(|key| matches!(cx.moves.reservations.origin(key), Some(Origin::Gang)));
                     held.collect_vec().iter().for_each(|key| cx.moves.reservations.deadlines.set(key, until));
-                } else {
-                    (wait.since, wait.seated_since) = (now, self.waiting.seated);
                 }
             }
             cluster.gangs().pods(&gang).for_each(|key| self.queue.hurry(&key));
@@ -181,27 +167,22 @@ impl Scheduler {
         })
     }
 
-    /// Looks in the free room first, then in what is held for lesser pods and what `entitlement` allows.
-    fn find_placements(
-        &mut self,
-        cx: &mut Context,
-        gang: &Gang,
-        entitlement: Entitlement<'_>,
-    ) -> Result<Vec<Placement>, Refusal> {
+    /// Looks in the free room first, then in what is held for lesser pods and what `means` allows.
+    fn find_placements(&mut self, cx: &mut Context, gang: &Gang, means: Means<'_>) -> Result<Vec<Placement>, Refusal> {
         let least = gang.waiting.iter().min_by_key(|pod| pod.priority());
-        let lesser = least.map(|pod| lesser_holds(cx, pod)).unwrap_or_default();
+        let lesser = least.map(|pod| self.lesser_holds(cx, pod)).unwrap_or_default();
         let vacancies = vacancies(cx, &gang.key);
         let (placements, displaced) = cx.model.trial(|model| {
             model.unplace_all(&vacancies);
-            let (placements, displaced) = match model.placements(gang, Entitlement::FreeRoom) {
+            let (placements, displaced) = match model.placements(gang, Means::FreeRoom) {
                 Ok(placements) => (placements, Vec::new()),
-                Err(shortfall) if lesser.is_empty() && matches!(entitlement, Entitlement::FreeRoom) => {
+                Err(shortfall) if lesser.is_empty() && matches!(means, Means::FreeRoom) => {
                     return Err(Refusal::NoRoom(shortfall));
                 }
                 Err(shortfall) => {
                     let placements = model.trial(|model| {
                         model.unplace_all(&lesser);
-                        model.placements(gang, entitlement).map_err(|_| Refusal::NoRoom(shortfall))
+                        model.placements(gang, means).map_err(|_| Refusal::NoRoom(shortfall))
                     })?;
                     model.unplace_all(gang.waiting.iter().map(|pod| pod.key()));
                     let displaced = model.in_the_way(&placements, &lesser);
@@ -243,9 +224,13 @@ impl Scheduler {
     ) {
         self.release_gang(cx, gang);
         let until = after(cx.model.cluster().now(), terms.wait);
-        placements.iter().for_each(|placement| {
-            cx.moves.reservations.hold(cx.model, &placement.pod, placement.node, Origin::Gang, until)
-        });
+        for Placement { pod, node, stand_ins, .. } in placements {
+            cx.moves.reservations.hold(cx.model, pod, *node, Origin::Gang, until);
+            for (stand_in, node) in stand_ins {
+                let placeholder = SizedPod::placeholder(placeholder_key(stand_in.key()), stand_in);
+                cx.moves.reservations.hold(cx.model, &placeholder, *node, Origin::Vacancy(gang.key.clone()), until);
+            }
+        }
         wait.blockers = placements.iter().flat_map(|placement| placement.victims.iter().cloned()).collect();
         wait.held = Some((until, terms.wait));
     }
@@ -256,40 +241,24 @@ impl Scheduler {
             placements.iter().map(|placement| (placement.pod.key(), &placement.victims)).collect();
         for pod in &gang.waiting {
             // Whichever filter the victims break, NodeResourcesFit wakes the gang when one of them leaves.
-            self.park_behind(cx, pod, vec!["NodeResourcesFit", Coscheduling::NAME], message.clone());
+            self.park_behind(cx, pod, vec!["NodeResourcesFit", gang_plugin(pod)], message.clone());
             let outcome = match victims.remove(pod.key()) {
                 Some(victims) => Outcome::Preempting(victims.iter().map(|victim| victim.key().clone()).collect()),
                 None => Outcome::Unschedulable(message.clone()),
             };
             self.decided.push_back(Attempt { pod: pod.clone(), outcome, scores: None });
         }
-        for Placement { pod, node, victims } in placements.into_iter().filter(|placement| !placement.victims.is_empty())
+        for Placement { pod, node, victims, .. } in
+            placements.into_iter().filter(|placement| !placement.victims.is_empty())
         {
             let preemptor = Binding::new(&pod, cx.model.cluster().node_name(node));
             cx.outbox.ask(Write::Preempt { preemptor, victims });
         }
     }
 
-    /// Once small jobs have overtaken a gang for long enough, holds the room that they will leave as they end.
-    fn reserve_if_starved(&mut self, cx: &mut Context, gang: &Gang, wait: &mut Wait, terms: Coscheduling) {
-        let now = cx.model.cluster().now();
-        let is_overtaken = self.waiting.seated > wait.seated_since && now >= after(wait.since, terms.reserve_after);
-        // A gang under repair is ahead of every other pod already.
-        if !is_overtaken || wait.repair_by.is_some() {
-            return;
-        }
-        match cx.model.placements(gang, Entitlement::Rule(&WillEnd)) {
-            Ok(placements) => {
-                self.hold_placements(cx, gang, &placements, wait, terms);
-                wait.preempting = false;
-            }
-            // The search is costly, so a gang that would not fit even then waits a full period before the next.
-            Err(_) => wait.since = now,
-        }
-    }
-
     fn turn_gang_away(&mut self, cx: &mut Context, gang: &Gang, shortfall: &Shortfall) {
-        let (plugins, message) = (shortfall.plugins(), shortfall.to_string());
+        let (mut plugins, message) = (shortfall.plugins(), shortfall.to_string());
+        plugins.extend(gang.waiting.first().map(|pod| gang_plugin(pod)).filter(|own| !plugins.contains(own)));
         gang.waiting.iter().for_each(|pod| self.turn_away(cx, pod, plugins.clone(), &message));
     }
 

@@ -4,17 +4,16 @@ use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use std::sync::Arc;
 
-use super::Gang;
 use super::admission::terms;
 use crate::cluster::SizedPod;
 use crate::deadlines::after;
 use crate::event::{Event, Reference};
 use crate::model::Model;
 use crate::moves::{Origin, Policy, Purpose, placeholder_key};
-use crate::object::{Meta, ObjectKey, Pod};
+use crate::object::{Meta, ObjectKey, Pod, PodSpec, Queueing};
 use crate::scheduling::Context;
-use crate::scheduling::Scheduler;
-use crate::scheduling::queue::URGENT;
+use crate::scheduling::queue::{URGENT, lane};
+use crate::scheduling::{Gang, Scheduler};
 
 /// How many members a gang that is partly bound lacks.
 fn missing(model: &Model, gang: &ObjectKey, member: &Pod) -> u32 {
@@ -28,8 +27,12 @@ impl Scheduler {
         let Some(gang) = pod.gang().map(|name| pod.key().sibling(name.clone())) else { return };
         let is_untried = !self.waiting.gangs.contains_key(&gang);
         let created = model.cluster().gangs().group(&gang).and_then(|group| group.meta.created).filter(|_| is_untried);
-        let since = if missing(model, &gang, pod) > 0 { Some(URGENT) } else { created };
-        if let Some(since) = since.filter(|_| model.profiles().judge(pod).coscheduling().is_some()) {
+        let since = if missing(model, &gang, pod) > 0 || model.cluster().is_earmarked(pod.key()) {
+            Some(URGENT)
+        } else {
+            created
+        };
+        if let Some(since) = since.filter(|_| model.profiles().judge(pod).gang_settings(pod).is_some()) {
             self.queue.rank(pod.key(), since);
         }
     }
@@ -61,7 +64,10 @@ impl Scheduler {
             // The replacement may not exist yet, so a placeholder keeps the slot, and its share of the quota.
             let key = pod.key().sibling(placeholder_key(pod.key()).name);
             let meta = Meta { deleted: Some(cluster.now()), ..Meta::named(key) };
-            let placeholder = SizedPod::new(Pod { meta, spec: pod.spec.clone(), ..Pod::default() });
+            let named = cluster.group_of(pod).and_then(|group| group.terms.queue.clone()).map(Queueing::Named);
+            let queueing = named.filter(|_| pod.spec.queueing != Queueing::Kueue).unwrap_or(pod.spec.queueing.clone());
+            let spec = Arc::new(PodSpec { membership: None, queueing, ..PodSpec::clone(&pod.spec) });
+            let placeholder = SizedPod::new(Pod { meta, spec, ..Pod::default() });
             let until = after(cluster.now(), terms.wait);
             cx.moves.reservations.hold(cx.model, &placeholder, node, Origin::Vacancy(gang), until);
         }
@@ -70,6 +76,7 @@ impl Scheduler {
     /// Follows a change to a PodGroup, or the news that one of its pods has finished.
     pub(in crate::scheduling) fn follow_gang(&mut self, cx: &mut Context, gang: &ObjectKey) {
         self.rank_gang(cx.model, gang);
+        cx.model.cluster().members_of(gang).for_each(|pod| self.queue.assign(pod.key(), lane(cx.model, pod)));
         let member = cx.model.cluster().gangs().pods(gang).find_map(|key| cx.model.cluster().pod(&key));
         if member.is_none_or(|member| missing(cx.model, gang, member) == 0) {
             self.close_vacancies(cx, gang);
@@ -91,7 +98,7 @@ impl Scheduler {
         let (cluster, now) = (cx.model.cluster(), cx.model.cluster().now());
         let pods = cluster.gangs().pods(&gang.key).filter_map(|key| cluster.pod(&key));
         let bound = pods.filter(|pod| pod.node.is_some() && !pod.is_terminating()).collect_vec();
-        let Some(first) = bound.first() else { return *deadline = None };
+        let Some(first) = bound.first().filter(|_| !gang.has_started) else { return *deadline = None };
         if now < *deadline.get_or_insert(after(now, patience)) {
             return;
         }

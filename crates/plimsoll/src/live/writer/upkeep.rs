@@ -1,7 +1,9 @@
 //! The requests that keep gangs, quotas and placement policies in order.
 
+use plimsoll_api::kinds::{RESOURCES, Resource};
 use plimsoll_core::engine::{Reference, Upkeep};
 use plimsoll_core::object::ObjectKey;
+use plimsoll_core::scheduling::StatusWrite;
 use serde_json::{Value, json};
 
 use crate::live::ApiServer;
@@ -32,6 +34,28 @@ pub(super) async fn send(api: &ApiServer, upkeep: &Upkeep) -> Result<(), ApiErro
         Upkeep::DeletionCost(pod, cost) => api.write(Call::set_deletion_cost(pod, Some(*cost))).await,
         Upkeep::Requeue(pod) => api.write(Call::evict(pod.key(), &pod.meta.uid, None)).await,
     }
+}
+
+/// Merges, since others write to these statuses too. Of the kind's versions, it finds the one that the cluster serves.
+pub(super) async fn merge_status(
+    api: &ApiServer,
+    StatusWrite { object, status, .. }: &StatusWrite,
+) -> Result<(), ApiError> {
+    let is_its_kind = |it: &&Resource| it.name == object.kind && it.api_versions.contains(&object.api_version);
+    let Some(Resource { plural, api_versions, .. }) = RESOURCES.iter().find(is_its_kind) else { return Ok(()) };
+    // A uid cannot change, so the patch fails on a namesake.
+    let patch = json!({"metadata": {"uid": object.uid}, "status": status});
+    // Volcano's PodGroup has no status subresource.
+    let subresource = if object.api_version.starts_with("scheduling.volcano.sh/") { "" } else { "/status" };
+    let mut outcome = Ok(());
+    for version in *api_versions {
+        let url = format!("{}{subresource}", object_url(version, plural, &object.key));
+        outcome = api.write(Call::patch(plural, &url, "application/merge-patch+json", &patch)).await;
+        if !outcome.as_ref().is_err_and(|error| error.status == Some(404)) {
+            break;
+        }
+    }
+    outcome
 }
 
 async fn set_status(
