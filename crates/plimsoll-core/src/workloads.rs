@@ -52,6 +52,8 @@ mod usage;
 
 pub use crate::object::per_resource::PerResource;
 #[doc(hidden)]
+pub use crate::object::per_resource::Resource;
+#[doc(hidden)]
 pub use crate::object::replica_rules::{ReplicaRules, ResourceTarget};
 pub use crate::object::resource_quota::ResourceQuota;
 pub use crate::object::scaler::{

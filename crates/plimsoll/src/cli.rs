@@ -1,6 +1,8 @@
 //! The command line: one module a command, each with its `Args` and a `run`.
 
+mod advise;
 mod agent;
+mod capture;
 mod completions;
 mod config;
 mod crds;
@@ -19,7 +21,9 @@ mod snapshot;
 mod tests;
 
 use clap::{Parser, Subcommand};
+use std::fs::File;
 use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
@@ -41,6 +45,7 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Advise(Box<advise::Args>),
     Simulate(Box<simulate::Args>),
     Plan(Box<plan::Args>),
     Explain(Box<explain::Args>),
@@ -53,7 +58,7 @@ enum Command {
     HandOver(hand_over::Args),
     Snapshot(snapshot::Args),
     Crds(crds::Args),
-    ExportTrace(export_trace::Args),
+    ExportTrace(Box<export_trace::Args>),
     Completions(completions::Args),
 }
 
@@ -104,6 +109,7 @@ fn execute(command: Command) -> Result<(), Failure> {
         runtime.enable_all().on_thread_park(crate::live::pause_before_parking).build().or_fail("starting up")?;
     let outcome = runtime.block_on(async {
         match command {
+            Command::Advise(args) => advise::run(&args).await,
             Command::Plan(args) => plan::run(&args).await,
             Command::Explain(args) => explain::run(&args).await,
             Command::Run(args) => run::run(&args).await,
@@ -146,6 +152,15 @@ fn print_json(result: &impl serde::Serialize) -> Result<(), Failure> {
         serde_json::to_writer_pretty(&mut *out, result)?;
         writeln!(out)
     })
+}
+
+/// Creates a file for a result, unless it is one of the inputs.
+fn create_output<'a>(path: &Path, mut inputs: impl Iterator<Item = &'a PathBuf>) -> Result<File, Failure> {
+    let real = path.canonicalize().ok();
+    if real.is_some() && inputs.any(|input| input.canonicalize().ok() == real) {
+        return Err(Failure::bad_input(format!("{} is an input, and would be overwritten", path.display())));
+    }
+    File::create(path).or_bad_input(format!("creating {}", path.display()))
 }
 
 /// Parses `-n` where the name goes into a URL or a query.

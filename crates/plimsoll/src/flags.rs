@@ -10,7 +10,7 @@ use clap::{Arg, ArgAction, builder::BoolishValueParser};
 pub(crate) use budget::BudgetFlags;
 pub(crate) use lent::LentResourceArgs;
 pub(crate) use machines::MachineFlags;
-pub(crate) use nodes::NodeFlags;
+pub(crate) use nodes::{NodeFlags, up_to};
 
 /// A boolean flag as Go programs take one: `--name`, `--name=true` or `--name=false`.
 pub(crate) trait Switch {

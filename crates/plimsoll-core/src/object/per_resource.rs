@@ -8,41 +8,48 @@ use crate::quantity::Quantity;
 
 /// Its plain amounts are millicores or bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Resource {
+pub enum Resource {
+    /// In millicores.
     Cpu,
+    /// In bytes.
     Memory,
 }
 
 impl Resource {
-    pub(crate) const ALL: [Self; 2] = [Self::Cpu, Self::Memory];
+    /// Both.
+    pub const ALL: [Self; 2] = [Self::Cpu, Self::Memory];
 
-    pub(crate) fn name(self) -> &'static str {
+    /// Its key in a list of resources.
+    pub fn name(self) -> &'static str {
         match self {
             Self::Cpu => CPU,
             Self::Memory => MEMORY,
         }
     }
 
-    pub(crate) fn amount(self, quantity: Quantity) -> i64 {
+    /// A quantity as a plain amount, rounded up.
+    pub fn amount(self, quantity: Quantity) -> i64 {
         match self {
             Self::Cpu => quantity.millis(),
             Self::Memory => quantity.units(),
         }
     }
 
-    pub(crate) fn quantity(self, amount: i64) -> Quantity {
+    /// The reverse.
+    pub fn quantity(self, amount: i64) -> Quantity {
         match self {
             Self::Cpu => Quantity::from_millis(amount),
             Self::Memory => Quantity::from_units(amount),
         }
     }
 
-    pub(crate) fn of(self, list: &ResourceList) -> Option<i64> {
+    /// The amount that a list has.
+    pub fn of(self, list: &ResourceList) -> Option<i64> {
         list.get(self.name()).map(|quantity| self.amount(quantity))
     }
 
     /// The unit in which people read it: a millicore or a mebibyte.
-    pub(crate) fn unit(self) -> i64 {
+    pub fn unit(self) -> i64 {
         match self {
             Self::Cpu => 1,
             Self::Memory => 1 << 20,
@@ -92,7 +99,8 @@ pub struct PerResource<T> {
 }
 
 impl<T> PerResource<T> {
-    pub(crate) fn from_fn(mut value: impl FnMut(Resource) -> T) -> Self {
+    #[doc(hidden)]
+    pub fn from_fn(mut value: impl FnMut(Resource) -> T) -> Self {
         Self { cpu: value(Resource::Cpu), memory: value(Resource::Memory) }
     }
 
@@ -103,7 +111,8 @@ impl<T> PerResource<T> {
 
 impl PerResource<f64> {
     /// What the list has, and zero for what it lacks.
-    pub(crate) fn of(list: &ResourceList) -> Self {
+    #[doc(hidden)]
+    pub fn of(list: &ResourceList) -> Self {
         Self::from_fn(|resource| resource.of(list).unwrap_or(0) as f64)
     }
 }

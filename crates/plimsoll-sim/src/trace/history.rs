@@ -149,6 +149,16 @@ impl History {
         }
     }
 
+    /// Takes in another stretch of time.
+    pub fn append(&mut self, other: Self) {
+        for (workload, containers) in other.workloads {
+            for (container, samples) in containers {
+                samples.into_iter().for_each(|sample| self.add(&workload, &container, sample));
+            }
+        }
+        other.nodes.into_iter().for_each(|(kind, counts)| self.nodes.entry(kind).or_default().extend(counts));
+    }
+
     /// Sorts each container's samples, and merges those of one moment.
     pub fn put_in_order(&mut self) {
         for (_, samples) in self.workloads.values_mut().flatten() {

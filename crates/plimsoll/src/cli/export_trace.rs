@@ -2,28 +2,31 @@
 
 mod provisions;
 
-use std::collections::BTreeMap;
 use std::fmt::Write as _;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use itertools::Itertools;
+use jiff::SignedDuration;
+use plimsoll_sim::trace::history::{History, NodeKind, Sample};
 
 use crate::failure::{Context, Failure};
-use crate::prometheus::{Error, Owners, Prometheus, PrometheusFlags, Series, by, with_workload};
+use crate::prometheus::{ByWorkload, Error, Page, Pages, PrometheusFlags};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
-/// Short ranges keep each query well inside Prometheus's limit on samples.
-const STEPS_PER_QUERY: i32 = 288;
+const TOTALS_HEADER: &str = "timestamp,workload,cpu_cores,memory_bytes\n";
+const CONTAINERS_HEADER: &str = "timestamp,workload,container,replicas,cpu_cores,memory_bytes,\
+                                 max_cpu_cores,max_memory_bytes,throttled_share,oom_kills\n";
 
-type ByWorkload = BTreeMap<[String; 3], Series>;
-
-/// Print each workload's CPU and memory history from Prometheus, as a trace for `simulate`
+/// Print each workload's CPU and memory history from Prometheus, as a trace for `advise` and `simulate`
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  \
+#[command(after_help = "Examples:\n  \
     plimsoll export-trace --prometheus-address http://localhost:9090 \\\n    \
     --workloads workloads.csv > usage.csv\n  \
-    plimsoll simulate --trace usage.csv --workloads workloads.csv")]
+    plimsoll simulate --trace usage.csv --workloads workloads.csv\n\n  \
+    plimsoll export-trace --prometheus-address http://localhost:9090 \\\n    \
+    --containers --nodes nodes.csv > usage.csv\n  \
+    plimsoll advise -f cluster.json --trace usage.csv --trace nodes.csv")]
 pub(super) struct Args {
     /// How many days to look back
     #[arg(long, default_value_t = 14, value_parser = clap::value_parser!(u16).range(1..=400))]
@@ -37,6 +40,12 @@ pub(super) struct Args {
     /// Also write today's requests, limits and replicas here, from the series of kube-state-metrics
     #[arg(long, value_name = "CSV")]
     workloads: Option<PathBuf>,
+    /// A row for each container, with its replicas, its busiest pod, throttling and OOM kills, as `advise` needs
+    #[arg(long)]
+    containers: bool,
+    /// Also write the number of nodes of each type here, from the series of kube-state-metrics
+    #[arg(long, value_name = "CSV")]
+    nodes: Option<PathBuf>,
     #[command(flatten)]
     prometheus: PrometheusFlags,
 }
@@ -44,15 +53,11 @@ pub(super) struct Args {
 pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let prometheus = args.prometheus.connect(TIMEOUT).or_bad_input("setting up Prometheus")?;
     let prometheus = prometheus.ok_or_else(|| Failure::bad_input("--prometheus-address is required"))?;
-    // Only valid Kubernetes names are matched, so no name needs quoting in a query or in the CSV.
-    let namespace = args.namespace.as_deref().unwrap_or("[a-z0-9][a-z0-9-]*");
-    let scope = format!(r#"namespace=~"{namespace}",pod=~"[a-z0-9][a-z0-9.-]*",container!~"|POD""#);
-    let now = Timestamp::now();
-    let start = now - SignedDuration::from_hours(24 * i64::from(args.days));
-    let owners = Owners::read(&prometheus, namespace, start, now).await.map_err(failed("the pods' owners"))?;
+    let pages = Pages::new(&prometheus, args.namespace.as_deref(), args.days, args.step);
+    let mut pages = pages.await.map_err(failed("the pods' owners"))?;
     if let Some(path) = &args.workloads {
-        let csv = provisions::read(&prometheus, &scope, &owners).await.map_err(failed("requests and limits"))?;
-        let csv = csv.ok_or_else(|| {
+        let csv = provisions::read(&prometheus, &pages.scope, &pages.owners).await;
+        let csv = csv.map_err(failed("requests and limits"))?.ok_or_else(|| {
             Failure::other(
                 "Prometheus has no kube_pod_container_resource_requests, which --workloads needs from \
                  kube-state-metrics; give `simulate` the manifests with -f instead",
@@ -60,40 +65,31 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
         })?;
         std::fs::write(path, csv).or_fail(format!("writing {}", path.display()))?;
     }
-    export_usage(&prometheus, &scope, &owners, args).await
+    if let Some(path) = &args.nodes {
+        std::fs::write(path, node_counts(pages.clone()).await?).or_fail(format!("writing {}", path.display()))?;
+    }
+    export_usage(&mut pages, args.containers).await
 }
 
-fn failed(subject: &str) -> impl Fn(Error) -> Failure {
+pub(super) fn failed(subject: &str) -> impl Fn(Error) -> Failure {
     move |error| match error {
         Error::SeveralClusters { .. } => Failure::bad_input(error),
         _ => Failure::other(format!("reading {subject}: {error}")),
     }
 }
 
-async fn export_usage(prometheus: &Prometheus, scope: &str, owners: &Owners, args: &Args) -> Result<(), Failure> {
-    let (step, seconds) = (args.step, args.step.as_secs());
-    // `max` counts once a container that two jobs scrape.
-    let total = |function: &str, metric: &str| {
-        let series = prometheus.select(metric, scope);
-        let containers = format!("max {} ({function}({series}[{seconds}s]))", by("namespace, pod, container"));
-        format!("sum {} ({})", by("namespace, workload"), with_workload(&containers))
+async fn export_usage(pages: &mut Pages<'_>, by_container: bool) -> Result<(), Failure> {
+    let (mut header, step) = (Some(if by_container { CONTAINERS_HEADER } else { TOTALS_HEADER }), pages.step);
+    let read = async |page: Page<'_>| match by_container {
+        true => page.containers().await.map(|history| container_rows(&history)),
+        false => page.totals().await.map(|(cpu, memory)| usage_rows(&cpu, &memory, step)),
     };
-    let cpu = total("rate", "container_cpu_usage_seconds_total");
-    let memory = total("max_over_time", "container_memory_working_set_bytes");
-    let end = Timestamp::from_second(Timestamp::now().as_second() / seconds * seconds).or_fail("reading the clock")?;
-    let mut from = end - step * (i64::from(args.days) * 86_400 / seconds - 1) as i32;
-    let mut header = Some("timestamp,workload,cpu_cores,memory_bytes\n");
-    while from <= end {
-        let to = end.min(from + step * (STEPS_PER_QUERY - 1));
-        let range = |query| prometheus.range(query, from, to, step.unsigned_abs());
+    while let Some(rows) = pages.next(&read).await {
         let subject = if header.is_some() { "usage" } else { "usage, so the rows so far are not a whole trace" };
-        let (cpu, memory) = futures::try_join!(range(&cpu), range(&memory)).map_err(failed(subject))?;
-        let [cpu, memory] = [cpu, memory].map(|series| owners.gather(series, |a, b| a + b));
-        let rows = usage_rows(&cpu, &memory, step);
+        let rows = rows.map_err(failed(subject))?;
         if !rows.is_empty() {
             super::print(|out| write!(out, "{}{rows}", header.take().unwrap_or_default()))?;
         }
-        from = to + step;
     }
     header.map_or(Ok(()), |_| {
         Err(Failure::other(
@@ -101,6 +97,36 @@ async fn export_usage(prometheus: &Prometheus, scope: &str, owners: &Owners, arg
              pods; check that it scrapes the kubelets, that --step spans two scrapes, and any --prometheus-selector",
         ))
     })
+}
+
+async fn node_counts(mut pages: Pages<'_>) -> Result<String, Failure> {
+    let mut rows = String::new();
+    while let Some(history) = pages.next(async |page| page.nodes().await).await {
+        for (NodeKind { instance_type, capacity_type, zone }, counts) in history.map_err(failed("the nodes"))?.nodes {
+            counts
+                .iter()
+                .for_each(|(at, count)| _ = writeln!(rows, "{at},{instance_type},{capacity_type},{zone},{count}"));
+        }
+    }
+    if rows.is_empty() {
+        return Err(Failure::other("Prometheus has no kube_node_info, which --nodes needs from kube-state-metrics"));
+    }
+    Ok(format!("timestamp,instance_type,capacity_type,zone,nodes\n{rows}"))
+}
+
+fn container_rows(history: &History) -> String {
+    let mut rows = String::new();
+    for (workload, containers) in history.workloads.iter().sorted_by_key(|(name, _)| *name) {
+        for (container, samples) in containers {
+            for Sample { at, cpu, memory, max_cpu, max_memory, replicas, throttled_percent, kills } in samples {
+                let replicas = replicas.map(|count| count.to_string()).unwrap_or_default();
+                let throttled = f64::from(*throttled_percent) / 100.0;
+                let _ = write!(rows, "{at},{workload},{container},{replicas},{cpu:.4},{memory:.0},");
+                let _ = writeln!(rows, "{max_cpu:.4},{max_memory:.0},{throttled},{kills}");
+            }
+        }
+    }
+    rows
 }
 
 /// A row for each step that has both figures. Prometheus dates a range by its end, and a trace by its start.

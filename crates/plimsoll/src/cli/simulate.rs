@@ -214,11 +214,7 @@ impl Args {
     }
 
     fn create(&self, path: &Path) -> Result<File, Failure> {
-        let real = path.canonicalize().ok();
-        if real.is_some() && self.inputs().chain(self.machines.files()).any(|input| input.canonicalize().ok() == real) {
-            return Err(Failure::bad_input(format!("{} is an input, and would be overwritten", path.display())));
-        }
-        File::create(path).or_bad_input(format!("creating {}", path.display()))
+        super::create_output(path, self.inputs().chain(self.machines.files()))
     }
 }
 

@@ -195,7 +195,7 @@ fn taint_key(text: &str) -> Result<Name, &'static str> {
     is_key.then(|| text.into()).ok_or("expected one taint's key, with no value or effect; repeat the flag for more")
 }
 
-pub(super) fn up_to(most: f64) -> impl Fn(&str) -> Result<f64, String> + Clone {
+pub(crate) fn up_to(most: f64) -> impl Fn(&str) -> Result<f64, String> + Clone {
     move |text| {
         let number = text.parse().ok().filter(|number| (0.0..=most).contains(number));
         number.ok_or_else(|| format!("expected a number from 0 to {most}"))

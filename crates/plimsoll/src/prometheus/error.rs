@@ -38,6 +38,16 @@ pub(crate) enum Error {
 }
 
 impl Error {
+    /// Whether a query of a shorter time may succeed. Prometheus, Thanos, Mimir and VictoriaMetrics each have their words.
+    pub(crate) fn is_over_limit(&self) -> bool {
+        const SIGNS: [&str; 5] = ["too many", "exceed", "limit", "timed out", "cannot select more"];
+        match self {
+            Self::Refused { status: StatusCode::TOO_MANY_REQUESTS, .. } => false,
+            Self::Refused { message, .. } => SIGNS.iter().any(|sign| message.contains(sign)),
+            other => matches!(other, Self::TooLarge(_)),
+        }
+    }
+
     /// Whether the same query may succeed a little later.
     pub(crate) fn is_transient(&self) -> bool {
         match self {

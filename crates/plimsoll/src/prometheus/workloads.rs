@@ -54,7 +54,7 @@ fn cut_prefix(pod: &str) -> Option<&str> {
 }
 
 /// The workloads of the pods with cut names, as far as kube-state-metrics has recorded them.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Owners {
     /// By namespace and pod.
     recorded: FxHashMap<[String; 2], String>,
