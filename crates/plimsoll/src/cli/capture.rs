@@ -2,13 +2,13 @@
 
 use jiff::Timestamp;
 use plimsoll_api::karpenter;
-use plimsoll_api::kinds::RESOURCES;
+use plimsoll_api::kinds::{RESOURCES, Resource};
 use plimsoll_api::snapshot::Snapshot;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::failure::Failure;
-use crate::live::{self, ApiError, ApiServer, Call};
+use crate::live::{self, ApiError, ApiServer, Call, RawSink};
 
 const METRICS: &[&str] = &["metrics.k8s.io/v1beta1"];
 const CLUSTER_API: &[&str] = &["cluster.x-k8s.io/v1beta2", "cluster.x-k8s.io/v1beta1"];
@@ -40,7 +40,7 @@ pub(super) struct Omission {
 /// All that this account may read.
 pub(super) async fn take(api: &ApiServer) -> Result<(Snapshot, Vec<Omission>), Failure> {
     let (mut snapshot, mut omissions) = (Snapshot::new(Timestamp::now()), Vec::new());
-    for resource in RESOURCES {
+    for resource in RESOURCES.iter().filter(|resource| resource.profile_names.is_empty()) {
         match live::list(api, resource, &mut snapshot).await {
             Err(error) if error.status == Some(403) => {
                 omissions.push(Omission { kind: resource.name, plural: resource.plural, is_extra: false, error });
@@ -80,5 +80,11 @@ async fn list_extra(
 fn add(snapshot: &mut Snapshot, api_version: &str, kind: &str, item: &RawValue) {
     if let Err(problem) = snapshot.add(api_version, kind, item.get()) {
         eprintln!("warning: a {kind} is left out: {problem}");
+    }
+}
+
+impl RawSink for Snapshot {
+    async fn take(&mut self, resource: &Resource, api_version: &str, item: &RawValue) {
+        add(self, api_version, resource.name, item);
     }
 }
