@@ -13,6 +13,7 @@ scheduler:
           - {name: TaintToleration, weight: 12}
           - {name: NodeAffinity, weight: 8}
           - {name: InterPodAffinity, weight: 8}
+          - {name: DynamicResources, weight: 8}
           - {name: DevicePacking, weight: 6}
           - {name: NodeResourcesFit, weight: 2}
           disabled: [{name: PrioritySort}]

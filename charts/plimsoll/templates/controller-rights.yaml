@@ -38,6 +38,9 @@ rules:
 - {apiGroups: [kai.scheduler], resources: [topologies], verbs: [list, watch]}
 - {apiGroups: [placement-policy.scheduling.x-k8s.io], resources: [placementpolicies], verbs: [list, watch]}
 - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses, resourceslices, devicetaintrules, resourceclaims, resourceclaimtemplates]
+  verbs: [list, watch]
 - {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [list]}
 {{- if $writes }}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
@@ -48,6 +51,9 @@ rules:
 - {apiGroups: [""], resources: [pods/binding, pods/eviction], verbs: [create]}
 - {apiGroups: [""], resources: [pods], verbs: [delete, patch]}
 - {apiGroups: [""], resources: [pods/status, persistentvolumes, persistentvolumeclaims], verbs: [patch]}
+# Claims are created and deleted only for extended resources. Kubernetes 1.36 and later ask for the binding subresource.
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [create, patch, delete]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
 - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io]
   resources: [podgroups/status, elasticquotas/status]
   verbs: [patch]

@@ -19,9 +19,21 @@ pub(crate) struct Fields(Option<BTreeMap<String, Fields>>);
 
 static WHOLE: Fields = Fields(None);
 
+/// Stands for the names that are not listed beside it.
+const ANY: &str = "*";
+
 /// The maps whose keys the user chooses. Any other map that is read whole may be one of resources.
-const LABEL_MAPS: [&str; 7] =
-    ["minTaskMember", "labels", "annotations", "matchLabels", "nodeSelector", "selector", "disruptedPods"];
+const LABEL_MAPS: [&str; 9] = [
+    "attributes",
+    "counters",
+    "minTaskMember",
+    "labels",
+    "annotations",
+    "matchLabels",
+    "nodeSelector",
+    "selector",
+    "disruptedPods",
+];
 
 /// These are read, but can hold secrets.
 const NEVER_KEPT: [&str; 3] = ["command", "args", "env"];
@@ -69,7 +81,8 @@ impl Fields {
                 if let ("annotations", Value::Object(annotations)) = (name.as_str(), &mut *field) {
                     annotations.retain(|key, _| is_read_annotation(key));
                 }
-                !NEVER_KEPT.contains(&name.as_str()) && read.get(name).map(|inner| inner.prune(field)).is_some()
+                !NEVER_KEPT.contains(&name.as_str())
+                    && read.get(name).or(read.get(ANY)).map(|inner| inner.prune(field)).is_some()
             }),
             (Some(_), Value::Array(items)) => items.iter_mut().for_each(|item| self.prune(item)),
             _ => {}
@@ -119,7 +132,7 @@ impl<'a> Check<'a> {
         }
         let meant = read.keys().find(|known| is_alike(known, name));
         *self.flaw = meant.map(|meant| InvalidField::misspelt(name, meant));
-        if meant.is_some() { Err(E::custom("a misspelt field")) } else { Ok(&WHOLE) }
+        if meant.is_some() { Err(E::custom("a misspelt field")) } else { Ok(read.get(ANY).unwrap_or(&WHOLE)) }
     }
 }
 

@@ -64,7 +64,7 @@ parts:
       { <<: *disks, name, persistentVolumeClaim: { claimName }, ephemeral: { volumeClaimTemplate: *claim },
         hostPath: {}, emptyDir: { medium } }
     schedulingGates: { name }
-    resourceClaims: {}
+    resourceClaims: { name, resourceClaimName, resourceClaimTemplateName }
     activeDeadlineSeconds:
     schedulingGroup: { podGroupName }
     workloadRef: { name, podGroup, podGroupReplicaKey }
@@ -88,6 +88,27 @@ parts:
   workloadStatus: &workloadStatus
     { observedGeneration, replicas, readyReplicas, updatedReplicas, updateRevision, succeeded, conditions: *conditions }
   workload: &workload { spec: *workloadSpec, status: *workloadStatus }
+  celSelectors: &celSelectors { cel: { expression } }
+  deviceTaint: &deviceTaint { key, value, effect }
+  deviceReach: &deviceReach { nodeName, allNodes, nodeSelector: { nodeSelectorTerms: *nodeTerm } }
+  deviceCapacity: &deviceCapacity { value, requestPolicy: { default, validValues, validRange: { min, max, step } } }
+  sliceSpec: &sliceSpec
+    <<: [*deviceReach, { driver, perDeviceNodeSelection }]
+    pool: { name, generation, resourceSliceCount }
+    sharedCounters: { name, counters }
+    devices:
+      { <<: *deviceReach, name, attributes, allowMultipleAllocations, taints: *deviceTaint, bindsToNode,
+        capacity: { memory: *deviceCapacity, "*": *deviceCapacity },
+        consumesCounters: { counterSet, counters }, bindingConditions, bindingFailureConditions,
+        nodeAllocatableResources: {} }
+  deviceRequest: &deviceRequest
+    { name, deviceClassName, selectors: *celSelectors, allocationMode, count, adminAccess, capacity: { requests },
+      tolerations: { <<: *tolerations, tolerationSeconds }, derivedAttributes: {} }
+  # Opaque configuration decides nothing, and may hold secrets.
+  claimSpec: &claimSpec
+    devices:
+      requests: { name, exactly: *deviceRequest, firstAvailable: *deviceRequest }
+      constraints: { requests, matchAttribute, distinctAttribute }
   target: &target { apiVersion, kind, name }
   resourceMetric: &resourceMetric
     { name, container, target: { type, averageUtilization, averageValue }, targetAverageUtilization }
@@ -112,7 +133,8 @@ kinds:
     spec: *podSpec
     status:
       { phase, conditions: { <<: *conditions, message }, startTime, nominatedNodeName, allocatedResources,
-        resources: *resources, initContainerStatuses: *containerStatuses, containerStatuses: *containerStatuses }
+        resources: *resources, initContainerStatuses: *containerStatuses, containerStatuses: *containerStatuses,
+        resourceClaimStatuses: { name, resourceClaimName }, extendedResourceClaimStatus: { resourceClaimName } }
   Namespace: {}
   Service: { spec: { selector } }
   PodDisruptionBudget:
@@ -174,6 +196,19 @@ kinds:
     status: *batchStatus
   PodTemplate: { template: { metadata: *metadata, spec: *podSpec } }
 
+  DeviceClass: { spec: { selectors: *celSelectors, extendedResourceName } }
+  ResourceSlice: { spec: *sliceSpec }
+  DeviceTaintRule:
+    spec: { taint: *deviceTaint, deviceSelector: { driver, pool, device, deviceClassName, selectors: *celSelectors } }
+  ResourceClaimTemplate: { spec: { spec: *claimSpec } }
+  ResourceClaim:
+    spec: *claimSpec
+    status:
+      reservedFor: { apiGroup, resource, name, uid }
+      allocation:
+        nodeSelector: { nodeSelectorTerms: *nodeTerm }
+        devices: { results: { request, driver, pool, device, adminAccess, shareID, consumedCapacity } }
+
   NodeMetrics: { timestamp, usage }
   PodMetrics: { timestamp, containers: { name, usage } }
 
@@ -190,7 +225,7 @@ kinds:
     spec: { hard, scopes, scopeSelector: { matchExpressions: { scopeName, operator, values } } }
     status: { used }
 
-  NodeGroup: { spec: { minSize, maxSize, hourlyPrice, template: *node } }
+  NodeGroup: { spec: { minSize, maxSize, hourlyPrice, template: *node, resourceSlices: *sliceSpec } }
   Cluster: { spec: { paused }, status: { conditions: *conditions, v1beta2: { conditions: *conditions } } }
   MachineDeployment: *machinery
   MachineSet: *machinery

@@ -11,9 +11,8 @@ use crate::crds::{elastic_quota, placement_policy, pod_group, topology};
 use crate::decode::{InvalidField, decode};
 use crate::wire::autoscaling::{self, Autoscaler};
 use crate::wire::selector::LabelMap;
-use crate::wire::storage::{self, Specified};
 use crate::wire::workload::{self, Workload};
-use crate::wire::{node, pod, policy};
+use crate::wire::{Specified, devices, node, pod, policy, resource_claim, storage};
 
 /// One kind of object in one API group.
 #[derive(Debug)]
@@ -76,6 +75,7 @@ const VOLCANO: &[&str] = &["scheduling.volcano.sh/v1beta1"];
 const NATIVE_VERSIONS: [&str; 3] =
     ["scheduling.k8s.io/v1beta1", "scheduling.k8s.io/v1alpha3", "scheduling.k8s.io/v1alpha2"];
 const CORE: &[&str] = &["v1"];
+const DEVICES: &[&str] = &["resource.k8s.io/v1"];
 const STORAGE: &[&str] = &["storage.k8s.io/v1"];
 
 /// Every kind that is read.
@@ -114,6 +114,12 @@ pub static RESOURCES: &[Resource] = &[
     Resource::new(Kind::CsiDriver, "CSIDriver", "csidrivers", STORAGE, via::<Specified<storage::CsiDriver>>).global(),
     Resource::new(Kind::CsiNode, "CSINode", "csinodes", STORAGE, via::<Specified<storage::CsiNode>>).global(),
     Resource::new(Kind::VolumeAttachment, "VolumeAttachment", "volumeattachments", STORAGE, via::<Specified<storage::VolumeAttachment>>).global(),
+
+    Resource::new(Kind::DeviceClass, "DeviceClass", "deviceclasses", DEVICES, via::<Specified<devices::DeviceClass>>).global(),
+    Resource::new(Kind::ResourceSlice, "ResourceSlice", "resourceslices", DEVICES, via::<Specified<devices::SliceSpec>>).global(),
+    Resource::new(Kind::DeviceTaintRule, "DeviceTaintRule", "devicetaintrules", &["resource.k8s.io/v1", "resource.k8s.io/v1beta2", "resource.k8s.io/v1alpha3"], via::<Specified<devices::DeviceTaintRule>>).global(),
+    Resource::new(Kind::ResourceClaim, "ResourceClaim", "resourceclaims", DEVICES, via::<resource_claim::ResourceClaim>),
+    Resource::new(Kind::ResourceClaimTemplate, "ResourceClaimTemplate", "resourceclaimtemplates", DEVICES, via::<Specified<resource_claim::TemplateSpec>>),
 
     Resource::new(Kind::PodGroup, "PodGroup", "podgroups", SIG, |json| pod_group::read(json).map(Into::into)).read_by(Coscheduling::NAME),
     Resource::new(Kind::LegacyPodGroup, "PodGroup", "podgroups", OLD_SIG, |json| Ok(Legacy(pod_group::read(json)?).into())).read_by(Coscheduling::NAME).titled("podgroups.scheduling.sigs.k8s.io"),
@@ -198,10 +204,12 @@ impl Resource {
 
     /// A safe stand-in for an object that failed to decode, where leaving it out would not be safe.
     ///
-    /// A pod keeps its room on its node, and is never placed. A node exists, but takes no pods.
+    /// A pod keeps its room on its node, and is never placed. A node exists, but takes no pods. A claim keeps its
+    /// devices.
     pub fn salvage(&self, key: &ObjectKey, json: &str, error: InvalidField) -> Option<Object> {
         match self.kind {
             Kind::Pod => pod::salvage(json, error).map(Into::into),
+            Kind::ResourceClaim => resource_claim::salvage(json, error),
             Kind::Node => Some(Node { meta: Meta::named(key.clone()), unschedulable: true, ..Node::default() }.into()),
             _ => None,
         }

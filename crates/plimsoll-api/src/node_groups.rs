@@ -36,6 +36,8 @@ struct Spec {
     max_size: u32,
     hourly_price: Option<f64>,
     template: wire::node::Node,
+    #[serde(default)]
+    resource_slices: Vec<wire::devices::SliceSpec>,
 }
 
 #[derive(Deserialize)]
@@ -150,6 +152,7 @@ fn node_group(document: &Document) -> Result<NodeGroup, InvalidFile> {
         max_size: spec.max_size,
         hourly_price: spec.hourly_price,
         template: Some(Arc::new(template)),
+        resource_slices: spec.resource_slices.into_iter().map(Into::into).collect(),
         ..NodeGroup::default()
     })
 }

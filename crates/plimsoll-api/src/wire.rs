@@ -2,12 +2,14 @@
 
 pub(crate) mod affinity;
 pub(crate) mod autoscaling;
+pub(crate) mod devices;
 pub(crate) mod heap;
 pub(crate) mod meta;
 pub(crate) mod node;
 pub(crate) mod pod;
 pub(crate) mod pod_spec;
 pub(crate) mod policy;
+pub(crate) mod resource_claim;
 pub(crate) mod selector;
 pub(crate) mod storage;
 pub(crate) mod volume;
@@ -31,6 +33,14 @@ impl<'de, const LEAST: i32, const MOST: i32> Deserialize<'de> for Within<LEAST, 
         let allowed = i32::try_from(number).ok().filter(|number| (LEAST..=MOST).contains(number));
         allowed.map(Self).ok_or_else(|| de::Error::custom(format!("{number} is not between {LEAST} and {MOST}")))
     }
+}
+
+/// An object that is all in its spec.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Specified<S> {
+    metadata: meta::Metadata,
+    spec: S,
 }
 
 /// One of an object's `status.conditions`.

@@ -6,6 +6,7 @@
 mod admission;
 mod catalog;
 mod census;
+mod devices;
 mod gangs;
 mod hosts;
 mod journal;
@@ -37,6 +38,8 @@ use std::sync::Arc;
 pub use admission::NotAdmitted;
 pub use catalog::Catalog;
 pub(crate) use census::NodeCounts;
+pub use devices::Devices;
+pub(crate) use devices::{UNCOUNTED, Wanted, extended_claim_key, extended_requests, order_for};
 pub(crate) use gangs::{Gangs, NATIVE_API, Tally, VOLCANO_API, is_stand_in, stand_in};
 pub use journal::{Changed, Journal};
 pub use ledger::Column;
@@ -49,7 +52,7 @@ pub(crate) use occupancy::{Cohort, Exclusive};
 pub use queues::QueueShare;
 pub(crate) use queues::{Entitlement, Queues};
 pub use replicas::TooManyReplicas;
-pub use seat::{Seat, SizedPod, Tenure, VolumeChoice};
+pub use seat::{DeviceChoice, Seat, SizedPod, Tenure, VolumeChoice};
 pub use storage::Storage;
 pub use store::Store;
 pub(crate) use topology::Topology;
@@ -79,6 +82,7 @@ pub struct Cluster {
     offers: Offers,
     catalog: Catalog,
     storage: Storage,
+    devices: Devices,
     gangs: Gangs,
     network: Network,
     queues: Queues,
@@ -98,6 +102,20 @@ pub struct Cluster {
 struct Entry {
     pod: Arc<SizedPod>,
     seat: Option<Seat>,
+    /// The pod as it is really bound, if it has resource claims and a trial has taken it off its node.
+    lifted: Option<Arc<SizedPod>>,
+}
+
+impl Entry {
+    /// What takes this entry's place when its pod, or one that stands for it, gets another seat or none.
+    fn reseated(known: Option<&Self>, pod: Arc<SizedPod>, seat: Option<Seat>) -> Self {
+        let is_bound = |seat: &Option<Seat>| seat.as_ref().is_some_and(|seat| seat.tenure == Tenure::Bound);
+        let lifted = known.filter(|_| !is_bound(&seat)).and_then(|known| match is_bound(&known.seat) {
+            true => known.pod.resource_claims().next().map(|_| known.pod.clone()),
+            false => known.lifted.clone(),
+        });
+        Self { pod, seat, lifted }
+    }
 }
 
 /// What was there before a change.
@@ -184,6 +202,11 @@ impl Cluster {
         self.ledger.column(resource)
     }
 
+    /// The resources that a node has or a seated pod requests, in no particular order.
+    pub(crate) fn resource_names(&self) -> impl Iterator<Item = &Name> {
+        self.ledger.names()
+    }
+
     /// Namespaces, workloads, services, budgets and the like.
     pub fn catalog(&self) -> &Catalog {
         &self.catalog
@@ -199,7 +222,7 @@ impl Cluster {
         &self.node_changes
     }
 
-    /// The nodes whose object or pods changed.
+    /// The nodes whose object, pods or devices changed.
     pub fn all_changes(&self) -> &Journal {
         &self.all_changes
     }
@@ -249,6 +272,7 @@ impl Cluster {
             Object::Node(node) => {
                 self.apply_node(node);
             }
+            Object::ResourceClaim(claim) => self.apply_claim(claim),
             mut other => {
                 if let Object::Workload(workload) = &mut other {
                     self.pools.share_template(&mut workload.template);
@@ -281,14 +305,14 @@ impl Cluster {
 
     /// Gives a pod this seat, adding the pod if it is new. Nothing checks that it fits.
     pub fn place(&mut self, pod: &Arc<SizedPod>, seat: Seat) {
-        self.set_pod(pod.key().clone(), Some(Entry { pod: pod.clone(), seat: Some(seat) }));
+        self.set_pod(pod.key().clone(), Some(Entry::reseated(self.pods.get(pod.key()), pod.clone(), Some(seat))));
     }
 
     /// Takes a pod off its node, and returns the seat that it had.
     pub fn unplace(&mut self, key: &ObjectKey) -> Option<Seat> {
-        let Entry { pod, seat } = self.pods.get(key)?;
-        let seat = seat.clone()?;
-        self.set_pod(key.clone(), Some(Entry { pod: pod.clone(), seat: None }));
+        let known = self.pods.get(key)?;
+        let seat = known.seat.clone()?;
+        self.set_pod(key.clone(), Some(Entry::reseated(Some(known), known.pod.clone(), None)));
         Some(seat)
     }
 
@@ -305,8 +329,9 @@ impl Cluster {
                 .filter(|known| known.pod.meta.uid == pod.meta.uid)
                 .and_then(|known| known.seat.clone().filter(|seat| seat.tenure != Tenure::Bound)),
         };
-        let pod = Arc::new(self.pools.share_pod(pod));
-        self.set_pod(pod.key().clone(), Some(Entry { pod, seat }));
+        let pod = self.pools.share_pod(pod);
+        let pod = Arc::new(self.with_charges(&pod).unwrap_or(pod));
+        self.set_pod(pod.key().clone(), Some(Entry { pod, seat, lifted: None }));
     }
 
     /// The id for a name, whether or not the node has been seen. It lasts only while something sits there.
@@ -346,7 +371,8 @@ impl Cluster {
             None => self.pods.remove(key),
         };
         for (entry, turn) in [(&previous, Turn::Leaves), (&entry, Turn::Arrives)] {
-            let Some(Entry { pod, seat }) = entry else { continue };
+            let Some(entry @ Entry { pod, seat, .. }) = entry else { continue };
+            self.count_devices(entry, turn);
             self.gangs.count(pod, seat.as_ref(), turn);
             self.splits.count(pod, seat.as_ref().and_then(|seat| self.nodes.get(seat.node)), turn);
             if let Some(seat) = seat {
@@ -388,6 +414,7 @@ impl Cluster {
             Kind::HyperNode | Kind::NetworkLevels => self.network.swap(kind, key, object),
             Kind::NodeTopology => self.swap_topology(key, object),
             Kind::PlacementPolicy => self.swap_policy(key, object),
+            _ if Devices::holds(kind) => self.swap_devices(kind, key, object),
             _ if Storage::holds(kind) => self.storage.swap(kind, key, object),
             _ => self.catalog.swap(kind, key, object),
         }

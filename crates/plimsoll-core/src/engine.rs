@@ -16,6 +16,7 @@ pub use opinion::Opinion;
 
 pub use crate::controller::WriteFailure;
 pub use crate::event::{Event, Reference, Severity};
+pub use crate::scheduling::claim_writes::{ClaimStep, ClaimWrite, DeviceConfig, ExtendedClaim};
 pub use crate::scheduling::writes::{Binding, Scheduled, Upkeep, VolumeWrite};
 
 use crate::controller::{Context, Outbox};
@@ -33,7 +34,8 @@ use action::Actions;
 ///
 /// A driver passes on what it observes with [`handle`](Self::handle), calls [`tick`](Self::tick) as time passes and
 /// [`schedule`](Self::schedule) whenever it can take another binding, and carries out what
-/// [`poll_action`](Self::poll_action) and [`poll_surge`](Self::poll_surge) return. `now` must never go backwards.
+/// [`poll_action`](Self::poll_action), [`poll_claim_write`](Self::poll_claim_write) and
+/// [`poll_surge`](Self::poll_surge) return. `now` must never go backwards.
 #[derive(Debug)]
 pub struct Engine {
     shared: Shared,
@@ -109,6 +111,9 @@ impl Engine {
                 self.nodes.iter_mut().for_each(|nodes| nodes.note_load(now));
             }
             Input::Nodes(input) => self.handle_nodes(input),
+            Input::ClaimWriteFailed(write, failure) => {
+                self.scheduler.claim_write_failed(&mut self.shared.context(), &write, failure);
+            }
             Input::WriteFailed { pod, uid, failure } => {
                 self.scheduler.write_failed(&mut self.shared.context(), &pod, &uid, failure);
             }
@@ -154,6 +159,7 @@ impl Engine {
 
     /// Passes on what the moves have for the scheduler and for the driver.
     fn follow_moves(&mut self) {
+        self.scheduler.follow_claims(&mut self.shared.context());
         self.scheduler.take_notices(&mut self.shared.context());
         self.shared.moves.take_steps().into_iter().for_each(|step| self.shared.actions.take(step));
     }
@@ -194,6 +200,11 @@ impl Engine {
         let unsaved =
             self.shared.moves.budget.take_unsaved().map(|(spender, ledger)| Action::SaveLedger(spender, ledger));
         unsaved.or_else(|| self.shared.actions.queue.pop_front())
+    }
+
+    /// The next write to a resource claim.
+    pub fn poll_claim_write(&mut self) -> Option<ClaimWrite> {
+        self.scheduler.poll_claim_write()
     }
 
     /// The next write for a pod that is replaced before it is evicted. Ask once [`Self::poll_action`] has no more.

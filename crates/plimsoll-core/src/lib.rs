@@ -5,6 +5,7 @@
 pub mod cluster;
 mod controller;
 mod deadlines;
+mod devices;
 pub mod disruption;
 pub mod engine;
 mod event;

@@ -1,5 +1,6 @@
 //! The one answer to "will it fit?".
 
+mod devices;
 pub(crate) mod gang;
 mod losses;
 mod placement;
@@ -108,11 +109,14 @@ impl Model {
         profile.explain(cluster, pod)
     }
 
-    /// Seats a pod on a node, along with the volumes that it would take there. Nothing checks that it fits.
+    /// Seats a pod on a node, along with the volumes and devices that it would take there. Nothing checks that it fits.
     pub fn place(&mut self, pod: &Arc<SizedPod>, node: NodeId, tenure: Tenure) {
         let mut seat = Seat::new(node, tenure);
         if pod.claims().next().is_some() && self.profiles.judge(pod).binds_volumes() {
             seat.volumes = volume_choices(&self.cluster, pod, node).into();
+        }
+        if self.cluster.wants_devices(pod) {
+            seat.devices = self.device_choices(pod, node, tenure).map(Arc::new);
         }
         self.cluster.place(pod, seat);
     }

@@ -6,6 +6,7 @@
 mod admission;
 mod affinity;
 mod budget;
+mod devices;
 pub(crate) mod draining;
 mod elastic_quota;
 mod gang;
@@ -23,6 +24,7 @@ mod pod_group;
 mod provisioning;
 mod queue;
 pub(crate) mod replica_rules;
+mod resource_claim;
 pub(crate) mod resource_quota;
 mod resources;
 pub(crate) mod scaler;
@@ -39,6 +41,11 @@ pub use affinity::{
     NodeConstraints, NodeSelector, NodeTerm, PodAffinity, PodAffinityKind, PodTerm, PreferredNodes, SpreadConstraint,
 };
 pub use budget::{BudgetRule, DisruptionBudget, Share};
+pub(crate) use devices::is_accelerator;
+pub use devices::{
+    Attribute, Capacity, Counters, Device, DeviceClass, DeviceTaintRule, PoolId, Preparation, Reach, RequestPolicy,
+    ResourceSlice,
+};
 pub use elastic_quota::ElasticQuota;
 pub use gang::{
     BatchCondition, BatchStatus, GangTerms, Kai, Membership, Native, NativeWorkload, Part, Preemptibility, Queueing,
@@ -59,6 +66,10 @@ pub(crate) use pod_group::{API_VERSION, LEGACY_API_VERSION};
 pub use pod_group::{FinishedMember, Legacy, PodGroup, PodGroupPhase, PodGroupStatus};
 pub use provisioning::{NamedTemplate, ProvisioningRequest};
 pub use queue::Queue;
+pub use resource_claim::{
+    AllocatedDevice, Allocation, ClaimSpec, Consumer, DeviceConstraint, DeviceRequest, MadeClaims, PodClaim,
+    RequestNames, ResourceClaim, ResourceClaimTemplate,
+};
 pub(crate) use resources::is_extended;
 pub use resources::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Requirements, ResourceList, Resources};
 pub use size::PodSize;
@@ -150,6 +161,12 @@ objects! {
     CsiDriver(CsiDriver),
     CsiNode(CsiNode),
     VolumeAttachment(VolumeAttachment),
+
+    DeviceClass(DeviceClass),
+    ResourceSlice(ResourceSlice),
+    DeviceTaintRule(DeviceTaintRule),
+    ResourceClaim(ResourceClaim),
+    ResourceClaimTemplate(ResourceClaimTemplate),
 
     PodGroup(PodGroup),
     LegacyPodGroup(Legacy<PodGroup>),

@@ -58,6 +58,11 @@ impl Quantity {
         self.nanos as f64 / NANOS_PER_UNIT as f64
     }
 
+    /// The least multiple of `step` that is not below this. A step that is not positive changes nothing.
+    pub(crate) fn next_multiple_of(self, step: Self) -> Self {
+        if step > Self::ZERO { Self::capped(self.nanos + (-self.nanos).rem_euclid(step.nanos)) } else { self }
+    }
+
     fn steps_of(self, step: i128) -> i64 {
         let steps = self.nanos.unsigned_abs().div_ceil(step.unsigned_abs());
         i64::try_from(steps).unwrap_or(i64::MAX) * self.nanos.signum() as i64

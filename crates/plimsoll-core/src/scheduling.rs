@@ -2,6 +2,8 @@
 
 mod attempt;
 mod binds;
+pub(crate) mod claim_writes;
+mod claims;
 pub(crate) mod clearance;
 mod earmarks;
 mod gangs;

@@ -9,7 +9,7 @@ const LAYERS: &[&[&str]] = &[
     &["quantity", "disruption"],
     &["units"],
     &["object"],
-    &["deadlines", "event", "load", "numa"],
+    &["deadlines", "devices", "event", "load", "numa"],
     &["cluster"],
     &["framework"],
     &["model"],

@@ -9,7 +9,7 @@ mod writes;
 use jiff::{SignedDuration, Timestamp};
 use plimsoll_core::cluster::Cluster;
 use plimsoll_core::disruption::{Ledger, Spender};
-use plimsoll_core::engine::{Action, Engine, Event, Input};
+use plimsoll_core::engine::{Action, ClaimWrite, Engine, Event, Input};
 use plimsoll_core::object::{Kind, Name, Node, Object, ObjectKey, Pod, Workload, WorkloadKind};
 use std::collections::BTreeMap;
 
@@ -40,6 +40,8 @@ pub struct Scenario {
 
     /// Whether bindings take effect. If not, they are only recorded.
     pub binds: bool,
+    /// The same for writes to resource claims.
+    pub writes_claims: bool,
     /// Whether a pod is running and ready as soon as it is bound.
     pub starts_pods: bool,
     /// Whether ReplicaSets, and Deployments that have none, keep their number of pods.
@@ -51,6 +53,8 @@ pub struct Scenario {
 
     /// The actions that were carried out.
     pub actions: Vec<Action>,
+    /// The writes to resource claims that were asked for.
+    pub claim_writes: Vec<ClaimWrite>,
     /// The pod of each attempt, by [`name_of`].
     pub attempts: Vec<String>,
     /// The pods that were bound, in order.
@@ -90,11 +94,13 @@ impl Scenario {
             new_engine: Box::new(new_engine),
             created: 0,
             binds: true,
+            writes_claims: true,
             starts_pods: true,
             keeps_replicas: false,
             departure: Departure::Immediate,
             on_create: |_| (),
             actions,
+            claim_writes: Vec::new(),
             attempts,
             bound,
             evicted,
@@ -187,6 +193,8 @@ impl Scenario {
             self.keep_replicas();
             if let Some(action) = self.engine.poll_action() {
                 return Some(action);
+            } else if let Some(write) = self.engine.poll_claim_write() {
+                self.write_claim(write);
             } else if let Some(action) = self.engine.poll_surge() {
                 self.surge(action);
             } else {

@@ -1,6 +1,6 @@
 //! An API server that does as it is asked.
 
-use plimsoll_core::engine::{Action, Upkeep};
+use plimsoll_core::engine::{Action, ClaimWrite, Upkeep};
 use plimsoll_core::moves::{SURGE_LABEL, SurgeAction};
 use plimsoll_core::nodes::{NodeAction, taints};
 use plimsoll_core::object::{DELETION_COST_ANNOTATION, Kind, Labels, ObjectKey};
@@ -57,6 +57,25 @@ impl Scenario {
             _ => {}
         }
         self.actions.push(action);
+    }
+
+    pub(crate) fn write_claim(&mut self, write: ClaimWrite) {
+        if self.writes_claims {
+            self.land(&write);
+        }
+        self.claim_writes.push(write);
+    }
+
+    /// Makes a write to a claim, unless the claim has changed since it was read.
+    pub fn land(&mut self, write: &ClaimWrite) {
+        let key = &write.claim.meta.key;
+        if self.cluster().devices().claims.get(key).is_none_or(|it| it.resource_version == write.claim.resource_version)
+        {
+            match write.outcome() {
+                Some(claim) => self.apply(claim),
+                None => self.remove(Kind::ResourceClaim, key),
+            }
+        }
     }
 
     pub(crate) fn surge(&mut self, action: SurgeAction) {

@@ -18,6 +18,7 @@
 mod api;
 mod chart;
 mod control_plane;
+pub mod devices;
 mod fake_host;
 mod fake_kubelet;
 mod fault_proxy;

@@ -7,8 +7,8 @@ pub(crate) mod table;
 mod victims;
 
 use jiff::{SignedDuration, Timestamp};
-use plimsoll_core::cluster::Cluster;
-use plimsoll_core::engine::{Action, Engine, Input};
+use plimsoll_core::cluster::{Cluster, Seat};
+use plimsoll_core::engine::{Action, ClaimStep, Engine, Input};
 use plimsoll_core::headroom::LentResources;
 use plimsoll_core::load::LoadReport;
 use plimsoll_core::model::Model;
@@ -54,6 +54,8 @@ pub(crate) struct PlannedPod {
     pub(crate) group: Option<Name>,
     pub(crate) message: Option<String>,
     pub(crate) victims: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) devices: Vec<PlannedDevice>,
     #[serde(flatten)]
     pub(crate) loss: Loss,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -61,6 +63,29 @@ pub(crate) struct PlannedPod {
     /// The name of its controller, by which a large plan is summarised.
     #[serde(skip)]
     pub(crate) owner: Option<Name>,
+}
+
+/// A device that one of a pod's claims would have.
+#[derive(Debug, Serialize)]
+pub(crate) struct PlannedDevice {
+    /// The ResourceClaim or, if that is yet to be made from a template, the pod's name for it.
+    claim: Name,
+    request: Name,
+    driver: Name,
+    pool: Name,
+    pub(crate) device: Name,
+}
+
+fn planned_devices(seat: &Seat) -> impl Iterator<Item = PlannedDevice> {
+    seat.devices().iter().flat_map(|choice| {
+        choice.allocation.devices.iter().map(|held| PlannedDevice {
+            claim: choice.imagined_as.as_ref().unwrap_or(&choice.claim.name).clone(),
+            request: held.request.clone(),
+            driver: held.pool.driver.clone(),
+            pool: held.pool.name.clone(),
+            device: held.device.clone(),
+        })
+    })
 }
 
 /// Each feasible node's scores. Serialises as a map of maps.
@@ -152,6 +177,7 @@ impl Planner {
             (pod.victims, pod.loss) =
                 (victims.iter().map(|it| it.key().to_string()).collect(), Loss::of(&victims, model));
             pod.node = seat.map(|seat| cluster.node_name(seat.node).clone());
+            pod.devices = seat.into_iter().flat_map(planned_devices).collect();
             pod.message = pod.message.take().filter(|_| seat.is_none());
             pod.scores = explain.then(|| pod.scores.take().unwrap_or_default());
         }
@@ -187,6 +213,7 @@ impl Planner {
         if pod.node.is_none() && !pod.is_terminating() && !pod.is_finished() {
             // So that the engine reports the pod's reason even if it is the one that the pod already shows.
             pod.status.unscheduled = None;
+            pod.status.claims.iter_mut().for_each(|claims| claims.awaited = false);
             let gates = &pod.spec.gates;
             let gated = (!gates.is_empty()).then(|| format!("waiting for scheduling gates: [{}]", gates.join(" ")));
             self.entry(&pod).message = admitted.as_ref().err().map(ToString::to_string).or(gated);
@@ -204,6 +231,14 @@ impl Planner {
             self.entry(&attempt.pod).scores = attempt.scores.map(ScoreSheet);
             while let Some(action) = self.engine.poll_action() {
                 self.carry_out(action);
+            }
+            // What a planned seat holds needs no write, but what an earlier attempt has left behind must go.
+            while let Some(write) = self.engine.poll_claim_write() {
+                write
+                    .outcome()
+                    .filter(|_| matches!(write.step, ClaimStep::Deallocate))
+                    .into_iter()
+                    .for_each(|it| self.apply(it));
             }
             let changes = self.victims.undo_broken_gangs(self.engine.model());
             changes.into_iter().for_each(|change| self.engine.handle(self.now, change));
@@ -226,8 +261,9 @@ impl Planner {
     /// Brings back the victims that no pod needs gone any more, and returns whether there was any.
     fn review_victims(&mut self) -> bool {
         let spared = self.victims.review(self.engine.model());
-        spared.iter().for_each(|pod| self.apply(Pod::clone(pod)));
-        !spared.is_empty()
+        let any = !spared.is_empty();
+        spared.into_iter().for_each(|object| self.apply(object));
+        any
     }
 
     fn entry(&mut self, pod: &Pod) -> &mut PlannedPod {

@@ -4,7 +4,8 @@ use itertools::Itertools;
 use kube::ResourceExt;
 use plimsoll_core::nodes::{GroupOptions, NodeGroup};
 use plimsoll_core::object::{
-    CPU, EPHEMERAL_STORAGE, Labels, MEMORY, Meta, Name, Node, PODS, Resources, Taint, TaintEffect, ZONE_LABEL,
+    Attribute, CPU, Device, EPHEMERAL_STORAGE, Labels, MEMORY, Meta, Name, Node, PODS, PoolId, ResourceSlice,
+    Resources, Taint, TaintEffect, ZONE_LABEL,
 };
 use plimsoll_core::quantity::Quantity;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use super::object::{MachineSpec, MachineTaint};
 use super::{Object, Reader, Status};
 use crate::node_groups::DEFAULT_MAX_PODS;
+use crate::wire::given;
 
 const CAPACITY: &str = "capacity.cluster-autoscaler.kubernetes.io";
 const OS_LABEL: &str = "kubernetes.io/os";
@@ -62,6 +64,7 @@ impl<'a> Annotations<'a> {
             min_size,
             max_size,
             template: self.template(reported, members)?.map(Arc::new),
+            resource_slices: self.slice()?.into_iter().collect(),
             hourly_price: self.get(PRICE.into(), "a number that is not negative", price)?,
             options: Some(self.options()?),
             ..group
@@ -102,6 +105,24 @@ impl<'a> Annotations<'a> {
             allocatable: capacity.clone(),
             capacity,
             ..Node::default()
+        }))
+    }
+
+    /// As in Cluster Autoscaler, the devices have no attribute but their type, so a selector on any other buys nothing.
+    fn slice(&self) -> Result<Option<ResourceSlice>> {
+        let key = |name| format!("{CAPACITY}/{name}");
+        let Some(driver) = self.get(key("dra-driver"), "a driver's name", |text| given(text.into()))? else {
+            return Ok(None);
+        };
+        let count = self.get(key("gpu-count"), "a whole number up to 255", |text| text.parse::<u8>().ok())?;
+        let attributes = vec![("type".into(), Attribute::String("gpu".into()))];
+        let gpu =
+            |index| Device { name: format!("gpu-{index}").into(), attributes: attributes.clone(), ..Device::default() };
+        let pool = PoolId { driver, name: "gpus".into() };
+        Ok(count.map(|count| ResourceSlice {
+            pool,
+            devices: (0..count).map(gpu).collect(),
+            ..ResourceSlice::default()
         }))
     }
 

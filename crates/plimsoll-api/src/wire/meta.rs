@@ -24,6 +24,8 @@ const READ_ANNOTATIONS: &[&str] = &[
     "config.linkerd.io/proxy-cpu-",
     "config.linkerd.io/proxy-memory-",
     "controller.kubernetes.io/pod-deletion-cost",
+    "gpu-fraction",
+    "gpu-memory",
     "karpenter.sh/do-not-",
     "katalyst.kubewharf.io/",
     "kubernetes.io/config.mirror",
@@ -52,6 +54,7 @@ pub(crate) struct Metadata {
     #[serde(deserialize_with = "annotations")]
     pub(crate) annotations: Labels,
     owner_references: Vec<OwnerReference>,
+    pub(super) finalizers: Vec<Name>,
 }
 
 #[derive(Default, Deserialize)]

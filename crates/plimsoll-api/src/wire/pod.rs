@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use plimsoll_core::object::{
-    self, CPU, MEMORY, Meta, Name, Object, Phase, Requirements, Resize, ResourceList, Unscheduled,
+    self, CPU, MEMORY, MadeClaims, Meta, Name, Object, Phase, Requirements, Resize, ResourceList, Unscheduled,
 };
 use plimsoll_core::quantity::Quantity;
 use serde::Deserialize;
@@ -33,6 +33,15 @@ struct PodStatus {
     container_statuses: Vec<ContainerStatus>,
     allocated_resources: ResourceList,
     resources: Requirements,
+    resource_claim_statuses: Vec<ClaimStatus>,
+    extended_resource_claim_status: ClaimStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClaimStatus {
+    name: Name,
+    resource_claim_name: Option<Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -76,7 +85,11 @@ impl From<Pod> for object::Pod {
 impl PodStatus {
     /// Only pod-level requests, and devices that bring CPU or memory with them, make this more than a sum of containers.
     fn allocated_to_pod(&self, spec: &object::PodSpec) -> Option<ResourceList> {
-        let counts = |resource: &str| spec.resources.requests.get(resource).is_some() || spec.unsupported.is_some();
+        let counts = |resource: &str| {
+            spec.resources.requests.get(resource).is_some()
+                || !spec.resource_claims.is_empty()
+                || spec.unsupported.is_some()
+        };
         let mut largest = ResourceList::default();
         for (resource, amount) in self.allocated_resources.iter().chain(self.resources.requests.iter()) {
             if counts(resource) && largest.get(resource) < Some(amount) {
@@ -86,8 +99,19 @@ impl PodStatus {
         (!largest.is_empty()).then_some(largest)
     }
 
+    fn made_claims(&self, spec: &object::PodSpec) -> Option<MadeClaims> {
+        let made = &self.resource_claim_statuses;
+        let mut templates = spec.resource_claims.iter().filter(|claim| claim.is_template);
+        let claims = MadeClaims {
+            from_templates: made.iter().map(|it| (it.name.clone(), it.resource_claim_name.clone())).collect(),
+            awaited: templates.any(|claim| made.iter().all(|it| it.name != claim.name)),
+            extended: self.extended_resource_claim_status.resource_claim_name.clone(),
+        };
+        (claims != MadeClaims::default()).then_some(claims)
+    }
+
     fn into_status(self, spec: &object::PodSpec) -> object::PodStatus {
-        let allocated = self.allocated_to_pod(spec).map(Box::new);
+        let (allocated, claims) = (self.allocated_to_pod(spec).map(Box::new), self.made_claims(spec).map(Box::new));
         let containers = self.init_container_statuses.into_iter().chain(self.container_statuses);
         let mut status = object::PodStatus {
             phase: self.phase,
@@ -95,6 +119,7 @@ impl PodStatus {
             nominated_node: given(self.nominated_node_name),
             containers: containers.filter_map(|container| container.into_news(spec)).collect(),
             allocated,
+            claims,
             ..Default::default()
         };
         for condition in self.conditions {

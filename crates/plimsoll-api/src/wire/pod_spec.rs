@@ -11,6 +11,7 @@ use serde_json::Value;
 use std::sync::Arc;
 
 use super::affinity::{Affinity, Holder, Toleration, TopologySpreadConstraint};
+use super::devices::foreign_fraction;
 use super::given;
 use super::heap::{self, EnvVar};
 use super::selector::LabelMap;
@@ -39,7 +40,7 @@ pub(super) struct PodSpec {
     topology_spread_constraints: Vec<TopologySpreadConstraint>,
     volumes: Vec<Volume>,
     scheduling_gates: Vec<Gate>,
-    resource_claims: Vec<IgnoredAny>,
+    resource_claims: Vec<PodClaim>,
     #[serde(alias = "workloadRef")]
     scheduling_group: Option<GroupReference>,
     active_deadline_seconds: Option<u64>,
@@ -52,6 +53,22 @@ pub(super) enum PreemptionPolicy {
     #[default]
     PreemptLowerPriority,
     Never,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodClaim {
+    name: Name,
+    resource_claim_name: Name,
+    resource_claim_template_name: Option<Name>,
+}
+
+impl PodClaim {
+    fn into_claim(self, namespace: &Name) -> object::PodClaim {
+        let is_template = self.resource_claim_template_name.is_some();
+        let source = self.resource_claim_template_name.unwrap_or(self.resource_claim_name);
+        object::PodClaim { name: self.name, source: object::ObjectKey::new(namespace.clone(), source), is_template }
+    }
 }
 
 #[derive(Deserialize)]
@@ -144,7 +161,7 @@ impl PodSpec {
     /// The spec of a pod with these labels and annotations in this namespace.
     pub(super) fn into_spec(self, namespace: &Name, marks: Marks<'_>) -> object::PodSpec {
         let labels = marks.labels;
-        let (required_features, unsupported) = (self.required_features(), self.unsupported().map(Name::new_static));
+        let required_features = self.required_features();
         let stored = Labels::default();
         let holder = Holder { namespace, unmerged_labels: if self.priority.is_some() { &stored } else { labels } };
         let attracting = self.affinity.pod_affinity.into_terms(PodAffinityKind::Required, 1, holder);
@@ -172,6 +189,7 @@ impl PodSpec {
             affinity: attracting.chain(repelling).collect(),
             spread: self.topology_spread_constraints.into_iter().map(|spread| spread.into_constraint(labels)).collect(),
             volumes: self.volumes.iter().filter_map(Volume::to_volume).collect(),
+            resource_claims: self.resource_claims.into_iter().map(|claim| claim.into_claim(namespace)).collect(),
             gates: self.scheduling_gates.into_iter().map(|gate| gate.name).collect(),
             grace_seconds: self.termination_grace_period_seconds,
             runs_to_completion: matches!(self.restart_policy.as_str(), "Never" | "OnFailure"),
@@ -179,8 +197,9 @@ impl PodSpec {
             cooldown_seconds: volcano::cooldown_seconds(marks),
             membership: membership.map(Box::new),
             queueing: marks.queueing(),
-            unsupported,
+            unsupported: None,
         };
+        spec.unsupported = foreign_fraction(&spec, marks.annotations);
         spec.containers.shrink_to_fit();
         default_pod_level_requests(&mut spec);
         spec
@@ -197,10 +216,6 @@ impl PodSpec {
             ("VolumeBindMountOptions", mounts.any(|mount| !mount.bind_mount_options.is_empty())),
         ];
         features.into_iter().filter(|(_, is_needed)| *is_needed).map(|(name, _)| Name::new_static(name)).collect()
-    }
-
-    fn unsupported(&self) -> Option<&'static str> {
-        (!self.resource_claims.is_empty()).then_some("DRA resource claims")
     }
 }
 

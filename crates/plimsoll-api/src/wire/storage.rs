@@ -8,10 +8,10 @@ use plimsoll_core::quantity::Quantity;
 use plimsoll_core::units::Bytes;
 use serde::Deserialize;
 
-use super::given;
 use super::meta::Metadata;
 use super::selector::{LabelSelector, NodeSelector};
 use super::volume::{Volume, migrated_provisioner};
+use super::{Specified, given};
 
 /// What claims and volumes both state in their spec.
 #[derive(Default, Deserialize)]
@@ -214,14 +214,6 @@ impl From<CsiStorageCapacity> for Object {
             largest: Bytes(wire.maximum_volume_size.unwrap_or(wire.capacity).units()),
         })
     }
-}
-
-/// An object of which only the metadata and the spec are read.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Specified<S> {
-    metadata: Metadata,
-    spec: S,
 }
 
 #[derive(Default, Deserialize)]

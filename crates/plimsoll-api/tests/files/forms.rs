@@ -117,7 +117,8 @@ fn no_field_in_another_letter_case_changes_the_result_unseen() {
 
 /// Each copy of `value` in which one field's name is in capitals, leaving aside the maps whose keys are the user's.
 fn recasings(value: &Value) -> Vec<(String, Value)> {
-    const FREE: &str = "minTaskMember labels annotations matchLabels nodeSelector selector disruptedPods";
+    const FREE: &str =
+        "attributes counters minTaskMember labels annotations matchLabels nodeSelector selector disruptedPods";
     let mut found = Vec::new();
     for (index, item) in value.as_array().into_iter().flatten().enumerate() {
         found.extend(recasings(item).into_iter().map(|(name, item)| (name, with(value, index, item))));

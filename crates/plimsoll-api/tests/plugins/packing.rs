@@ -45,3 +45,24 @@ fn a_stated_preference_outweighs_packing() {
     world.settle();
     assert_eq!(world.node_of("p").as_deref(), Some("liked"));
 }
+
+#[test]
+fn a_pod_without_a_device_keeps_off_a_node_of_mig_or_time_slices() {
+    for resource in ["nvidia.com/mig-1g.10gb", "nvidia.com/gpu.shared"] {
+        let mut world = World::default();
+        world.add_all([node("cards").resource(resource, "8"), node("plain").cpu("64")]);
+        world.add(pod("etl").cpu("3"));
+        world.settle();
+        assert_eq!(world.node_of("etl").as_deref(), Some("plain"));
+    }
+}
+
+#[test]
+fn default_spreading_does_not_give_each_gpu_replica_a_node_of_its_own() {
+    let mut world = World::default();
+    world.add_all(["a", "b"].map(|name| node(name).resource(GPU, "8")));
+    world.add(crate::world::custom("v1", "Service", "serve", json!({"selector": {"app": "serve"}})));
+    world.add_all(["p", "q"].map(|name| pod(name).label("app", "serve").resource(GPU, "1")));
+    world.settle();
+    assert_eq!(["a", "b"].map(|name| world.count_on(name)), [2, 0]);
+}

@@ -53,7 +53,7 @@ spec:
   nodeSelector: {pool: spot}
   tolerations: [{key: dedicated, operator: Equal, value: batch, effect: NoSchedule}]
   schedulingGates: [{name: example.com/quota}]
-  resourceClaims: [{name: gpu, resourceClaimName: SECRET}]
+  resourceClaims: [{name: gpu, resourceClaimName: gpu}, {name: nic, resourceClaimTemplateName: nic}]
   initContainers:
   - {name: proxy, image: "proxy:1", restartPolicy: Always, args: [SECRET], resources: {requests: {cpu: 100m}}}
   containers:
@@ -310,3 +310,62 @@ spec:
 {apiVersion: v1, kind: PodTemplate, metadata: {name: train, namespace: shop},
  template: {metadata: {annotations: {scheduling.k8s.io/group-name: volcano, volcano.sh/task-spec: worker}},
             spec: {activeDeadlineSeconds: 60, containers: [{name: main, args: [SECRET]}]}}}
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata: {name: gpu}
+spec: {selectors: [{cel: {expression: "device.driver == 'gpu.example.com'"}}], extendedResourceName: example.com/gpu}
+---
+apiVersion: resource.k8s.io/v1
+kind: ResourceSlice
+metadata: {name: cards}
+spec:
+  driver: gpu.example.com
+  pool: {name: rack, generation: 2, resourceSliceCount: 1}
+  perDeviceNodeSelection: true
+  sharedCounters: [{name: card, counters: {memory: {value: 80Gi}}}]
+  devices:
+  - name: half
+    nodeSelector: {nodeSelectorTerms: [{matchExpressions: [{key: rack, operator: In, values: [a]}]}]}
+    attributes: {model: {string: H100}, driverVersion: {version: 580.65.6}}
+    capacity: {memory: {value: 40Gi, requestPolicy: {default: 10Gi, validRange: {min: 10Gi, step: 10Gi}}}}
+    allowMultipleAllocations: true
+    consumesCounters: [{counterSet: card, counters: {memory: {value: 40Gi}}}]
+    taints: [{key: hot, effect: NoSchedule}]
+    bindsToNode: true
+    bindingConditions: [Attached]
+    bindingFailureConditions: [Lost]
+---
+apiVersion: resource.k8s.io/v1alpha3
+kind: DeviceTaintRule
+metadata: {name: repair}
+spec: {deviceSelector: {driver: gpu.example.com, pool: rack, device: half}, taint: {key: repair, effect: NoExecute}}
+---
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaimTemplate
+metadata: {name: nic, namespace: shop}
+spec:
+  spec:
+    devices:
+      requests: [{name: nic, firstAvailable: [{name: all, deviceClassName: nic, allocationMode: All}]}]
+      constraints: [{requests: [nic], distinctAttribute: example.com/port}]
+---
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaim
+metadata: {name: gpu, namespace: shop}
+spec:
+  devices:
+    requests:
+    - name: gpu
+      exactly:
+        deviceClassName: gpu
+        count: 2
+        capacity: {requests: {memory: 10Gi}}
+        tolerations: [{key: hot, operator: Exists, tolerationSeconds: 60}]
+status:
+  reservedFor: [{resource: pods, name: web, uid: "1"}]
+  allocation:
+    nodeSelector: {nodeSelectorTerms: [{matchFields: [{key: metadata.name, operator: In, values: [n1]}]}]}
+    devices:
+      results: [{request: gpu, driver: gpu.example.com, pool: rack, device: half, consumedCapacity: {memory: 10Gi}}]
+      config: [{source: FromClaim, opaque: {driver: gpu.example.com, parameters: {token: SECRET}}}]

@@ -78,6 +78,7 @@ impl SizedPod {
     pub(crate) fn together(members: &[Arc<Self>]) -> Option<Self> {
         let mut size = PodSize::default();
         members.iter().for_each(|member| size.requests += member.requests());
+        members.iter().for_each(|member| **size.charges.get_or_insert_default() += member.charges());
         Some(Self {
             pod: members.iter().min_by_key(|member| member.priority())?.pod.clone(),
             size: Arc::new(size),
@@ -174,8 +175,8 @@ impl Gangs {
                     nodes.remove(node);
                 }
                 match turn {
-                    Turn::Arrives => *requests += pod.requests(),
-                    Turn::Leaves => *requests -= pod.requests(),
+                    Turn::Arrives => *requests += pod.charges(),
+                    Turn::Leaves => *requests -= pod.charges(),
                 }
             }
             match turn {

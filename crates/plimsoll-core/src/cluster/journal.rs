@@ -42,6 +42,12 @@ impl Journal {
         self.entries.push(node);
     }
 
+    /// Records a change that may concern any node.
+    pub(super) fn record_all(&mut self) {
+        self.dropped = self.position() + 1;
+        self.entries.clear();
+    }
+
     /// How many changes there have ever been.
     pub fn position(&self) -> u64 {
         self.dropped + self.entries.len() as u64

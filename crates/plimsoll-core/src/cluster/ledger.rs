@@ -77,6 +77,10 @@ impl Ledger {
         self.columns.get(resource).unwrap_or(&self.zeros)
     }
 
+    pub(super) fn names(&self) -> impl Iterator<Item = &Name> {
+        self.columns.iter().filter(|(_, column)| column.is_in_use()).map(|(name, _)| name)
+    }
+
     pub(super) fn make_room_for(&mut self, node: NodeId) {
         if node.index() >= self.width() {
             let width = (node.index() + 1).next_multiple_of(64);

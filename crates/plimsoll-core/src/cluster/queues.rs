@@ -11,6 +11,7 @@ use std::{fmt, iter};
 pub(crate) use rights::Entitlement;
 pub use rights::QueueShare;
 
+use super::devices::CLASS_DEVICES;
 use super::{Cluster, Column, Seat, SizedPod, Store, Tenure, Turn};
 use crate::object::{
     CPU, EPHEMERAL_STORAGE, ElasticQuota, Kai, Kind, Legacy, MEMORY, Name, Object, ObjectKey, PODS, Phase, Pod,
@@ -165,7 +166,10 @@ impl Queues {
     fn is_enforced(&self, branch: &Branch, resource: &str) -> bool {
         match branch.is_quota() {
             _ if resource == PODS => false,
-            true => !BASIC.contains(&resource) || self.named_by_quotas.contains_key(resource),
+            true => {
+                !(BASIC.contains(&resource) || resource.ends_with(CLASS_DEVICES))
+                    || self.named_by_quotas.contains_key(resource)
+            }
             false => self.named_by_queues.iter().any(|name| name == resource),
         }
     }
@@ -179,7 +183,7 @@ impl Queues {
         let mut next = self.has_any().then(|| self.resolve(namespace, &name)).flatten().map(|it| it.key.clone());
         if let Some(key) = &next {
             let total = if key.name.is_empty() { &mut self.used_by_quotas } else { &mut self.used_by_queues };
-            add(total, pod.requests(), turn);
+            add(total, pod.charges(), turn);
         }
         while let Some(branch) = next.and_then(|key| self.branches.get_mut(&key)) {
             branch.used.count(pod, seat, turn);
@@ -302,7 +306,7 @@ impl Used {
             (&mut self.leaving, pod.is_terminating() && seat.tenure != Tenure::Held),
             (&mut self.held, seat.tenure == Tenure::Held),
         ];
-        parts.into_iter().filter(|(_, counts)| *counts).for_each(|(total, _)| add(total, pod.requests(), turn));
+        parts.into_iter().filter(|(_, counts)| *counts).for_each(|(total, _)| add(total, pod.charges(), turn));
         if !turn.tally(self.priorities.entry(pod.priority()).or_default()) {
             self.priorities.remove(&pod.priority());
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::NodeId;
-use crate::object::{Meta, Name, ObjectKey, Pod, PodSize, PodSpec, Resources, is_extended};
+use crate::object::{Allocation, ClaimSpec, Meta, Name, ObjectKey, Pod, PodSize, PodSpec, Resources, is_extended};
 
 /// A pod with its size worked out. It need not be in any cluster, so it can stand for a pod that might exist.
 #[derive(Clone, Debug, derive_more::Deref)]
@@ -20,12 +20,19 @@ impl SizedPod {
         Arc::new(Self { size: Arc::new(PodSize::of(&pod)), pod, is_placeholder: false })
     }
 
-    /// Takes the resources and host ports of a pod like this one, and nothing else. It has no namespace and no labels,
+    /// Takes the resources, devices and host ports of a pod like this one, and nothing else. It has no namespace and no labels,
     /// so no quota, spread or split counts it beside the pod whose place it keeps.
     pub(crate) fn placeholder(key: ObjectKey, like: &Pod) -> Arc<Self> {
-        let PodSpec { containers, resources, overhead, .. } = PodSpec::clone(&like.spec);
+        let PodSpec { containers, resources, overhead, resource_claims, .. } = PodSpec::clone(&like.spec);
         // At the highest priority it is never chosen as a victim, which could not be deleted.
-        let spec = PodSpec { containers, resources, overhead, priority: Some(i32::MAX), ..PodSpec::default() };
+        let spec = PodSpec {
+            containers,
+            resources,
+            overhead,
+            resource_claims,
+            priority: Some(i32::MAX),
+            ..PodSpec::default()
+        };
         let meta = Meta { controller: like.meta.controller.clone().filter(|_| like.is_daemon()), ..Meta::named(key) };
         let pod = Pod { meta, spec: Arc::new(spec), ..Pod::default() };
         Arc::new(Self { size: Arc::new(PodSize::of(&pod)), pod, is_placeholder: true })
@@ -54,6 +61,11 @@ impl SizedPod {
         &self.size.requests
     }
 
+    /// What it counts for in a quota or queue: its requests, and the devices that it claims.
+    pub(crate) fn charges(&self) -> &Resources {
+        self.size.charges.as_deref().unwrap_or(&self.size.requests)
+    }
+
     pub(crate) fn size(&self) -> &PodSize {
         &self.size
     }
@@ -70,12 +82,19 @@ pub struct Seat {
     pub(crate) is_earmarked: bool,
     /// What was decided for those of the pod's claims that were waiting for a node.
     pub(crate) volumes: Arc<[VolumeChoice]>,
+    /// The same for its resource claims. One pointer, since few seats have any.
+    pub(crate) devices: Option<Arc<Vec<DeviceChoice>>>,
 }
 
 impl Seat {
-    /// A seat that reserves no volumes. [`Model::place`](crate::model::Model::place) makes one that does.
+    /// A seat that reserves no volumes or devices. [`Model::place`](crate::model::Model::place) makes one that does.
     pub fn new(node: NodeId, tenure: Tenure) -> Self {
-        Self { node, tenure, is_earmarked: false, volumes: Arc::default() }
+        Self { node, tenure, is_earmarked: false, volumes: Arc::default(), devices: None }
+    }
+
+    /// The devices that the pod's claims are to have. Once it is bound, the claims themselves say.
+    pub fn devices(&self) -> &[DeviceChoice] {
+        self.devices.as_ref().map_or(&[], |choices| choices)
     }
 }
 
@@ -99,4 +118,18 @@ pub struct VolumeChoice {
     pub claim: ObjectKey,
     /// The existing volume that it takes; `None` if one is to be provisioned.
     pub volume: Option<Name>,
+}
+
+/// The devices that one of a pod's resource claims has, or is to get.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceChoice {
+    /// The claim.
+    pub claim: ObjectKey,
+    /// If there is no such claim, because the pod is only planned, what the pod calls it.
+    pub imagined_as: Option<Name>,
+    /// What it asks for.
+    pub spec: Arc<ClaimSpec>,
+    /// The devices.
+    pub allocation: Arc<Allocation>,
 }

@@ -129,7 +129,7 @@ impl Cluster {
             false => revisions.iter().max_by_key(|revision| revision.newest),
         });
         let mut sides: Sides = current.map(|revision| revision.sides).sum();
-        if let Some(Entry { pod: known, seat }) = self.pods.get(pod.key())
+        if let Some(Entry { pod: known, seat, .. }) = self.pods.get(pod.key())
             && !known.is_terminating()
             && split.covers(known)
             && revision_of(known) == (own_workload, own_hash)
@@ -155,7 +155,7 @@ impl Cluster {
         let previous = splits.iter().position(|split| split.policy.meta.key == *key).map(|known| splits.remove(known));
         if let Some(Object::PlacementPolicy(policy)) = object {
             let mut split = Coverage { policy: Arc::new(policy), workloads: FxHashMap::default() };
-            for (_, Entry { pod, seat }) in self.pods.iter().filter(|(pod, _)| pod.namespace == key.namespace) {
+            for (_, Entry { pod, seat, .. }) in self.pods.iter().filter(|(pod, _)| pod.namespace == key.namespace) {
                 split.count(pod, seat.as_ref().and_then(|seat| self.nodes.get(seat.node)), Turn::Arrives);
             }
             splits.push(split);

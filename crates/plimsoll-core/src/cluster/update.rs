@@ -20,6 +20,11 @@ pub(crate) enum Update {
     },
     /// Only the status of a PodGroup or a queue, which is written often and helps no pod.
     Status,
+    /// A ResourceClaim, which is written often and helps other pods only when it gives up its devices.
+    Claim {
+        key: ObjectKey,
+        frees: bool,
+    },
     Other(Kind, ObjectKey),
 }
 
@@ -46,6 +51,12 @@ impl Cluster {
                 let (before, after) = (before.map(|(_, node)| node), after.map(|(_, node)| node));
                 let is_heartbeat = before.as_ref().zip(after.as_ref()).is_some_and(|(was, is)| Arc::ptr_eq(was, is));
                 (!is_heartbeat).then_some(Update::Node { id, before, after })
+            }
+            Kind::ResourceClaim => {
+                let allocation = |cluster: &Self| cluster.devices.claims.get(key)?.allocation.clone();
+                let before = allocation(self);
+                apply(self);
+                Some(Update::Claim { key: key.clone(), frees: before.is_some() && before != allocation(self) })
             }
             _ => {
                 apply(self);

@@ -24,6 +24,8 @@ pub enum Input {
         /// What is known.
         failure: WriteFailure,
     },
+    /// A write to a resource claim did not succeed, for another reason than that the claim had changed.
+    ClaimWriteFailed(super::ClaimWrite, WriteFailure),
     /// News for the HybridScalers.
     Workloads(crate::workloads::WorkloadInput),
     /// News for node scaling.

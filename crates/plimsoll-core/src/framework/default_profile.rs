@@ -2,7 +2,7 @@
 
 use super::plugins::{
     self, CapacityScheduling, Coscheduling, DevicePacking, LoadCeiling, NodeResourceTopologyMatch, NodeResourcesFit,
-    PlacementPolicies, Reservations, Strategy,
+    PlacementPolicies, PodTopologySpread, Reservations, Strategy,
 };
 use super::{Point, Profile};
 use crate::numa::ZoneStrategy;
@@ -17,7 +17,8 @@ impl Profile {
             .with(Box::new(CapacityScheduling::SHARING_FAIRLY), 1);
         for (plugin, weight) in plugins::stock() {
             // What a pod or a node asks for in so many words outweighs packing.
-            let is_preference = ["TaintToleration", "NodeAffinity", "InterPodAffinity"].contains(&plugin.name());
+            let is_preference =
+                ["TaintToleration", "NodeAffinity", "InterPodAffinity", "DynamicResources"].contains(&plugin.name());
             profile = profile.with(plugin, if is_preference { 4 * weight } else { weight });
         }
         let numa = NodeResourceTopologyMatch::new(ZoneStrategy::default(), Vec::new(), Reservations::Predicted);
@@ -27,6 +28,7 @@ impl Profile {
         profile.disable(Point::QueueSort, "PrioritySort");
         profile
             .with(Box::new(NodeResourcesFit::new(Strategy::MostAllocated, Vec::new())), 2)
+            .with(Box::new(PodTopologySpread::sparing_accelerators()), 2)
             .with(Box::new(DevicePacking::default()), 6)
             .with(Box::new(LoadCeiling::default()), 1)
             .with(Box::new(PlacementPolicies), 20)

@@ -31,10 +31,15 @@ pub struct Rejection {
 }
 
 impl Diagnosis {
+    /// What went wrong, if a filter has failed.
+    pub(crate) fn error(&self) -> Option<&str> {
+        self.rejections.last().filter(|last| last.reason.is_error).map(|last| &*last.reason.text)
+    }
+
     /// The refused nodes on which deleting pods might help.
     pub(crate) fn curable(&self) -> NodeSet {
         let [mut curable, mut incurable] = [NodeSet::default(), NodeSet::default()];
-        for rejection in &self.rejections {
+        for rejection in self.rejections.iter().filter(|_| self.error().is_none()) {
             *(if rejection.reason.curable { &mut curable } else { &mut incurable }) |= &rejection.nodes;
         }
         curable.without(&incurable)
@@ -45,6 +50,7 @@ impl fmt::Display for Diagnosis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.rejections.last() {
             _ if self.considered == 0 => f.write_str("no nodes available to schedule pods"),
+            Some(last) if last.reason.is_error => f.write_str(&last.reason.text),
             Some(last) if self.outright => {
                 write!(f, "0/{} nodes are available: {}.", self.considered, last.reason.text)
             }

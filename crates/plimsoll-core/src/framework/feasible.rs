@@ -13,17 +13,23 @@ pub struct Reason {
     pub text: Cow<'static, str>,
     /// Whether deleting pods from the node might change the answer.
     pub curable: bool,
+    /// Whether a filter has failed, rather than said no.
+    pub(crate) is_error: bool,
 }
 
 impl Reason {
     /// A reason that preemption might remove.
     pub fn curable(text: impl Into<Cow<'static, str>>) -> Self {
-        Self { text: text.into(), curable: true }
+        Self { text: text.into(), curable: true, is_error: false }
     }
 
     /// A reason that it cannot.
     pub fn incurable(text: impl Into<Cow<'static, str>>) -> Self {
-        Self { text: text.into(), curable: false }
+        Self { text: text.into(), curable: false, is_error: false }
+    }
+
+    pub(crate) fn error(text: String) -> Self {
+        Self { is_error: true, ..Self::incurable(text) }
     }
 }
 
@@ -84,6 +90,11 @@ impl Feasible {
             }
         }
         self.exclude_each(refusals);
+    }
+
+    /// Ends the pod's attempt on every node.
+    pub(crate) fn abort(&mut self, reason: Reason) {
+        self.exclude(&self.nodes.clone(), reason);
     }
 
     fn record(&mut self, nodes: NodeSet, reason: Reason) {

@@ -6,6 +6,7 @@ mod capacity_scheduling;
 mod coscheduling;
 mod default_preemption;
 mod device_packing;
+mod dynamic_resources;
 mod formula;
 mod image_locality;
 mod inter_pod_affinity;
@@ -37,6 +38,7 @@ pub use capacity_scheduling::CapacityScheduling;
 pub use coscheduling::{Coscheduling, GangScheduling};
 pub use default_preemption::DefaultPreemption;
 pub use device_packing::DevicePacking;
+pub use dynamic_resources::DynamicResources;
 pub use inter_pod_affinity::InterPodAffinity;
 pub use load_ceiling::LoadCeiling;
 pub use load_variation_risk_balancing::LoadVariationRiskBalancing;
@@ -73,7 +75,7 @@ pub fn stock() -> Vec<(Box<dyn Plugin>, i32)> {
         (Box::new(volume_zone::VolumeZone), 1),
         (Box::new(PodTopologySpread::default()), 2),
         (Box::new(InterPodAffinity::default()), 2),
-        (Box::new(built_in::DYNAMIC_RESOURCES), 1),
+        (Box::new(DynamicResources::default()), 2),
         (Box::new(DefaultPreemption::default()), 1),
         (Box::new(NodeResourcesBalancedAllocation::default()), 1),
         (Box::new(image_locality::ImageLocality), 1),

@@ -75,6 +75,9 @@ pub enum Blocker {
     /// It needs something that Plimsoll cannot model, so no other place can be found for it.
     #[display("uses {_0}, which Plimsoll cannot model")]
     Unmodelled(Name),
+    /// Its replacement could have this claim's devices elsewhere only once the claim's other pods had left too.
+    #[display("shares the devices of ResourceClaim {_0} with another pod")]
+    SharedDevices(ObjectKey),
     /// Its annotation forbids eviction.
     #[display("is annotated {SAFE_TO_EVICT}={_0}")]
     Annotated(Name),
@@ -135,6 +138,9 @@ impl Policy {
         }
         if let Some(feature) = &pod.spec.unsupported {
             return Err(Blocker::Unmodelled(feature.clone()));
+        }
+        if let Some(claim) = pod.resource_claims().find(|claim| cluster.devices().ties_pods_to_a_node(claim)) {
+            return Err(Blocker::SharedDevices(claim));
         }
         Self::respects_owner(pod, cluster)?;
         match pod.meta.annotations.get(SAFE_TO_EVICT) {

@@ -34,6 +34,8 @@ impl Origin {
     /// Whether the room is still on its way, so that preempting again would delete pods for nothing.
     pub(crate) fn is_under_way(&self, cluster: &Cluster, node: NodeId) -> bool {
         match self {
+            // A victim's devices are freed only after it has gone.
+            Self::Preemption(_) | Self::Gang if cluster.abandoned_claims(node).next().is_some() => true,
             Self::Promise => true,
             Self::Gang | Self::Earmark | Self::Vacancy(_) | Self::Successor(_) => false,
             Self::Preemption(victims) if victims.is_empty() => {

@@ -108,7 +108,7 @@ impl NodeController {
             _ if is_load(cx.cluster(), update) => self.note_load(cx.time()),
             // A short job would be over before a later round, and its node would seem never to have been needed.
             _ if has_landed => self.note_change(),
-            Update::Pod { .. } | Update::Status => self.churn(cx.time()),
+            Update::Pod { .. } | Update::Status | Update::Claim { .. } => self.churn(cx.time()),
             Update::Other(Kind::Workload(_) | Kind::FinishedMember | Kind::ResourceQuota, _) => self.churn(cx.time()),
             _ => self.note_change(),
         }

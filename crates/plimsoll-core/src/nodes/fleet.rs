@@ -248,7 +248,7 @@ impl Group {
                 booting += u32::from(!is_going && instance.state == InstanceState::Alive && !is_lost(&instance.id));
                 continue;
             };
-            let health = match is_usable(node, limits, &around.taints) {
+            let health = match is_usable(node, cluster, limits, &around.taints) {
                 _ if is_going || node.is_leaving() => Health::Leaving,
                 true => Health::Ready,
                 false if !is_lost(&instance.id) && timers.running(node.meta.created, options.provision_time) => {
@@ -263,7 +263,7 @@ impl Group {
         let unmade = if is_lost(&Name::default()) { 0 } else { size.saturating_sub(staying) };
 
         let (declared, learned) = (group.template.as_deref(), record.correction.as_ref());
-        let evidence = Evidence { declared, learned, members: &[], is_fresh: false };
+        let evidence = Evidence { declared, slices: &group.resource_slices, learned, members: &[], is_fresh: false };
         for index in incomplete(&members, evidence, options.provision_time, around, sources) {
             let member = &mut members[index];
             member.health = if is_lost(&member.instance.id) { Health::Unready } else { Health::Starting };
@@ -352,10 +352,10 @@ fn has_gpus(node: &Node) -> bool {
 }
 
 /// Whether the node can run pods. A GPU node cannot until its driver is up.
-fn is_usable(node: &Node, limits: &ResourceManager, taints: &TaintKeys) -> bool {
+fn is_usable(node: &Node, cluster: &Cluster, limits: &ResourceManager, taints: &TaintKeys) -> bool {
     node.ready
         && !node.taints.iter().any(|taint| taints.is_startup(taint))
-        && (limits.gpu_type(node).is_none() || has_gpus(node))
+        && (limits.gpu_type(node).is_none() || has_gpus(node) || cluster.accelerator_use(node.name()).is_some())
 }
 
 /// The positions of the members that are ready, but so new that what they lack may still come.
@@ -382,12 +382,20 @@ fn incomplete(
             elders.iter().any(|elder| elder.allocatable.get(resource) == 0) || (is_gpu(resource) && has_gpus(node));
         !is_doubtful || cluster.pods().any(|(pod, _)| pod.node.is_none() && pod.requests().get(resource) > 0)
     };
+    let is_driver_awaited = |driver: &Name| {
+        elders.iter().all(|elder| cluster.devices().inventory.has_published(driver, elder.name()))
+            || cluster.pods().any(|(pod, _)| pod.node.is_none() && cluster.wants_devices(pod))
+    };
     let is_incomplete = |Member { node, health, .. }: &Member| {
         let has_status_taint = || node.taints.iter().any(|taint| settings.up.passing_taints.is_status(taint));
         let is_within = |period| timers.running(node.meta.created, period);
+        let lacks_devices = || {
+            expected.unadvertised(node).any(|resource| is_awaited(node, resource))
+                || expected.unpublished(node, cluster).any(is_driver_awaited)
+        };
         *health == Health::Ready
             && is_new(node)
-            && ((expected.unadvertised(node).any(|resource| is_awaited(node, resource)) && is_within(provision_time))
+            && ((lacks_devices() && is_within(provision_time))
                 || ((has_status_taint() || expected.awaits_storage(node, around)) && is_within(SETTLING_TIME)))
     };
     members.iter().positions(is_incomplete).collect()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::pool::Pool;
-use crate::object::{Name, Node};
+use crate::object::{Name, Node, ResourceSlice};
 
 /// The label whose value is a node's GPU type, unless the provider or the user names another.
 pub const DEFAULT_GPU_LABEL: &str = "cluster-api/accelerator";
@@ -53,6 +53,8 @@ pub struct NodeGroup {
     pub target_size: u32,
     /// What the provider says that a new node is like. Without it, the group can grow only while it has a member.
     pub template: Option<Arc<Node>>,
+    /// What the drivers on a new node will publish. Their names and reach are not used.
+    pub resource_slices: Vec<ResourceSlice>,
     /// What one machine costs for an hour, in any one currency.
     pub hourly_price: Option<f64>,
     /// Its machines, with or without a node.

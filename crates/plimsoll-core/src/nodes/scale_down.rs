@@ -277,6 +277,8 @@ fn utilisation(cluster: &Cluster, id: NodeId, group: &Group, member: &Member, ro
     };
     if round.fleet.limits.gpu_type(node).is_some() && node.allocatable.get(GPU_RESOURCE) > 0 {
         (share(GPU_RESOURCE), group.options.gpu_utilization_threshold)
+    } else if let Some(allocated) = cluster.accelerator_use(node.name()) {
+        (allocated, group.options.gpu_utilization_threshold)
     } else {
         (share(CPU).max(share(MEMORY)), group.options.utilization_threshold)
     }

@@ -138,6 +138,11 @@ fn make_pending(model: &mut Model, round: &Round, node: &Name) {
     let pods = pods.filter(|pod| would_move(pod, cluster) || is_awaited(pod));
     let successors: Vec<_> = pods.map(|pod| round.moves.replacements.of(pod, cluster)).collect();
     for pod in successors {
+        let original = model.cluster().pod(pod.key()).cloned();
+        for key in original.iter().flat_map(|it| it.resource_claims()) {
+            let released = model.cluster().devices().claims.get(&key).map(|claim| claim.without(&pod));
+            released.into_iter().for_each(|claim| model.cluster_mut().apply(claim));
+        }
         let meta = Meta { deleted: None, ..pod.meta.clone() };
         model.cluster_mut().remove(Kind::Pod, pod.key());
         model.cluster_mut().apply(Pod { meta, spec: pod.spec.clone(), ..Pod::default() });

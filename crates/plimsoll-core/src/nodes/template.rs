@@ -1,5 +1,6 @@
 //! What a group's next node will be like, and how to add such a node to a model.
 
+mod devices;
 mod storage;
 
 use itertools::Itertools;
@@ -16,8 +17,8 @@ use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
 use crate::model::Model;
 use crate::object::offer::LentResources;
 use crate::object::{
-    CsiNode, EPHEMERAL_STORAGE, HOSTNAME_LABEL, Labels, Meta, Name, Node, ObjectKey, PODS, Pod, Resources,
-    StorageCapacity, WorkloadKind, ZONE_LABEL, is_extended,
+    CsiNode, EPHEMERAL_STORAGE, HOSTNAME_LABEL, Labels, Meta, Name, Node, ObjectKey, PODS, Pod, ResourceSlice,
+    Resources, StorageCapacity, WorkloadKind, ZONE_LABEL, is_extended,
 };
 use crate::units::{Bytes, Millicores};
 
@@ -70,6 +71,8 @@ impl<'a> Surroundings<'a> {
 pub(super) struct Evidence<'a> {
     /// What the provider says.
     pub declared: Option<&'a Node>,
+    /// The devices that it says they have.
+    pub slices: &'a [ResourceSlice],
     /// A few healthy members, the newest first.
     pub members: &'a [&'a Node],
     /// Whether the newest has only just joined, and so is certainly what the group makes now.
@@ -101,6 +104,8 @@ pub(super) struct Template {
     local_storage: Vec<(Name, Bytes)>,
     /// The storage drivers that it will run, of those that pods wait for.
     drivers: Vec<Name>,
+    /// The devices that its drivers will publish.
+    pub slices: Vec<ResourceSlice>,
     is_scratch_assumed: bool,
     taints: Arc<TaintKeys>,
 }
@@ -111,7 +116,7 @@ impl Template {
     /// A label or taint counts only if all the members have it. An old node may be of an earlier type, or have been
     /// tainted by hand, so it overrules the provider on those points only if it showed the same when it was new.
     pub(super) fn new(evidence: Evidence, around: &Surroundings) -> Option<Self> {
-        let Evidence { declared, members, is_fresh, learned } = evidence;
+        let Evidence { declared, members, is_fresh, learned, .. } = evidence;
         let learned = learned.filter(|learned| Some(learned.declared) == declared.map(Correction::key));
         let is_trusted = is_fresh || declared.is_none();
         let is_current = |member: &&Node| {
@@ -159,6 +164,7 @@ impl Template {
             residents: residents(current, around.cluster),
             local_storage: local_storage(current, &around.storage),
             drivers: awaited_drivers(current.members, around.cluster),
+            slices: devices::slices(current, around.cluster),
             is_scratch_assumed,
             taints: around.taints.clone(),
         })
@@ -190,7 +196,8 @@ impl Template {
         }
         install_drivers(cluster, &self.drivers, node.name());
         self.local_storage.iter().for_each(|(class, largest)| cluster.apply(expected_report(&node, class, *largest)));
-        let id = cluster.apply_node(node);
+        let (name, id) = (node.name().clone(), cluster.apply_node(node));
+        devices::publish(model, &self.slices, &name);
         pods.into_iter().for_each(|pod| model.place(&SizedPod::new(pod), id, Tenure::Assumed));
         id
     }
@@ -215,6 +222,12 @@ impl Template {
         }
         install_drivers(cluster, &self.drivers, node.name());
         cluster.apply_node(started);
+        devices::publish(model, &self.slices, node.name());
+    }
+
+    /// The drivers that should have published devices for a node of this group, and have not.
+    pub(super) fn unpublished<'a>(&'a self, node: &Node, cluster: &Cluster) -> impl Iterator<Item = &'a Name> {
+        devices::unpublished(&self.slices, cluster, node.name()).map(|slice| &slice.pool.driver)
     }
 
     /// The extended resources that a node of this group should advertise, and does not.
@@ -259,9 +272,11 @@ impl Template {
             let is_unknown = |name| name == EPHEMERAL_STORAGE && (self.is_scratch_assumed || other.is_scratch_assumed);
             a.iter().chain(b.iter()).all(|(name, _)| is_unknown(name) || near(name))
         };
+        let devices = |it: &Self| it.slices.iter().map(|slice| slice.devices.len()).sum::<usize>();
         let (a, b) = (&self.node, &other.node);
         a.meta.labels.iter().filter(counts).eq(b.meta.labels.iter().filter(counts))
             && a.taints == b.taints
+            && devices(self) == devices(other)
             && close(&a.capacity, &b.capacity, 0.015)
             && close(&a.allocatable, &b.allocatable, 0.05)
     }

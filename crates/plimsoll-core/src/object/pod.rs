@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use std::sync::Arc;
 
 use super::{
-    CPU, Heap, MEMORY, Membership, Meta, Name, NodeConstraints, ObjectKey, PodAffinity, PreferredNodes, Queueing,
-    Requirements, ResourceList, SpreadConstraint, Volume,
+    CPU, Heap, MEMORY, MadeClaims, Membership, Meta, Name, NodeConstraints, ObjectKey, PodAffinity, PodClaim,
+    PreferredNodes, Queueing, Requirements, ResourceList, SpreadConstraint, Volume,
 };
 use crate::quantity::Quantity;
 
@@ -75,6 +75,8 @@ pub struct PodSpec {
     pub spread: Vec<SpreadConstraint>,
     /// Only the volumes that tie a pod to a node in some way.
     pub volumes: Vec<Volume>,
+    /// The claims by which it asks for devices.
+    pub resource_claims: Box<[PodClaim]>,
     /// While there are any, the pod is not to be scheduled.
     pub gates: Vec<Name>,
     /// `terminationGracePeriodSeconds`, where given.
@@ -198,6 +200,8 @@ pub struct PodStatus {
     pub containers: Vec<ContainerStatus>,
     /// What the kubelet has set aside for the pod as a whole, overhead included, where the containers do not tell.
     pub allocated: Option<Box<ResourceList>>,
+    /// The resource claims that were made for it.
+    pub claims: Option<Box<MadeClaims>>,
 }
 
 /// A pod's phase.

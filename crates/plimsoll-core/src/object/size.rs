@@ -17,6 +17,8 @@ pub struct PodSize {
     pub requests: Resources,
     /// `None` for the usual pod, which is scored by its requests.
     nominal: Option<Box<Nominal>>,
+    /// The requests and the claimed devices together; `None` for a pod without claims.
+    pub(crate) charges: Option<Box<Resources>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -66,14 +68,14 @@ impl PodSize {
         let (nothing, pod_level) = (&ResourceList::default(), &spec.resources.requests);
         let requests = total(nothing, pod_level);
         if names_both.get() && pod_level.is_empty() {
-            return Self { requests: (&requests).into(), nominal: None };
+            return Self { requests: (&requests).into(), nominal: None, charges: None };
         }
         let assumed = [(CPU, Quantity::from(ASSUMED_CPU)), (MEMORY, ASSUMED_MEMORY.into())];
         let still_missing = assumed.into_iter().filter(|(resource, _)| requests.get(resource).is_none());
         let incoming = total(&assumed.into_iter().collect(), nothing);
         let seated = if pod_level.is_empty() { incoming.clone() } else { total(&still_missing.collect(), pod_level) };
         let nominal = Nominal { seated: (&seated).into(), incoming: (&incoming).into() };
-        Self { requests: (&requests).into(), nominal: Some(Box::new(nominal)) }
+        Self { requests: (&requests).into(), nominal: Some(Box::new(nominal)), charges: None }
     }
 }
 

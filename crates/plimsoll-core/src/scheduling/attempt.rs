@@ -183,6 +183,7 @@ impl Scheduler {
             (Some(node), Some(Origin::Promise | Origin::Earmark)) => {
                 format!("{diagnosis} Room is held for the pod on node {}.", cx.model.cluster().node_name(node))
             }
+            _ if diagnosis.error().is_some() => diagnosis.to_string(),
             _ => format!("{diagnosis} {why}").trim_end().to_owned(),
         };
         match still_held {
@@ -196,7 +197,10 @@ impl Scheduler {
 
     fn park(&mut self, cx: &mut Context, pod: &Arc<SizedPod>, diagnosis: &Diagnosis, message: String) {
         let plugins = diagnosis.rejections.iter().map(|rejection| rejection.plugin).dedup().collect();
-        self.park_behind(cx, pod, plugins, message);
+        match diagnosis.error() {
+            Some(_) => self.park_as(cx, pod, plugins, Unscheduled { reason: "SchedulerError".into(), message }),
+            None => self.park_behind(cx, pod, plugins, message),
+        }
     }
 
     /// Sets a pod aside until one of these plugins wakes it.
@@ -207,8 +211,13 @@ impl Scheduler {
         plugins: Vec<&'static str>,
         message: String,
     ) {
+        let reason = self.reason_for_waiting(cx.cluster(), pod, &plugins).into();
+        self.park_as(cx, pod, plugins, Unscheduled { reason, message });
+    }
+
+    fn park_as(&mut self, cx: &mut Context, pod: &Arc<SizedPod>, plugins: Vec<&'static str>, why: Unscheduled) {
         let cluster = cx.model.cluster();
-        let reason = self.reason_for_waiting(cluster, pod, &plugins).into();
+        self.untie(cluster, pod, &plugins);
         let obstacle = Obstacle { profile: cx.model.profiles().judge(pod).name().clone(), plugins };
         self.queue.park(pod.key(), obstacle, cluster.now());
         if cluster.is_earmarked(pod.key()) {
@@ -220,7 +229,7 @@ impl Scheduler {
             .seat(pod.key())
             .filter(|_| matches!(cx.moves.reservations.origin(pod.key()), Some(Origin::Preemption(_) | Origin::Gang)));
         let nominated = nominated.map(|seat| cluster.node_name(seat.node).clone());
-        report_unscheduled(cx.outbox, pod, Unscheduled { reason, message }, nominated);
+        report_unscheduled(cx.outbox, pod, why, nominated);
     }
 }
 

@@ -1,11 +1,12 @@
-//! Seeing a decision through: first the pod's volumes, then its binding, until the watch confirms it.
+//! Seeing a decision through: first the pod's volumes, then its devices, then its binding, until the watch confirms it.
 
 use jiff::{SignedDuration, Timestamp};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::plugins::VolumeBinding;
+use super::claims::Claims;
+use super::plugins::{DynamicResources, VolumeBinding};
 use super::scheduler::failed_scheduling;
 use super::{Scheduler, steering};
 use crate::cluster::{Cluster, Seat, SizedPod, VolumeChoice};
@@ -17,7 +18,7 @@ use crate::scheduling::writes::{Binding, Scheduled, VolumeWrite, Write};
 use crate::scheduling::{Context, Outbox};
 
 /// The time allowed for the watch to show a binding whose reply was lost.
-const LONGEST_DOUBT: SignedDuration = SignedDuration::from_mins(1);
+pub(super) const LONGEST_DOUBT: SignedDuration = SignedDuration::from_mins(1);
 
 /// The pods with an assumed seat.
 #[derive(Debug, Default)]
@@ -26,17 +27,34 @@ pub(super) struct Binds {
     /// Pairs of a claim and a pod that waits for it.
     waiting: BTreeSet<(ObjectKey, ObjectKey)>,
     deadlines: Deadlines,
+    pub claims: Claims,
 }
 
 #[derive(Debug)]
 struct Bind {
     node: Name,
-    /// What must come true before the binding is sent; empty once it has been.
-    volumes: Vec<VolumeWrite>,
+    stage: Stage,
+    /// Its resource claims, from when they may be written to.
+    claims: Vec<ObjectKey>,
     /// How many replies have left the outcome open.
     doubts: u32,
     /// Until when one of those may still turn out to have bound the pod.
     in_doubt_until: Timestamp,
+}
+
+#[derive(Debug, PartialEq)]
+enum Stage {
+    /// These must come true first.
+    Volumes(Vec<VolumeWrite>),
+    /// Its resource claims must be allocated and reserved, and their devices ready.
+    Claims,
+    Sent,
+}
+
+impl Bind {
+    fn volumes(&self) -> &[VolumeWrite] {
+        if let Stage::Volumes(writes) = &self.stage { writes } else { &[] }
+    }
 }
 
 impl Binds {
@@ -45,28 +63,57 @@ impl Binds {
     }
 
     pub(super) fn next_deadline(&self) -> Option<Timestamp> {
-        self.deadlines.next()
+        self.deadlines.next().into_iter().chain(self.claims.repeats.next()).min()
+    }
+
+    pub(super) fn awaits_claims(&self, pod: &ObjectKey) -> bool {
+        self.binds.get(pod).is_some_and(|bind| bind.stage == Stage::Claims)
+    }
+
+    pub(super) fn has_reached_claims(&self, pod: &ObjectKey) -> bool {
+        self.binds.get(pod).is_some_and(|bind| !bind.claims.is_empty())
     }
 
     /// Forgets a pod, and returns the name of the node that it was going to.
     pub(super) fn remove(&mut self, key: &ObjectKey) -> Option<Name> {
         let bind = self.binds.remove(key)?;
         self.deadlines.cancel(key);
-        for write in &bind.volumes {
+        bind.claims.iter().for_each(|claim| self.claims.review(claim));
+        for write in bind.volumes() {
             self.waiting.remove(&(write.claim().clone(), key.clone()));
         }
         Some(bind.node)
     }
 
-    fn insert(&mut self, key: &ObjectKey, node: Name, volumes: Vec<VolumeWrite>) {
+    fn insert(&mut self, key: &ObjectKey, node: Name, stage: Stage, claims: Vec<ObjectKey>) {
         self.remove(key);
-        self.waiting.extend(volumes.iter().map(|write| (write.claim().clone(), key.clone())));
-        self.binds.insert(key.clone(), Bind { node, volumes, doubts: 0, in_doubt_until: Timestamp::MIN });
+        let bind = Bind { node, stage, claims, doubts: 0, in_doubt_until: Timestamp::MIN };
+        self.waiting.extend(bind.volumes().iter().map(|write| (write.claim().clone(), key.clone())));
+        self.binds.insert(key.clone(), bind);
     }
 
-    fn send(&mut self, model: &Model, outbox: &mut Outbox, pod: &Arc<SizedPod>, node: Name) {
-        self.insert(pod.key(), node.clone(), Vec::new());
-        outbox.ask(bind_action(model, pod, &node));
+    /// Goes on with a pod whose volumes are settled.
+    fn see_to_claims(&mut self, model: &Model, outbox: &mut Outbox, pod: &Arc<SizedPod>, node: Name) {
+        let choices = model.cluster().seat(pod.key()).into_iter().flat_map(Seat::devices);
+        let claims: Vec<_> = choices.filter(|it| it.imagined_as.is_none()).map(|it| it.claim.clone()).collect();
+        if claims.is_empty() {
+            outbox.ask(bind_action(model, pod, &node));
+            return self.insert(pod.key(), node, Stage::Sent, claims);
+        }
+        claims.iter().for_each(|claim| self.claims.enrol(claim, pod));
+        self.insert(pod.key(), node, Stage::Claims, claims);
+        let own = model.profiles().judge(pod).plugin::<DynamicResources>().map(|it| it.binding_timeout);
+        let timeout = own.unwrap_or(DynamicResources::default().binding_timeout);
+        self.deadlines.set(pod.key(), after(model.cluster().now(), timeout));
+    }
+
+    /// Goes on with a pod whose claims are ready.
+    pub(super) fn send(&mut self, model: &Model, outbox: &mut Outbox, pod: &Arc<SizedPod>) {
+        if let Some(bind) = self.binds.get_mut(pod.key()) {
+            bind.stage = Stage::Sent;
+            self.deadlines.cancel(pod.key());
+            outbox.ask(bind_action(model, pod, &bind.node));
+        }
     }
 }
 
@@ -74,15 +121,18 @@ impl Scheduler {
     /// Begins to bind a pod that has just been given an assumed seat.
     pub(super) fn start_bind(&mut self, cx: &mut Context, pod: &Arc<SizedPod>) {
         let cluster = cx.model.cluster();
-        let Some(Seat { node, volumes, .. }) = cluster.seat(pod.key()) else { return };
+        let Some(Seat { node, volumes, devices, .. }) = cluster.seat(pod.key()) else { return };
+        if devices.is_none() && cluster.wants_devices(pod) {
+            return self.fail(cx, pod.key(), "binding devices: cannot allocate all claims".into());
+        }
         let node = cluster.node_name(*node);
         if volumes.is_empty() {
-            return self.binds.send(cx.model, cx.outbox, pod, node.clone());
+            return self.binds.see_to_claims(cx.model, cx.outbox, pod, node.clone());
         }
         let writes: Vec<_> = volumes.iter().filter_map(|choice| write_for(cluster, choice, node)).collect();
         let needed = writes.iter().filter(|write| !is_written(cluster, write)).cloned().collect();
         cx.outbox.ask(Write::BindVolumes { pod: pod.clone(), writes: needed });
-        self.binds.insert(pod.key(), node.clone(), writes);
+        self.binds.insert(pod.key(), node.clone(), Stage::Volumes(writes), Vec::new());
         let timeout =
             cx.model.profiles().judge(pod).plugin::<VolumeBinding>().cloned().unwrap_or_default().bind_timeout;
         self.binds.deadlines.set(pod.key(), after(cluster.now(), timeout));
@@ -99,11 +149,11 @@ impl Scheduler {
             _ => return,
         };
         for key in concerned {
-            let Some(bind) = self.binds.binds.get(&key).filter(|bind| !bind.volumes.is_empty()) else { continue };
-            let bound = bind.volumes.iter().map(|write| is_bound(cx.model.cluster(), write, &bind.node));
+            let Some(bind) = self.binds.binds.get(&key).filter(|bind| !bind.volumes().is_empty()) else { continue };
+            let bound = bind.volumes().iter().map(|write| is_bound(cx.model.cluster(), write, &bind.node));
             match (bound.collect::<Result<Vec<_>, _>>(), cx.model.cluster().pod(&key)) {
                 (Ok(bound), Some(pod)) if !bound.contains(&false) => {
-                    self.binds.send(cx.model, cx.outbox, pod, bind.node.clone())
+                    self.binds.see_to_claims(cx.model, cx.outbox, pod, bind.node.clone())
                 }
                 (Ok(_), _) => {}
                 (Err(problem), _) => self.fail(cx, &key, format!("binding volumes: {problem}")),
@@ -111,12 +161,15 @@ impl Scheduler {
         }
     }
 
-    /// Gives up on volumes that are overdue, and sends again the bindings whose outcome is still open.
+    /// Gives up on volumes and devices that are overdue, and sends again the bindings whose outcome is still open.
     pub(super) fn chase_binds(&mut self, cx: &mut Context) {
         while let Some(key) = self.binds.deadlines.pop_due(cx.model.cluster().now()) {
             match self.binds.binds.get(&key).zip(cx.model.cluster().pod(&key)) {
-                Some((bind, pod)) if bind.volumes.is_empty() => {
+                Some((bind, pod)) if bind.stage == Stage::Sent => {
                     cx.outbox.ask(bind_action(cx.model, pod, &bind.node));
+                }
+                Some((bind, _)) if bind.stage == Stage::Claims => {
+                    self.fail(cx, &key, "binding devices: timed out waiting for the claims".into());
                 }
                 _ => self.fail(cx, &key, "binding volumes: timed out waiting for the claims".into()),
             }
@@ -127,7 +180,7 @@ impl Scheduler {
         let unbound = cx.model.cluster().pod(key).filter(|pod| pod.meta.uid == *uid && pod.node.is_none());
         let Some(pod) = unbound.filter(|_| cx.model.cluster().seat(key).is_some()) else { return };
         let (now, mut sent) =
-            (cx.model.cluster().now(), self.binds.binds.get_mut(key).filter(|it| it.volumes.is_empty()));
+            (cx.model.cluster().now(), self.binds.binds.get_mut(key).filter(|it| it.stage == Stage::Sent));
         if let (WriteFailure::Unknown(_), Some(bind)) = (&failure, &mut sent) {
             bind.in_doubt_until = after(now, LONGEST_DOUBT);
         }

@@ -40,6 +40,7 @@ impl Scheduler {
             }
             Update::Node { before, after: Some(node), .. } => self.observe_node(cx.model, before.as_deref(), node),
             Update::Node { id, before: Some(node), after: None } => self.forget_node(cx, *id, node),
+            Update::Claim { key, frees } => self.observe_claim(cx, key, *frees),
             Update::Other(Kind::FinishedMember, key) => {
                 if let Some(gang) = cx.cluster().gangs().gang_of_finished(key) {
                     self.follow_gang(cx, &gang);
@@ -74,15 +75,19 @@ impl Scheduler {
     }
 
     fn observe_pending(&mut self, cx: &mut Context, pod: &Arc<SizedPod>, before: Option<&SizedPod>) {
-        self.queue.offer(pod.key(), pod.priority(), !pod.spec.gates.is_empty(), cx.model.cluster().now());
+        let is_gated = |pod: &SizedPod| !pod.spec.gates.is_empty() || pod.awaits_claims();
+        self.queue.offer(pod.key(), pod.priority(), is_gated(pod), cx.model.cluster().now());
         self.queue.assign(pod.key(), lane(cx.model, pod));
         if before.is_some_and(|before| before.priority() != pod.priority()) {
             self.queue.set_priority(pod.key(), pod.priority());
         }
-        if before.is_none_or(|before| !before.spec.gates.is_empty()) {
+        if before.is_none_or(is_gated) {
             self.rank_member(cx.model, pod);
         }
-        if before.is_some_and(|before| before.spec != pod.spec || before.meta.labels != pod.meta.labels) {
+        if before.is_some_and(|before| {
+            (&before.spec, &before.meta.labels, &before.status.claims)
+                != (&pod.spec, &pod.meta.labels, &pod.status.claims)
+        }) {
             self.wake_pod(cx.model, pod.key());
         }
         if before.and_then(|before| before.status.nominated_node.as_ref()) != pod.status.nominated_node.as_ref() {

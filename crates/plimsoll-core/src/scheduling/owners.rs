@@ -51,7 +51,7 @@ impl Scheduler {
             }
             let has_claim = |pod: &&Arc<SizedPod>| {
                 let queue = cluster.queue_of(pod).filter(|queue| queue.key != own);
-                queue.is_some_and(|queue| !queue.is_quota() || queues.stays_within(queue, pod.requests()))
+                queue.is_some_and(|queue| !queue.is_quota() || queues.stays_within(queue, pod.charges()))
             };
             let owners = (self.queue.waiting())
                 .filter(|key| !(is_free && self.queue.is_parked(key)) && cluster.seat(key).is_none())

@@ -29,7 +29,7 @@ impl Scheduler {
         if self.earmarks.is_empty() {
             return lesser;
         }
-        let is_owner = own.is_some_and(|own| cluster.queues().guarantees(own, pod.requests()));
+        let is_owner = own.is_some_and(|own| cluster.queues().guarantees(own, pod.charges()));
         for (key, is_junior) in self.earmarks.of_others(cluster, pod) {
             // Kueue cannot see held room, and starts a job over if the pods that it has admitted do not run.
             let yields = pod.spec.queueing == Queueing::Kueue

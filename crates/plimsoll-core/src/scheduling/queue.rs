@@ -165,7 +165,7 @@ impl Queue {
         for (lane, first @ (rank, key)) in firsts {
             match lane.as_ref().and_then(|lane| cluster.queues().get(lane)).zip(cluster.pod(key)) {
                 Some((queue, pod)) if rank.1 != URGENT => {
-                    teams.push((cluster.queues().standing(queue, pod.requests()), first))
+                    teams.push((cluster.queues().standing(queue, pod.charges()), first))
                 }
                 _ => others.push(first),
             }

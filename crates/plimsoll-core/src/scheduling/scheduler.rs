@@ -44,9 +44,9 @@ pub struct Pending {
     pub backing_off: usize,
     /// A change in the cluster.
     pub unschedulable: usize,
-    /// The removal of their scheduling gates.
+    /// The removal of their scheduling gates, or the making of their resource claims.
     pub gated: usize,
-    /// Their volumes, or confirmation of their binding.
+    /// Their volumes or devices, or confirmation of their binding.
     pub binding: usize,
     /// The unschedulable ones, by profile and by each plugin that refused them.
     pub by_plugin: BTreeMap<(Name, &'static str), usize>,
@@ -59,6 +59,7 @@ impl Scheduler {
 
     pub(crate) fn tick(&mut self, cx: &mut Context) {
         self.chase_binds(cx);
+        self.follow_claims(cx);
         self.queue.release_due(cx.time());
         self.statuses.tick(cx.model, cx.outbox);
     }
@@ -85,6 +86,7 @@ impl Scheduler {
     pub(crate) fn stand_down(&mut self, cx: &mut Context) {
         self.binds.keys().cloned().collect::<Vec<_>>().iter().for_each(|key| self.release(cx, key));
         self.take_notices(cx);
+        self.binds.claims.stand_down(cx.model.cluster_mut());
         self.queue.restart();
         self.decided.clear();
         self.statuses.writes.clear();

@@ -55,8 +55,10 @@ fn placed(pod: &SizedPod, node: &Name, planned: &PlannedPod, diagnosis: &Diagnos
         victims => format!("It fits only by preempting {}.", victims.join(", ")),
     };
     let check = format!("If it stays pending, check that a scheduler serves the name {}.", pod.spec.scheduler_name);
+    let devices = planned.devices.iter().map(|it| &it.device).join(", ");
+    let devices = (!devices.is_empty()).then(|| format!("Its claims would get {devices}."));
     Explanation {
-        reasons: [why].into_iter().chain(refusals(diagnosis)).collect(),
+        reasons: [why].into_iter().chain(devices).chain(refusals(diagnosis)).collect(),
         changes: vec![check],
         ..Explanation::new(format!("Pod {} would go to node {node}.", pod.key()))
     }
@@ -110,6 +112,9 @@ fn advice(plugin: &str) -> Option<&'static str> {
         "NodeResourceTopologyMatch" => "Lower its requests to what one NUMA zone has left.",
         "LoadCeiling" => "Wait for the load to fall, or raise the ceiling in the LoadCeiling plugin's args.",
         "VolumeBinding" | "VolumeZone" => "Give its claims volumes that a node with room can reach.",
+        "DynamicResources" => {
+            "Compare its claims with the DeviceClasses and ResourceSlices, or end a pod that has such devices."
+        }
         "VolumeRestrictions" => "End the pod that holds its volume.",
         "NodeVolumeLimits" => "Move a pod that has attached volumes off one of those nodes.",
         _ => return None,

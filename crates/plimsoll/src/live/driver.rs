@@ -277,6 +277,12 @@ impl Driver {
                 self.writer.write_status(write);
             }
         }
+        while let Some(write) = self.engine.poll_claim_write() {
+            match &mut self.dry_run {
+                Some(dry_run) => dry_run.report_claim(&write),
+                None => self.writer.write_claim(write),
+            }
+        }
         while let Some(action) = self.engine.poll_surge() {
             match (&mut self.dry_run, &mut self.surges) {
                 (Some(dry_run), _) => dry_run.report_surge(&action),
@@ -319,7 +325,7 @@ impl Driver {
             return dry_run.report(&action);
         }
         match action {
-            Action::Bind(binding) => self.writer.bind(binding),
+            Action::Bind(binding) => self.writer.bind(binding, self.engine.model().cluster()),
             Action::BindVolumes { pod, writes } => self.writer.bind_volumes(pod, writes),
             Action::Preempt { preemptor, victims } => self.writer.preempt(preemptor, victims),
             Action::MarkUnscheduled { pod, why, nominated } => {

@@ -1,7 +1,7 @@
 //! `run --dry-run`: every action that would change something ends here, as a log line and a count.
 
 use itertools::Itertools;
-use plimsoll_core::engine::{Action, Engine, Input, Opinion, Upkeep};
+use plimsoll_core::engine::{Action, ClaimStep, ClaimWrite, Engine, Input, Opinion, Upkeep};
 use plimsoll_core::moves::SurgeAction;
 use plimsoll_core::nodes::{Inventory, NodeAction, NodeGroup, NodeInput};
 use plimsoll_core::object::{Container, Name, Object, Pod, ResourceList};
@@ -80,6 +80,15 @@ impl DryRun {
     /// Takes the place of carrying an action out.
     pub(super) fn report(&mut self, action: &Action) {
         self.would(describe(action));
+    }
+
+    pub(super) fn report_claim(&mut self, ClaimWrite { claim, step, .. }: &ClaimWrite) {
+        let key = &claim.meta.key;
+        self.would(match step {
+            ClaimStep::Deallocate => Some(("deallocate", format!("take the devices of ResourceClaim {key} back"))),
+            ClaimStep::Unprotect | ClaimStep::Delete => None,
+            _ => Some(("bind", format!("allocate and reserve ResourceClaim {key}, and then bind its pods"))),
+        });
     }
 
     pub(super) fn report_surge(&mut self, action: &SurgeAction) {

@@ -1,6 +1,8 @@
 //! Whether this process may act, the steps by which it comes to, and giving the Lease up when it cannot.
 
-use futures::future::{FutureExt, LocalBoxFuture};
+mod claims;
+
+use futures::future::{FutureExt, LocalBoxFuture, OptionFuture};
 use plimsoll_core::cluster::Cluster;
 use plimsoll_core::object::ObjectKey;
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
@@ -37,16 +39,20 @@ pub(super) struct Role {
     resignations: Counter,
 }
 
-type Check = LocalBoxFuture<'static, FxHashSet<ObjectKey>>;
+/// Reads the unbound pods, and the claims.
+type Check = LocalBoxFuture<'static, (FxHashSet<ObjectKey>, claims::Versions)>;
 
 enum Stage {
     Standby,
-    /// The last leader's bindings may not have come through the watch yet, so their room would look free. A consistent
-    /// read tells which pods are really unbound.
+    /// There is no election, and the cluster has not been looked at yet.
+    Starting,
+    /// The last leader's writes may not have come through the watch yet, so their room and devices would look free. A
+    /// consistent read tells which pods are really unbound, and which claims allocated.
     Checking(Check),
     /// The model shows these pods as unbound, and that read did not. Each is either bound or gone, which the watch will
     /// show, or newer than the read, which the next read will. So the list only shrinks, however many pods arrive.
-    CatchingUp(Vec<ObjectKey>, Check),
+    /// The same goes for the claims that the model has in an older version.
+    CatchingUp(Vec<ObjectKey>, claims::Versions, Check),
     Leading,
 }
 
@@ -66,7 +72,7 @@ impl Role {
         Self {
             api,
             health: health.clone(),
-            stage: if campaign.is_some() { Stage::Standby } else { Stage::Leading },
+            stage: if campaign.is_some() { Stage::Standby } else { Stage::Starting },
             campaign,
             term: None,
             blocked_since: None,
@@ -88,17 +94,23 @@ impl Role {
         // While pods or nodes cannot be followed, others may be filling the room that the model shows as free.
         let can_see = self.health.is_working("pods") && self.health.is_working("nodes");
         self.follow_election(now, can_see);
-        if let Stage::CatchingUp(stale, _) = &mut self.stage {
+        if let Stage::Starting = self.stage {
+            // A process that has just died may still have a write to a claim on its way.
+            let has_claims = !cluster.devices().claims.is_empty();
+            self.stage = if has_claims { Stage::Checking(check(&self.api, None)) } else { Stage::Leading };
+        }
+        if let Stage::CatchingUp(stale, versions, _) = &mut self.stage {
+            versions.retain(|key, version| claims::is_behind(cluster, key, *version));
             stale.retain(|key| cluster.pod(key).is_some_and(|pod| pod.node.is_none()));
-            if stale.is_empty() {
+            if stale.is_empty() && versions.is_empty() {
                 tracing::info!("leading");
                 self.stage = Stage::Leading;
             }
         }
         let obstacle = match self.stage {
-            Stage::Standby => None,
+            Stage::Standby | Stage::Starting => None,
             _ if !can_see => Some("pods or nodes cannot be watched"),
-            Stage::Checking(_) => Some("the unbound pods cannot be listed"),
+            Stage::Checking(_) => Some("the unbound pods or the claims cannot be listed"),
             Stage::CatchingUp(..) => Some("the watch has not shown the last leader's bindings"),
             Stage::Leading => None,
         };
@@ -128,7 +140,7 @@ impl Role {
         let term = mandate.filter(|mandate| stands && now < mandate.until).map(|mandate| mandate.term);
         if term != self.term {
             self.term = term;
-            self.stage = term.map_or(Stage::Standby, |_| Stage::Checking(check(&self.api, Duration::ZERO)));
+            self.stage = term.map_or(Stage::Standby, |_| Stage::Checking(check(&self.api, None)));
         }
     }
 
@@ -145,27 +157,30 @@ impl Role {
 
     /// Ends when [`Self::standing`] may have changed. The model must have listed its pods.
     pub(super) async fn changed(&mut self, cluster: &Cluster) {
-        let Some(Campaign { mandate, .. }) = &mut self.campaign else { return pending().await };
-        let until = mandate.borrow().map(|mandate| mandate.until).filter(|_| self.term.is_some());
+        let mandate = self.campaign.as_mut().map(|campaign| &mut campaign.mandate);
+        let until = mandate.as_ref().and_then(|it| it.borrow().map(|it| it.until)).filter(|_| self.term.is_some());
         let checked = async {
             match &mut self.stage {
-                Stage::Checking(unbound) | Stage::CatchingUp(_, unbound) => unbound.await,
+                Stage::Checking(unbound) | Stage::CatchingUp(.., unbound) => unbound.await,
                 _ => pending().await,
             }
         };
         tokio::select! {
-            Ok(()) = mandate.changed() => {}
+            Some(Ok(())) = OptionFuture::from(mandate.map(|mandate| mandate.changed())) => {}
             () = sleep_until(until.unwrap_or_else(Instant::now)), if until.is_some() => {}
-            unbound = checked => {
-                let (mut stale, pause) = match &mut self.stage {
-                    Stage::CatchingUp(stale, _) => (std::mem::take(stale), CHECK_AGAIN),
+            (unbound, read) = checked => {
+                let (mut stale, versions, pause) = match &mut self.stage {
+                    Stage::CatchingUp(stale, versions, _) => {
+                        versions.retain(|key, _| read.contains_key(key));
+                        (std::mem::take(stale), std::mem::take(versions), CHECK_AGAIN)
+                    }
                     _ => {
                         let waiting = cluster.pods().filter(|(pod, _)| pod.node.is_none());
-                        (waiting.map(|(pod, _)| pod.key().clone()).collect(), Duration::ZERO)
+                        (waiting.map(|(pod, _)| pod.key().clone()).collect(), read, Duration::ZERO)
                     }
                 };
                 stale.retain(|key| !unbound.contains(key));
-                self.stage = Stage::CatchingUp(stale, check(&self.api, pause));
+                self.stage = Stage::CatchingUp(stale, versions, check(&self.api, Some(pause)));
             }
         }
     }
@@ -177,14 +192,18 @@ impl Role {
     }
 }
 
-/// Reads the unbound pods after a pause, however many tries that takes.
-fn check(api: &ApiServer, pause: Duration) -> Check {
+/// Reads, however many tries that takes. The first read of a term has no pause, and fences the claims.
+fn check(api: &ApiServer, pause: Option<Duration>) -> Check {
     let api = api.clone();
     let read = async move {
-        sleep(pause).await;
+        sleep(pause.unwrap_or_default()).await;
         loop {
-            match unbound_pods(&api).await {
-                Ok(unbound) => return unbound,
+            let both = async {
+                let unbound = unbound_pods(&api).await?;
+                claims::read(&api, pause.is_none().then_some(&unbound)).await.map(|versions| (unbound, versions))
+            };
+            match both.await {
+                Ok(both) => return both,
                 Err(error) => tracing::error!("{error}; retrying"),
             }
             sleep(CHECK_AGAIN).await;

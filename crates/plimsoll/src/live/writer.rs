@@ -1,5 +1,6 @@
-//! The writes that the engine has asked for, sent in the order placements, statuses, events.
+//! The writes that the engine has asked for, sent in the order claims, placements, statuses, events.
 
+pub(super) mod claims;
 mod events;
 mod pace;
 mod pods;
@@ -10,7 +11,7 @@ use futures::future::{FutureExt, LocalBoxFuture};
 use futures::stream::{FuturesUnordered, StreamExt};
 use plimsoll_api::config::RateLimit;
 use plimsoll_core::cluster::{Cluster, SizedPod, Tenure};
-use plimsoll_core::engine::{Binding, Event, Input, Upkeep, VolumeWrite, WriteFailure};
+use plimsoll_core::engine::{Binding, ClaimWrite, Event, ExtendedClaim, Input, Upkeep, VolumeWrite, WriteFailure};
 use plimsoll_core::object::{Name, ObjectKey, Unscheduled};
 use plimsoll_core::scheduling::StatusWrite;
 use prometheus_client::metrics::{counter::Counter, family::Family};
@@ -40,6 +41,7 @@ const TRIES: u8 = 4;
 pub(super) struct Writer {
     api: ApiServer,
     pace: Pace,
+    claims: VecDeque<ClaimWrite>,
     /// By falling priority.
     placements: VecDeque<Placement>,
     /// Only a pod's latest status is sent.
@@ -59,6 +61,7 @@ pub(super) struct Writer {
 type Sent = (Write, Duration, Result<(), ApiError>);
 
 enum Write {
+    Claim(ClaimWrite),
     Placement(Placement),
     Status(Status),
     Upkeep(Upkeep),
@@ -73,7 +76,7 @@ struct Placement {
 }
 
 enum Step {
-    Bind(Binding),
+    Bind(Binding, Option<ExtendedClaim>),
     Volumes(Vec<VolumeWrite>),
     Preempt(Vec<Arc<SizedPod>>),
 }
@@ -90,6 +93,7 @@ impl Writer {
         Self {
             api,
             pace: Pace::new(rate_limit),
+            claims: VecDeque::new(),
             placements: VecDeque::new(),
             statuses: FxHashMap::default(),
             status_order: VecDeque::new(),
@@ -110,15 +114,20 @@ impl Writer {
 
     /// Whether the placements that wait would soon run out. Deciding further ahead would only delay an urgent pod.
     pub(super) fn wants_bindings(&self) -> bool {
-        self.placements.len() < IN_FLIGHT
+        self.claims.len() + self.placements.len() < IN_FLIGHT
     }
 
-    pub(super) fn bind(&mut self, binding: Binding) {
-        self.place(binding.pod.clone(), Step::Bind(binding));
+    pub(super) fn bind(&mut self, binding: Binding, cluster: &Cluster) {
+        let claim = ExtendedClaim::of(cluster, &binding.pod);
+        self.place(binding.pod.clone(), Step::Bind(binding, claim));
     }
 
     pub(super) fn bind_volumes(&mut self, pod: Arc<SizedPod>, writes: Vec<VolumeWrite>) {
         self.place(pod, Step::Volumes(writes));
+    }
+
+    pub(super) fn write_claim(&mut self, write: ClaimWrite) {
+        self.claims.push_back(write);
     }
 
     pub(super) fn preempt(&mut self, preemptor: Binding, victims: Vec<Arc<SizedPod>>) {
@@ -157,7 +166,8 @@ impl Writer {
             if let Some(free) = self.pace.next_free() {
                 return Some(free);
             }
-            let write = self.next_placement(cluster).or_else(|| self.next_background(cluster))?;
+            let claim = self.claims.pop_front().map(Write::Claim);
+            let write = claim.or_else(|| self.next_placement(cluster)).or_else(|| self.next_background(cluster))?;
             self.pace.spend();
             let (api, started) = (self.api.clone(), Instant::now());
             self.in_flight.push(
@@ -192,10 +202,10 @@ impl Writer {
             tracing::warn!("{error}")
         }
         let is_worth_repeating = |tries| !is_overtaken && !is_refused && tries < TRIES;
+        let failure = (if is_refused { WriteFailure::Refused } else { WriteFailure::Unknown })(error.to_string());
         match write {
+            Write::Claim(write) => return (!is_overtaken).then_some(Input::ClaimWriteFailed(write, failure)),
             Write::Placement(Placement { pod, .. }) => {
-                let failure =
-                    (if is_refused { WriteFailure::Refused } else { WriteFailure::Unknown })(error.to_string());
                 return Some(Input::WriteFailed { pod: pod.key().clone(), uid: pod.meta.uid.clone(), failure });
             }
             Write::Status(status)
@@ -218,6 +228,7 @@ impl Writer {
     pub(super) fn drop_all(&mut self) {
         self.in_flight.clear();
         self.coalescing.set_busy(false);
+        self.claims.clear();
         self.placements.clear();
         self.statuses.clear();
         self.status_order.clear();
@@ -278,7 +289,7 @@ impl Placement {
     fn stands(&self, cluster: &Cluster) -> bool {
         let seat = cluster.seat(self.pod.key()).filter(|_| is_current(cluster, &self.pod));
         seat.is_some_and(|seat| match &self.step {
-            Step::Bind(binding) => seat.tenure == Tenure::Assumed && *cluster.node_name(seat.node) == binding.node,
+            Step::Bind(binding, _) => seat.tenure == Tenure::Assumed && *cluster.node_name(seat.node) == binding.node,
             Step::Volumes(_) => seat.tenure == Tenure::Assumed,
             Step::Preempt(_) => seat.tenure == Tenure::Held,
         })
@@ -288,9 +299,10 @@ impl Placement {
 impl Write {
     fn kind(&self) -> &'static str {
         match self {
-            Self::Placement(Placement { step: Step::Bind(_), .. }) => "binding",
+            Self::Placement(Placement { step: Step::Bind(..), .. }) => "binding",
             Self::Placement(Placement { step: Step::Volumes(_), .. }) => "volumes",
             Self::Placement(Placement { step: Step::Preempt(_), .. }) => "preemption",
+            Self::Claim(_) => "claim",
             Self::Status(_) => "status",
             Self::Upkeep(_) | Self::BatchStatus(_) => "upkeep",
             Self::Event(_) => "event",
@@ -299,9 +311,12 @@ impl Write {
 
     async fn send(&self, api: &ApiServer) -> Result<(), ApiError> {
         match self {
-            Self::Placement(Placement { step: Step::Bind(binding), .. }) => pods::bind(api, binding).await,
+            Self::Placement(Placement { step: Step::Bind(binding, claim), .. }) => {
+                pods::bind(api, binding, claim.as_ref()).await
+            }
             Self::Placement(Placement { step: Step::Volumes(writes), .. }) => pods::bind_volumes(api, writes).await,
             Self::Placement(Placement { step: Step::Preempt(victims), pod }) => pods::preempt(api, pod, victims).await,
+            Self::Claim(write) => claims::send(api, write).await,
             Self::Status(status) => pods::mark_unscheduled(api, status).await,
             Self::Upkeep(upkeep) => upkeep::send(api, upkeep).await,
             Self::BatchStatus(write) => upkeep::merge_status(api, write).await,

@@ -48,7 +48,10 @@ fn pod_row(pod: &PlannedPod) -> [String; 3] {
     let new_node = pod.group.as_ref().map(|group| format!("new {group} node"));
     let place = pod.node.as_ref().map(ToString::to_string).or(new_node).unwrap_or("-".into());
     let preempts = (!pod.victims.is_empty()).then(|| format!("preempts {}{}", pod.victims.join(", "), pod.loss));
-    [format!("{}/{}", pod.namespace, pod.name), place, pod.message.clone().or(preempts).unwrap_or_default()]
+    let gets =
+        (!pod.devices.is_empty()).then(|| format!("gets {}", pod.devices.iter().map(|it| &it.device).join(", ")));
+    let note = pod.message.clone().unwrap_or_else(|| preempts.into_iter().chain(gets).join("; "));
+    [format!("{}/{}", pod.namespace, pod.name), place, note]
 }
 
 /// The workloads with the most waiting pods come first.

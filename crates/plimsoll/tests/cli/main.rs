@@ -2,6 +2,7 @@
 
 mod batch;
 mod config;
+mod devices;
 mod explain;
 mod karpenter;
 mod later_kubernetes;

@@ -2,6 +2,7 @@
 
 mod agent;
 mod chart;
+mod devices;
 mod export_trace;
 mod faults;
 mod horizontal;

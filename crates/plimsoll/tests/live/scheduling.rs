@@ -49,7 +49,7 @@ fn pods_are_bound_or_told_why_not_and_woken_by_what_helps() {
     wait_for("the counter", || plimsoll.metric(scheduled) == Some(3.0));
 
     plane.create(pod("gpu").spec(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]})));
-    wait_until_refused(&plane, "gpu", "needs DRA resource claims, which Plimsoll does not support");
+    wait_until_refused(&plane, "gpu", r#"resourceclaim "gpu" not found"#);
 }
 
 #[test]

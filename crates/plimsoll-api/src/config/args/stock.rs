@@ -4,13 +4,14 @@ use itertools::Itertools;
 use jiff::SignedDuration;
 use plimsoll_core::object::{Labels, Name};
 use plimsoll_core::scheduling::plugins::{
-    DefaultPreemption, InterPodAffinity, NodeAffinity, NodeResourcesBalancedAllocation, NodeResourcesFit,
-    PodTopologySpread, ScoreCurve, Strategy, VolumeBinding,
+    DefaultPreemption, DynamicResources, InterPodAffinity, NodeAffinity, NodeResourcesBalancedAllocation,
+    NodeResourcesFit, PodTopologySpread, ScoreCurve, Strategy, VolumeBinding,
 };
+use plimsoll_core::units::parse_duration;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{Args, Built, stock_plugin, unknown};
+use super::{Args, Built};
 use crate::decode::InvalidField;
 use crate::wire::Within;
 use crate::wire::affinity::{self, TopologySpreadConstraint};
@@ -33,15 +34,18 @@ impl Args for DefaultPreemptionArgs {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct DynamicResourcesArgs {
+    binding_timeout: Option<String>,
     #[serde(default, rename = "filterTimeout")]
     _filter_timeout: IgnoredAny,
 }
 
 impl Args for DynamicResourcesArgs {
     fn build(self) -> Built {
-        stock_plugin("DynamicResources").ok_or_else(|| unknown("DynamicResources"))
+        let Some(text) = self.binding_timeout else { return Ok(Box::new(DynamicResources::default())) };
+        let timeout = parse_duration(&text).map_err(|error| InvalidField::new("bindingTimeout", error))?;
+        Ok(Box::new(DynamicResources::new(timeout.try_into().unwrap_or(SignedDuration::MAX))))
     }
 }
 

@@ -167,7 +167,7 @@ impl Cluster {
     /// Whether a pod that has a seat is beyond a queue's guarantee. This mirrors [`Queues::guarantees`], or else the
     /// replacement of a pod that was evicted as a borrower could come back as an owner.
     pub(crate) fn borrows(&self, branch: &Branch, pod: &SizedPod) -> bool {
-        self.borrows_for(branch, pod, pod.requests())
+        self.borrows_for(branch, pod, pod.charges())
     }
 
     fn borrows_for(&self, branch: &Branch, pod: &Pod, requests: &Resources) -> bool {
@@ -216,7 +216,7 @@ impl Cluster {
             return false;
         };
         // A launcher with no device is judged by the gang that would go with it.
-        let lost = self.gangs.broken_by(victim).unwrap_or(victim.requests());
+        let lost = self.gangs.broken_by(victim).unwrap_or(victim.charges());
         if ![branch, giver].iter().all(|it| it.terms.is_reclaimable && self.borrows_for(it, victim, lost))
             || !self.has_had_its_time(victim, self.queues.min_runtime(giver, |queue| queue.reclaim_after))
         {
@@ -268,7 +268,7 @@ impl Cluster {
                 let Some(share) = shares.get_mut(&branch.key) else { continue };
                 share.waiting_pods += 1;
                 if seat.is_none() {
-                    share.waiting += pod.requests();
+                    share.waiting += pod.charges();
                 }
             }
         }

@@ -9,11 +9,6 @@ pub(super) struct BuiltIn(&'static str, &'static [Point]);
 pub(super) const SCHEDULING_GATES: BuiltIn = BuiltIn("SchedulingGates", &[Point::PreEnqueue]);
 pub(super) const PRIORITY_SORT: BuiltIn = BuiltIn("PrioritySort", &[Point::QueueSort]);
 pub(super) const DEFAULT_BINDER: BuiltIn = BuiltIn("DefaultBinder", &[Point::Bind]);
-/// A pod with resource claims is refused as unsupported, since it could not start without an allocation.
-pub(super) const DYNAMIC_RESOURCES: BuiltIn = BuiltIn(
-    "DynamicResources",
-    &[Point::PreEnqueue, Point::PreFilter, Point::Filter, Point::PostFilter, Point::Reserve, Point::PreBind],
-);
 
 impl Plugin for BuiltIn {
     fn name(&self) -> &'static str {

@@ -33,7 +33,7 @@ impl Plugin for CapacityScheduling {
     }
 
     fn pre_filter(&mut self, cluster: &Cluster, pod: &SizedPod, _: &mut Feasible) -> Result<(), Reason> {
-        match cluster.queue_refusal(pod, pod.requests()) {
+        match cluster.queue_refusal(pod, pod.charges()) {
             Some((why, true)) => Err(Reason::curable(why)),
             Some((why, false)) => Err(Reason::incurable(why)),
             None => Ok(()),
@@ -41,7 +41,7 @@ impl Plugin for CapacityScheduling {
     }
 
     fn victim_rule(&self, cluster: &Cluster, preemptor: &SizedPod) -> Option<Box<dyn VictimRule>> {
-        let (queues, requests, below) = (cluster.queues(), preemptor.requests(), preemptor.priority());
+        let (queues, requests, below) = (cluster.queues(), preemptor.charges(), preemptor.priority());
         Some(match cluster.queue_of(preemptor) {
             None if self.shares_fairly => return None,
             None => Box::new(Upstream::WithoutQuota { below }),
@@ -123,7 +123,7 @@ impl VictimRule for Fair {
                     && victim.priority() == self.below
                     && victim.spec.queueing != Queueing::Kueue
                     && !victim.is_daemon()
-                    && self.devices.iter().any(|device| victim.requests().get(device) > 0)
+                    && self.devices.iter().any(|device| victim.charges().get(device) > 0)
             }
         }
     }

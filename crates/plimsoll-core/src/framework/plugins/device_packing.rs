@@ -2,6 +2,8 @@
 //!
 //! Packing by CPU and memory alone fills a GPU node's CPUs while its cards are still free, and then no pod can use them.
 
+mod fragments;
+
 use smallvec::SmallVec;
 
 use super::formula::{self, Formula};
@@ -9,17 +11,8 @@ use super::precision::{Precision, lesser, ratio};
 use super::utilisation::{Utilisation, Wants};
 use crate::cluster::{Cluster, Memo, NodeSet, SizedPod};
 use crate::framework::{Plugin, Point, Scores};
-use crate::object::{CPU, MEMORY};
-
-/// The resources that count as accelerators.
-pub(super) const DEVICES: [&str; 6] = [
-    "nvidia.com/gpu",
-    "amd.com/gpu",
-    "gpu.intel.com/i915",
-    "google.com/tpu",
-    "aws.amazon.com/neuron",
-    "habana.ai/gaudi",
-];
+use crate::object::{CPU, MEMORY, Name, is_accelerator};
+use fragments::Fragments;
 
 /// Of 100 points, those for leaving whole nodes free for large jobs. The rest are for stranding nothing.
 const FOR_FULLNESS: f64 = 25.0;
@@ -27,7 +20,10 @@ const FOR_FULLNESS: f64 = 25.0;
 /// Prefers nodes on which the pod leaves no accelerator without the CPU and memory to drive it.
 #[derive(Clone, Debug, Default)]
 pub struct DevicePacking {
+    /// The accelerators that nodes advertise, which the rows are for.
+    advertised: Vec<Name>,
     rows: Memo<Wants, Vec<u8>>,
+    fragments: Fragments,
 }
 
 struct Stranding<'a> {
@@ -78,12 +74,21 @@ impl Plugin for DevicePacking {
         &[Point::Score]
     }
 
-    fn score(&mut self, cluster: &Cluster, pod: &SizedPod, _: &NodeSet, scores: &mut Scores) {
-        let present = || DEVICES.into_iter().filter(|device| cluster.column(device).is_in_use());
-        if present().next().is_none() {
+    fn score(&mut self, cluster: &Cluster, pod: &SizedPod, nodes: &NodeSet, scores: &mut Scores) {
+        if cluster.devices().inventory.has_slices() {
+            self.fragments.score(cluster, pod, nodes, scores);
+        }
+        let advertised = || cluster.resource_names().filter(|resource| is_accelerator(resource));
+        if !advertised().eq(&self.advertised) {
+            self.advertised = advertised().cloned().collect();
+            self.rows.clear();
+        }
+        if self.advertised.is_empty() {
             return;
         }
-        let wants: Wants = [CPU, MEMORY].iter().chain(&DEVICES).map(|resource| pod.requests().get(resource)).collect();
+        let present = || self.advertised.iter().map(Name::as_str);
+        let wants: Wants =
+            [CPU, MEMORY].into_iter().chain(present()).map(|resource| pod.requests().get(resource)).collect();
         scores.add_row(self.rows.get(&wants, cluster.all_changes(), |row, changed| {
             let demand = |resource| Utilisation::requested(cluster.column(resource), pod.requests().get(resource));
             let formula = Stranding {

@@ -1,6 +1,5 @@
 //! LoadCeiling: keeps each node's predicted load under a share of its capacity.
 
-use super::device_packing::DEVICES;
 use super::measured::Measured;
 use crate::cluster::{Cluster, History, NodeId, NodeSet, SizedPod};
 use crate::framework::{Change, Feasible, Plugin, Point, Reason, Wake};
@@ -124,7 +123,7 @@ impl Plugin for LoadCeiling {
         };
         let mut expected = history.footprint(pod).map_or_else(|| rule.guess(pod), |known| pair(known.peak()));
         // An idle accelerator costs more than a busy CPU does.
-        if DEVICES.iter().any(|device| pod.requests().get(device) > 0) {
+        if pod.wants_accelerators() {
             expected[0] = i64::MIN;
         }
         let room = |history: &History, id, node: &Node| Some(rule.room(cluster, history, id, node));

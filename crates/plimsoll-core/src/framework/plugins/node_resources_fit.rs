@@ -66,9 +66,14 @@ impl Plugin for NodeResourcesFit {
             let checked = [(PODS, 1)].into_iter().chain(pod.requests().iter().filter(|(name, _)| !is_ignored(name)));
             checked.map(|(resource, amount)| Need::new(cluster, resource, amount))
         };
-        if nodes.wants_reasons() {
+        if nodes.wants_reasons() || cluster.backed_resources(pod).next().is_some() {
             let open = nodes.nodes().clone();
-            nodes.exclude_each(needs().flat_map(|need| need.shortfalls(&open)));
+            // Where a device class stands in for a resource that a node lacks, DynamicResources judges that node.
+            let shortfalls = |need: Need| match cluster.backed_resources(pod).any(|backed| backed == need.resource) {
+                true => need.shortfalls(&open.without(&cluster.nodes_lacking(need.resource, &open))),
+                false => need.shortfalls(&open),
+            };
+            nodes.exclude_each(needs().flat_map(shortfalls));
         } else {
             let roomy = self.masks.get(pod.requests(), cluster.all_changes(), |mask, changed| {
                 room::repair(

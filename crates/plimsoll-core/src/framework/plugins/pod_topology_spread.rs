@@ -14,12 +14,18 @@ pub struct PodTopologySpread {
     /// For pods that have no constraints of their own. Their selectors are not used.
     defaults: Vec<SpreadConstraint>,
     system_defaults: bool,
+    spares_accelerators: bool,
 }
 
 impl PodTopologySpread {
     /// With `defaultingType: List` and these `defaultConstraints`.
     pub fn with_defaults(defaults: Vec<SpreadConstraint>) -> Self {
-        Self { defaults, system_defaults: false }
+        Self { defaults, system_defaults: false, spares_accelerators: false }
+    }
+
+    /// The system defaults, except for pods with accelerators: each such replica would spoil another whole node.
+    pub(crate) fn sparing_accelerators() -> Self {
+        Self { spares_accelerators: true, ..Self::default() }
     }
 
     /// The pod's hard or soft constraints, or the defaults if it has none of either sort.
@@ -46,7 +52,7 @@ impl PodTopologySpread {
 impl Default for PodTopologySpread {
     fn default() -> Self {
         let defaults = vec![SpreadConstraint::soft(HOSTNAME_LABEL, 3), SpreadConstraint::soft(ZONE_LABEL, 5)];
-        Self { defaults, system_defaults: true }
+        Self { defaults, system_defaults: true, spares_accelerators: false }
     }
 }
 
@@ -182,7 +188,7 @@ impl Plugin for PodTopologySpread {
 
     fn score(&mut self, cluster: &Cluster, pod: &SizedPod, nodes: &NodeSet, scores: &mut Scores) {
         let rules = self.rules(cluster, pod, false);
-        if rules.is_empty() {
+        if rules.is_empty() || (self.spares_accelerators && pod.spec.spread.is_empty() && pod.wants_accelerators()) {
             return;
         }
         // The system defaults must work in clusters without zones, so there a missing label disqualifies no node.

@@ -13,7 +13,7 @@ use std::rc::Rc;
 use super::batch::{PodSet, amount};
 use super::market::Market;
 use super::packing::{BinType, fits, unit_prices};
-use crate::cluster::{Cluster, NodeSet};
+use crate::cluster::{Cluster, NodeSet, UNCOUNTED};
 use crate::model::Model;
 use crate::object::{CPU, MEMORY, Name, Node, PODS};
 use distinctions::{Distinctions, Subsets};
@@ -32,8 +32,11 @@ pub(super) struct Findings {
 /// The pods in question: one set of each sort.
 pub(super) struct Needs<'a> {
     sets: Vec<&'a PodSet>,
-    /// CPU, memory, pod slots, and whatever else a pod asks for.
-    resources: Vec<&'a str>,
+    /// CPU, memory, pod slots, and whatever else a pod asks for, with the classes of the devices that it claims.
+    resources: Vec<Name>,
+    /// By resource, whether a device class stands for it.
+    backed: Vec<bool>,
+    has_remote_devices: bool,
     /// By set and resource.
     pub sizes: Vec<Vec<i64>>,
     distinctions: Distinctions,
@@ -57,17 +60,29 @@ impl<'a> Needs<'a> {
     pub(super) fn new(cluster: &Cluster, market: &Market, sets: Vec<&'a PodSet>) -> Self {
         let pods = sets.iter().copied().flatten();
         let asked_for = pods.clone().flat_map(|pod| pod.requests().iter().map(|(name, _)| name));
-        let resources = [CPU, MEMORY, PODS].into_iter().chain(asked_for).unique().collect_vec();
-        let sizes = sets.iter().map(|set| resources.iter().map(|name| amount(set, name)).collect()).collect();
+        let claimed = sets.iter().map(|set| set.iter().flat_map(|pod| cluster.claimed_devices(pod)).collect_vec());
+        let claimed = claimed.collect_vec();
+        let names = [CPU, MEMORY, PODS].into_iter().chain(asked_for).chain(claimed.iter().flatten().map(|it| &*it.0));
+        let resources = names.unique().map(Name::from).collect_vec();
+        let size = |(set, claimed): (&&PodSet, &Vec<(Name, i64)>)| {
+            let devices = |name| claimed.iter().filter(move |(class, _)| class == name).map(|(_, count)| *count);
+            resources.iter().map(|name| devices(name).fold(amount(set, name), i64::saturating_add)).collect()
+        };
+        let (sizes, inventory) = (sets.iter().zip(&claimed).map(size).collect(), &cluster.devices().inventory);
+        let backed = resources.iter().map(|name| inventory.class_behind(name).is_some()).collect();
         let distinctions = Distinctions::of(cluster, market, pods);
-        Self { sets, resources, sizes, distinctions }
+        Self { sets, resources, backed, has_remote_devices: inventory.has_remote_slices(), sizes, distinctions }
     }
 
     /// The groups for which `count` is not zero, by their templates alone.
     pub(super) fn supplies(&self, market: &Market, count: impl Fn(usize) -> u32) -> Vec<Supply> {
         let supply = |group: usize| {
             let (count, node) = (Some(count(group)).filter(|count| *count > 0)?, market.template_node(group)?);
-            let room = self.resources.iter().map(|name| node.allocatable.get(name)).collect();
+            let room = |(name, is_backed): (&Name, &bool)| match node.allocatable.get(name) {
+                0 if *is_backed && (self.has_remote_devices || market.has_devices(group)) => UNCOUNTED,
+                advertised => advertised,
+            };
+            let room = self.resources.iter().zip(&self.backed).map(room).collect();
             Some(Supply { group, count, price: market.next_price(group), room, takes: Vec::new() })
         };
         (0..market.groups().len()).filter_map(supply).collect()
@@ -76,7 +91,7 @@ impl<'a> Needs<'a> {
     /// The undominated ones of [`Self::supplies`], less the room of their DaemonSet pods. They are worked out again only
     /// once one of them has changed its count or price, so every call in a round must give the same `count`.
     pub(super) fn front(&self, model: &mut Model, market: &Market, count: impl Fn(usize) -> u32) -> Rc<[Supply]> {
-        let key = (self.distinctions.clone(), self.resources.iter().copied().map(Name::from).collect());
+        let key = (self.distinctions.clone(), self.resources.clone());
         let stands = |it: &Supply| it.count == count(it.group) && it.price == market.next_price(it.group);
         if let Some(known) = market.findings.borrow().fronts.get(&key).filter(|front| front.iter().all(stands)) {
             return known.clone();
@@ -108,7 +123,7 @@ impl<'a> Needs<'a> {
             let mut samples = supplies.iter().filter_map(sample).collect_vec();
             let among: NodeSet = samples.iter().map(|&(_, node)| node).collect();
             for (supply, node) in &mut samples {
-                supply.room = self.resources.iter().map(|name| model.cluster().column(name).free(*node)).collect();
+                supply.room = self.resources.iter().map(|name| model.cluster().room_for(name, *node)).collect();
                 supply.takes.clear();
             }
             for (set, size) in self.sets.iter().zip(&self.sizes).filter(|_| with_pods) {
@@ -188,7 +203,7 @@ impl<'a> Needs<'a> {
             let room = || supply.room.iter().map(|room| *room as f64);
             let priced = room().zip(&prices).map(|(room, price)| room * price).sum();
             let share = room().zip(&demand).map(|(room, demand)| room / demand).fold(f64::INFINITY, f64::min);
-            let alone = room().zip(&self.resources).filter(|(_, name)| **name != PODS).map(|(room, _)| room);
+            let alone = room().zip(&self.resources).filter(|(_, name)| *name != PODS).map(|(room, _)| room);
             alone.chain([priced, share]).map(|value| value / supply.price).collect_vec()
         };
         let mut best = FxHashMap::<_, (f64, usize)>::default();

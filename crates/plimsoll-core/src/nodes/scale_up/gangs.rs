@@ -39,7 +39,7 @@ impl PendingGang {
         let whole = whole
             .filter(|whole| whole.spec.membership.is_some() && cluster.queue_of(whole).is_none_or(|it| !it.is_quota()));
         gang.flaw =
-            gang.flaw.or_else(|| whole.and_then(|it| cluster.queue_refusal(&it, it.requests())).map(|(why, _)| why));
+            gang.flaw.or_else(|| whole.and_then(|it| cluster.queue_refusal(&it, it.charges())).map(|(why, _)| why));
         Some(Self { gang, pods: pods.to_vec() })
     }
 

@@ -123,6 +123,11 @@ impl<'a> Market<'a> {
         self.groups()[group].template.as_ref().map(|template| &template.node)
     }
 
+    /// Whether drivers will publish devices for a group's nodes.
+    pub(super) fn has_devices(&self, group: usize) -> bool {
+        self.groups()[group].template.as_ref().is_some_and(|template| !template.slices.is_empty())
+    }
+
     /// A group's price, or else its nominal one.
     pub(super) fn price(&self, group: usize) -> f64 {
         self.groups()[group].hourly_price.unwrap_or_else(|| self.nominal_price(group))

@@ -47,6 +47,8 @@ pub(super) fn alternatives(market: &Market, group: usize, source: Source, pods: 
             && groups[other].pool == groups[group].pool
             && market.price(other) <= price * dearest
             && market.template_node(other).is_some_and(|node| can_stand_in(node, planned) && allows(node, pods))
+            // Nothing says that another type has devices which the pods' claims would accept.
+            && pods.iter().all(|pod| pod.spec.resource_claims.is_empty())
             && market.next_price(other) <= market.next_price(group) * dearest
             // The limits hold even if every machine of the round comes as this type.
             && market.available(other, source) as usize >= market.taken().max(1)

@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use plimsoll_core::cluster::SizedPod;
-use plimsoll_core::engine::{Binding, VolumeWrite};
+use plimsoll_core::engine::{Binding, ExtendedClaim, VolumeWrite};
 use plimsoll_core::object::{ObjectKey, Pod};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -18,11 +18,22 @@ fn url(pod: &Pod, subresource: &str) -> String {
     object_url("v1", "pods", pod.key()) + subresource
 }
 
-pub(super) async fn bind(api: &ApiServer, Binding { pod, node, annotations, .. }: &Binding) -> Result<(), ApiError> {
+pub(super) async fn bind(
+    api: &ApiServer,
+    Binding { pod, node, annotations, .. }: &Binding,
+    extended_claim: Option<&ExtendedClaim>,
+) -> Result<(), ApiError> {
     #[derive(Serialize)]
     struct WireBinding<'a> {
         metadata: WireReference<'a>,
         target: WireReference<'a>,
+    }
+    if let Some(claim) = extended_claim {
+        let mappings = claim.requests.iter().map(|[container, resource, request]| {
+            json!({"containerName": container, "resourceName": resource, "requestName": request})
+        });
+        let status = json!({"resourceClaimName": claim.name, "requestMappings": Vec::from_iter(mappings)});
+        patch_status(api, pod, json!({"extendedResourceClaimStatus": status})).await?;
     }
     let (name, uid, annotations) = (&pod.key().name, &pod.meta.uid, annotations.iter().collect());
     let binding = WireBinding {
@@ -99,6 +110,6 @@ async fn patch_status(api: &ApiServer, pod: &Pod, status: Value) -> Result<(), A
     api.write(Call::patch("pods/status", &url(pod, "/status"), STRATEGIC_PATCH, &patch)).await
 }
 
-fn now() -> Value {
+pub(super) fn now() -> Value {
     format!("{:.0}", Timestamp::now()).into()
 }

@@ -9,7 +9,7 @@ use crate::object::{Name, PODS};
 
 /// A pod's need for one resource.
 pub(super) struct Need<'a> {
-    resource: &'a str,
+    pub resource: &'a str,
     column: &'a Column,
     amount: i64,
 }

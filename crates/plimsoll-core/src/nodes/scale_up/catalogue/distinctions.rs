@@ -21,6 +21,8 @@ pub(super) struct Distinctions {
     subsets: Vec<Rc<FixedBitSet>>,
     /// The topology keys of the pods' spreading, affinity and volumes.
     keys: Vec<Name>,
+    /// Whether they may need devices that drivers publish, in which any two groups can differ.
+    by_devices: bool,
 }
 
 impl Distinctions {
@@ -40,10 +42,12 @@ impl Distinctions {
             let spread = pod.spec.spread.iter().map(|it| it.topology_key.as_str());
             affinity.chain(spread).chain(pod.claims().next().map(|_| ZONE_LABEL))
         };
+        let by_devices = pods.clone().any(|pod| cluster.wants_devices(pod));
         let keys = pods.flat_map(|pod| keys_of(pod)).sorted().dedup().map(Name::from);
         Self {
             subsets: own.chain(sides).flatten().sorted().dedup().collect(),
             keys: keys.filter(|key| !market.is_per_node(key)).collect(),
+            by_devices,
         }
     }
 
@@ -52,6 +56,7 @@ impl Distinctions {
         let (node, mut hasher) = (market.template_node(group), FxHasher::default());
         self.subsets.iter().for_each(|subset| subset.contains(group).hash(&mut hasher));
         self.keys.iter().for_each(|key| node.and_then(|node| node.meta.labels.get(key)).hash(&mut hasher));
+        (self.by_devices && market.has_devices(group)).then_some(group).hash(&mut hasher);
         let is_ranked = market.round.settings.up.expanders.contains(&Expander::Priority);
         let priority = is_ranked.then(|| market.round.priorities.of(&market.groups()[group].id));
         (market.weight(group), priority).hash(&mut hasher);
