@@ -82,11 +82,13 @@ pub struct Company {
     pub divisions: usize,
     /// The length of its history.
     pub days: usize,
+    /// When that ends, in Unix seconds.
+    pub end: i64,
 }
 
 impl Default for Company {
     fn default() -> Self {
-        Self { seed: 1, divisions: 1, days: 14 }
+        Self { seed: 1, divisions: 1, days: 14, end: END }
     }
 }
 
@@ -96,6 +98,8 @@ struct Service {
     name: &'static str,
     /// The number of each pod's node.
     seats: Vec<usize>,
+    /// That of the history.
+    end: i64,
 }
 
 impl Company {
@@ -133,7 +137,7 @@ impl Company {
         for division in 0..self.divisions {
             let mut free = Vec::<[u32; 2]>::new();
             for row in TEAM.iter().sorted_by_key(|row| std::cmp::Reverse(row.2)) {
-                let mut service = Service::new(row, division);
+                let mut service = Service::new(row, division, self.end);
                 let size = [0, 1].map(|it| row.2[it] + PROXY[it] * u32::from(row.4 == Story::Meshed));
                 for _ in (0..row.1).filter(|_| row.4 != Story::Nightly) {
                     let fits = |node: &usize| row.4 != Story::Pinned && (0..2).all(|it| free[*node][it] >= size[it]);
@@ -147,7 +151,9 @@ impl Company {
             }
             nodes += free.len();
         }
-        services.extend(DAEMONS.iter().map(|row| Service { seats: (0..nodes).collect(), ..Service::new(row, 0) }));
+        services.extend(
+            DAEMONS.iter().map(|row| Service { seats: (0..nodes).collect(), ..Service::new(row, 0, self.end) }),
+        );
         (services, nodes)
     }
 
@@ -176,7 +182,7 @@ impl Company {
                     _ => {}
                 }
                 let sample = |millicores: f64, mib: f64| Sample {
-                    at: END - STEP * ago as i64,
+                    at: self.end - STEP * ago as i64,
                     cpu: (pods * millicores / 1e3) as f32,
                     memory: (pods * mib * MIB) as f32,
                     max_cpu: (pods.min(1.0) * millicores / 1e3) as f32,
@@ -231,10 +237,10 @@ fn pool() -> Value {
 }
 
 impl Service {
-    fn new(row: &'static Row, division: usize) -> Self {
+    fn new(row: &'static Row, division: usize, end: i64) -> Self {
         let (namespace, name) = row.0.split_once('/').unwrap_or_default();
         let namespace = if division == 0 { namespace.to_owned() } else { format!("{namespace}-{division}") };
-        Self { row, namespace, name, seats: Vec::new() }
+        Self { row, namespace, name, seats: Vec::new(), end }
     }
 
     fn object(&self, api_version: &str, kind: &str, spec: Value) -> Value {
@@ -304,7 +310,7 @@ impl Service {
             containers.push(json!({"name": "istio-proxy", "image": "istio/proxyv2:1", "resources": size}));
         }
         if self.row.4 == Story::Starved {
-            let kill = json!({"reason": "OOMKilled", "finishedAt": Timestamp::constant(END - 3600, 0)});
+            let kill = json!({"reason": "OOMKilled", "finishedAt": Timestamp::from_second(self.end - 3600).ok()});
             pod["status"]["containerStatuses"] =
                 json!([{"name": "app", "restartCount": 80, "lastState": {"terminated": kill}}]);
         }

@@ -141,7 +141,7 @@ impl Fleet {
         for ((pool, ..), mut members) in alike {
             members.sort_by_key(|member| member.node.name());
             let family = match pool {
-                Some(pool) => fleet.pool(pool, &members, &pools, &inventory, caveats),
+                Some(pool) => fleet.pool(pool, &members, &pools.pools, &inventory, caveats),
                 None => fleet.groups(cluster, &members),
             };
             fleet.families.push(family.with_reshapings(cluster, &members, settings));
@@ -221,10 +221,14 @@ impl Fleet {
 
     /// The mean over the history where that has the nodes, and otherwise of those that are there now.
     pub(crate) fn monthly_cost(&self, history: &History, settings: &Settings, caveats: &mut Caveats) -> f64 {
-        if history.nodes.is_empty() || self.machines.is_empty() {
+        let means = history.mean_nodes();
+        if means.is_empty() || self.machines.is_empty() {
             return self.hourly_cost() * HOURS_A_MONTH;
         }
         let mut price = |NodeKind { instance_type, capacity_type, zone }: &NodeKind| {
+            if !capacity_type.is_empty() && CapacityType::parse(capacity_type).is_none() {
+                caveats.name("Past nodes of an unknown capacity_type are priced as on-demand", capacity_type);
+            }
             let capacity_type = CapacityType::parse(capacity_type).unwrap_or_default();
             let machine =
                 machines::Machine { instance_type, capacity_type, zone: Some(&**zone).filter(|it| !it.is_empty()) };
@@ -234,7 +238,7 @@ impl Fleet {
                 self.hourly_cost() / self.machines.len() as f64
             })
         };
-        history.mean_nodes().map(|(kind, count)| count * price(kind)).sum::<f64>() * HOURS_A_MONTH
+        means.into_iter().map(|(kind, count)| count * price(kind)).sum::<f64>() * HOURS_A_MONTH
     }
 }
 
@@ -301,7 +305,7 @@ fn inventory(
     nodes: &[Arc<Node>],
     settings: &Settings,
     caveats: &mut Caveats,
-) -> Result<(Inventory, Vec<Value>), Error> {
+) -> Result<(Inventory, karpenter::Objects), Error> {
     let mut documents = inputs.documents.iter().filter(|it| it.kind != "PodMetrics").cloned().collect_vec();
     let reader = cluster_api::Reader::default();
     let mut inventory = GroupFiles::take_from(&mut documents, &reader)?.inventory(&reader, nodes)?;
@@ -312,7 +316,7 @@ fn inventory(
         let cause = problem.note.split_once(": ").map_or(problem.note.as_str(), |(_, cause)| cause);
         caveats.add(format!("NodePool {} is taken to buy only the types that it has today: {cause}.", problem.pool));
     }
-    Ok((inventory, pools.pools))
+    Ok((inventory, pools))
 }
 
 /// A machine with all that keeps it.

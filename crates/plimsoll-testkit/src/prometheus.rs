@@ -27,6 +27,8 @@ pub struct PrometheusOptions {
     pub basic_auth: bool,
     /// Whether it also reads from a store that fails, which makes every reply partial, as Thanos's is with a store down.
     pub broken_store: bool,
+    /// Its `--query.max-samples`, if not the default.
+    pub max_samples: Option<u32>,
 }
 
 /// Series with a sample every minute.
@@ -137,6 +139,7 @@ impl Prometheus {
             "--web.listen-address",
             &address,
             "--web.config.file=web.yml",
+            &format!("--query.max-samples={}", options.max_samples.unwrap_or(50_000_000)),
         ]));
         let url = format!("http://{address}");
         let own_url = format!("http://{}:{}@{address}", Self::USER, Self::PASSWORD);

@@ -33,7 +33,7 @@ function ticks(most, steps) {
 }
 
 function chart({ use, present, advised }, title, days) {
-  const [left, right, top, bottom] = [48, 392, 10, 124];
+  const [left, right, top, bottom] = [48, 392, 14, 124];
   const points = use.split(",").map(Number);
   const levels = ticks(Math.max(present, advised, 1, ...points), 4);
   const y = (value) => bottom - (value / levels.at(-1)) * (bottom - top);
@@ -49,6 +49,8 @@ function chart({ use, present, advised }, title, days) {
   add(svg, "path", { class: "use", d: `M${left},${bottom}${steps}V${bottom}Z` });
   for (const [name, level] of [["present", present], ["advised", advised]].slice(0, present === advised ? 1 : 2)) {
     add(svg, "line", { class: name, x1: left, x2: right, y1: y(level), y2: y(level) });
+    const [x, anchor, label] = name === "present" ? [left + 4, "start", "request today"] : [right, "end", "advised"];
+    add(svg, "text", { class: "axis", x, y: y(level) - 3, "text-anchor": anchor }, label);
   }
   for (const ago of ticks(days, 5).filter((it) => it <= days)) {
     const place = { class: "axis", x: right - (ago / days) * (right - left), y: bottom + 16, "text-anchor": ago ? "middle" : "end" };

@@ -55,7 +55,7 @@ impl Report {
             dl .figures {
                 div { dt { "Today" } dd { (dollars(self.monthly_cost)) } }
                 div { dt { "After the changes" } dd { (dollars(self.monthly_cost_after)) } }
-                div { dt { "Saved a month" } dd .gain { (saving(self.monthly_cost - self.monthly_cost_after)) } }
+                div { dt { "Saved a month" } dd .gain { (saving(self.monthly_cost.round() - self.monthly_cost_after.round())) } }
                 div { dt { "Starved workloads" } dd .loss[starved > 0] { (count(starved as u64)) } }
             }
         }
@@ -111,7 +111,7 @@ impl Report {
                 details .change {
                     summary {
                         b .money .gain[advice.monthly_saving > 0.0] { (saving(advice.monthly_saving)) }
-                        span { b .name { (advice.subject) } " " (risk(advice)) br; (advice.summary) }
+                        span { (name(&advice.subject)) " " (risk(advice)) br; (advice.summary) }
                     }
                     (grounds(advice))
                 }
@@ -153,7 +153,7 @@ impl Report {
             p .key {
                 span { i .mean {} "Mean use" } span { i .peak {} "Peak" }
                 span { i .present {} "Request today" } span { i .advised {} "Advised" }
-                span { "All for one pod." }
+                span { "All for one pod. Open a row for its evidence and its history." }
             }
             div #workloads data-days=(self.history_days) {
                 @for (row, advice) in rows.sorted_by(|a, b| saved(b.1).total_cmp(&saved(a.1))) { (workload(row, advice)) }
@@ -165,6 +165,11 @@ impl Report {
 
 fn percent(part: f64, whole: f64) -> String {
     format!("{:.1}%", 100.0 * part / whole.max(f64::MIN_POSITIVE))
+}
+
+/// A narrow screen breaks it at its slashes.
+fn name(subject: &str) -> Markup {
+    html! { b .name title=(subject) { @for part in subject.split_inclusive('/') { (part) wbr; } } }
 }
 
 fn risk(advice: &Advice) -> Markup {
@@ -187,7 +192,7 @@ fn workload(row: &WorkloadRow, advice: Option<&Advice>) -> Markup {
             data-cpu=(idle(Resource::Cpu)) data-memory=((idle(Resource::Memory) / Resource::Memory.unit() as f64).round()) {
             summary {
                 span {
-                    b .name { (row.subject) } br;
+                    (name(&row.subject)) br;
                     span .note { "×" (row.replicas) @if advice.is_some() { " · " (kind) " " } }
                     @if let Some(advice) = advice { (risk(advice)) }
                 }

@@ -86,7 +86,8 @@ fn a_trace_of_whole_pods_bounds_each_container_by_the_whole() {
 #[test]
 fn the_bill_is_the_mean_over_the_history_of_nodes_where_there_is_one() {
     let mut world = pair();
-    let rows = "0,m6i.2xlarge,,4\n0,m6i.2xlarge,spot,5\n300,m6i.2xlarge,,2\n";
+    let rows =
+        "0,m6i.2xlarge,,4\n0,m6i.2xlarge,spot,5\n300,m6i.2xlarge,,2\n600,m6i.2xlarge,,\n600,m6i.2xlarge,spot,9\n";
     world.traces.push(format!("timestamp,instance_type,capacity_type,nodes\n{rows}"));
     assert!((world.advise().report.monthly_cost - (3.0 + 0.4 * 2.5) * NODE_A_MONTH).abs() < 0.01);
 }

@@ -1,6 +1,7 @@
 //! A cluster's past in detail: each container's usage with its replicas, and the number of nodes.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
 use itertools::Itertools;
@@ -72,6 +73,17 @@ impl Sample {
     }
 }
 
+/// Kubernetes has no capitals in a container's name, so they are a spreadsheet's doing.
+fn container<'a>(row: &'a Row<'_>) -> Result<Cow<'a, str>, String> {
+    match row.text("container")? {
+        name if !name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'-') => {
+            Err(format!("container {name:?} has more than letters, digits and hyphens, as no container's name does"))
+        }
+        name if name.bytes().any(|c| c.is_ascii_uppercase()) => Ok(name.to_ascii_lowercase().into()),
+        name => Ok(name.into()),
+    }
+}
+
 /// A peak must not be rounded down.
 fn at_least(bytes: f64) -> f32 {
     if f64::from(bytes as f32) < bytes { (bytes as f32).next_up() } else { bytes as f32 }
@@ -96,7 +108,7 @@ pub type Containers = Vec<(Name, Vec<Sample>)>;
 pub struct History {
     /// By the name that the trace gives each workload.
     pub workloads: FxHashMap<String, Containers>,
-    /// How many nodes of each kind there were, by Unix second. A kind that a moment lacks had none.
+    /// How many nodes of each kind there were, by Unix second. A kind that a moment lacks had none; NaN is unknown.
     pub nodes: BTreeMap<NodeKind, BTreeMap<i64, f64>>,
 }
 
@@ -112,10 +124,10 @@ impl History {
         }
         let (names_containers, mut any) = (table.has("container"), false);
         table.for_each_row(|row| {
-            let container = if names_containers { row.text("container")? } else { "" };
-            let (workload, sample) = (row.text("workload")?, Sample::read(row)?);
+            let (sample, workload) = (Sample::read(row)?, row.text("workload")?);
+            let container = if names_containers { container(row)? } else { Cow::default() };
             any |= sample.is_some();
-            sample.into_iter().for_each(|sample| self.add(workload, container, sample));
+            sample.into_iter().for_each(|sample| self.add(workload, &container, sample));
             Ok(())
         })?;
         if !any {
@@ -130,10 +142,9 @@ impl History {
         let text = |column| row.given(column).map(|text| Name::from(text.unwrap_or_default()));
         let (instance_type, capacity_type, zone) = (text("instance_type")?, text("capacity_type")?, text("zone")?);
         let at = row.time("timestamp")?.as_second();
-        if let Some(count) = row.optional("nodes", MAX_NODES)? {
-            let known = self.nodes.entry(NodeKind { instance_type, capacity_type, zone }).or_default().entry(at);
-            known.and_modify(|known| *known = known.max(count)).or_insert(count);
-        }
+        let count = row.optional("nodes", MAX_NODES)?.unwrap_or(f64::NAN);
+        let known = self.nodes.entry(NodeKind { instance_type, capacity_type, zone }).or_default().entry(at);
+        known.and_modify(|known| *known = known.max(count)).or_insert(count);
         Ok(())
     }
 
@@ -177,10 +188,15 @@ impl History {
         (moments.into_iter().sorted().collect(), median(steps).unwrap_or(DEFAULT_STEP))
     }
 
-    /// The mean number of nodes of each kind.
-    pub fn mean_nodes(&self) -> impl Iterator<Item = (&NodeKind, f64)> {
-        let moments = self.nodes.values().flat_map(BTreeMap::keys).unique().count() as f64;
-        self.nodes.iter().map(move |(kind, counts)| (kind, counts.values().sum::<f64>() / moments))
+    /// The mean number of nodes of each kind, over the moments at which all are known. Empty if there are none.
+    pub fn mean_nodes(&self) -> Vec<(&NodeKind, f64)> {
+        let all = self.nodes.values().flatten();
+        let unknown: BTreeSet<_> = all.clone().filter(|(_, count)| count.is_nan()).map(|(at, _)| at).collect();
+        let moments = (all.map(|(at, _)| at).unique().count() - unknown.len()) as f64;
+        let mean = |counts: &BTreeMap<i64, f64>| {
+            counts.iter().filter(|(at, _)| !unknown.contains(at)).map(|(_, count)| count / moments).sum()
+        };
+        self.nodes.iter().filter(|_| moments > 0.0).map(|(kind, counts)| (kind, mean(counts))).collect()
     }
 }
 

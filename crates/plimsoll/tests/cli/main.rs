@@ -1,5 +1,6 @@
 //! The `plimsoll` binary on files, with no cluster.
 
+mod advise;
 mod batch;
 mod config;
 mod devices;

@@ -1,5 +1,6 @@
 //! The `plimsoll` binary against a real API server. docs/testing.md says how to run these.
 
+mod advise;
 mod agent;
 mod chart;
 mod devices;
