@@ -77,8 +77,8 @@ rules:
 - {apiGroups: [""], resources: [pods], verbs: [delete, patch]}
 - {apiGroups: [""], resources: [pods/status, persistentvolumes, persistentvolumeclaims], verbs: [patch]}
 # Claims are created and deleted only for extended resources. Kubernetes 1.36 and later ask for the binding subresource.
-- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [create, patch, delete]}
-- {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, create, update, patch, delete]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [update, patch]}
 - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io]
   resources: [podgroups/status, elasticquotas/status]
   verbs: [patch]

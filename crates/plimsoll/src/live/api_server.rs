@@ -82,6 +82,15 @@ impl Call {
         self
     }
 
+    /// Sends these bytes in the place of JSON.
+    pub(crate) fn carrying(mut self, media_type: &'static str, body: Vec<u8>) -> Self {
+        if let Ok(request) = &mut self.request {
+            request.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(media_type));
+            *request.body_mut() = body;
+        }
+        self
+    }
+
     fn write(
         verb: &'static str,
         method: Method,

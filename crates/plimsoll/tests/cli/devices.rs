@@ -83,3 +83,10 @@ fn a_node_is_drained_only_if_its_pods_find_devices_elsewhere() {
         assert_eq!(plan["scaleDown"].as_array().unwrap().len(), removed, "{plan}");
     }
 }
+
+#[test]
+fn the_manual_shows_what_the_example_prints() {
+    let example = include_str!("../../../../examples/devices.yaml");
+    let printed = stdout(plimsoll(&[("devices.yaml", example)], &["plan", "-f", "devices.yaml"]));
+    assert!(include_str!("../../../../docs/devices.md").contains(&printed), "{printed}");
+}

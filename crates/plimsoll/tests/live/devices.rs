@@ -163,3 +163,32 @@ fn a_leader_that_is_killed_among_claim_writes_leaves_no_device_allocated_twice_o
     plane.pods().iter().for_each(|pod: &Value| remove_pod(&plane, pod["metadata"]["name"].as_str().unwrap()));
     wait_for("every device to be free", || allocated(&plane).is_empty());
 }
+
+#[test]
+fn claims_whose_configuration_no_patch_leaves_intact_are_fenced_allocated_and_shared() {
+    let plane = ControlPlane::start();
+    plane.create_all([node("n").into(), class(), slice("n", gpus(3, "l4"))]);
+    let opaque = json!({"driver": DRIVER, "parameters": "SPACED"});
+    let configured = |name| claim(name, merged(wanting(json!({})), json!({"config": [{"opaque": opaque}]})));
+    let send = |verb: &str, path: &str, object: Value| {
+        let file = plane.write("claim.json", object.to_string().replace(r#""SPACED""#, r#"{"b": 1, "a": 2}"#));
+        plane.kubectl(&[verb, "--raw", path, "-f", file.to_str().unwrap()]);
+    };
+    let all = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims";
+    let protected = json!({"metadata": {"finalizers": ["resource.kubernetes.io/delete-protection"]}});
+    for claim in [configured("fresh"), merged(configured("fenced"), protected), configured("shared")] {
+        send("create", all, claim);
+    }
+    let results = [json!({"request": "gpu", "driver": DRIVER, "pool": "n", "device": "gpu-0"})];
+    let allocation = json!({"devices": {"results": results, "config": [{"source": "FromClaim", "opaque": opaque}]}});
+    let shared = merged(plane.get(&format!("{all}/shared")), json!({"status": {"allocation": allocation}}));
+    send("replace", &format!("{all}/shared/status"), shared);
+
+    let _plimsoll = plimsoll(&plane).start();
+    for name in ["fresh", "fenced", "shared"] {
+        plane.create(pod(name).claim(name));
+        wait_until_bound(&plane, name);
+    }
+    assert!(allocated(&plane).iter().all_unique() && has_no_leak(&plane));
+    assert!(plane.get(&format!("{all}/fenced"))["metadata"]["annotations"]["plimsoll.dev/fenced-at"].is_string());
+}

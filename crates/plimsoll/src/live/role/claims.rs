@@ -12,6 +12,7 @@ use serde_json::json;
 
 use crate::live::ApiServer;
 use crate::live::api_server::{ApiError, Call, MERGE_PATCH, group_url, object_url};
+use crate::live::writer::claims::verbatim::{self, Edit};
 use crate::live::writer::claims::{API_VERSION, CLAIMS};
 
 const FENCE_ANNOTATION: &str = "plimsoll.dev/fenced-at";
@@ -83,9 +84,15 @@ pub(super) async fn read(api: &ApiServer, unbound: Option<&FxHashSet<ObjectKey>>
 /// `None` if the claim is gone, or this installation has no right to write to claims and so never has.
 async fn fence(api: &ApiServer, key: &ObjectKey, version: &Name) -> Result<Option<Metadata>, ApiError> {
     let patch = json!({"metadata": {"annotations": {FENCE_ANNOTATION: version}}});
-    match api.fetch::<Claim>(Call::patch(CLAIMS, &object_url(API_VERSION, CLAIMS, key), MERGE_PATCH, &patch)).await {
+    let reply = match api.send(Call::patch(CLAIMS, &object_url(API_VERSION, CLAIMS, key), MERGE_PATCH, &patch)).await {
+        Err(error) if error.status == Some(422) => {
+            verbatim::update(api, key, version, Edit::Annotate(FENCE_ANNOTATION, version)).await
+        }
+        reply => reply,
+    };
+    match reply {
         Err(error) if matches!(error.status, Some(403 | 404)) => Ok(None),
-        claim => Ok(Some(claim?.metadata)),
+        reply => Ok(serde_json::from_str::<Claim>(&reply?).ok().map(|claim| claim.metadata)),
     }
 }
 

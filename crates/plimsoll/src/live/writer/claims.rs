@@ -1,6 +1,8 @@
 //! The requests by which a ResourceClaim is allocated and released. They are patches, so that fields from a later
 //! Kubernetes survive, and each names the version that it was decided on.
 
+pub(in crate::live) mod verbatim;
+
 use plimsoll_core::engine::{ClaimStep, ClaimWrite, DeviceConfig};
 use plimsoll_core::object::{AllocatedDevice, Allocation, Pod, ResourceClaim, Selector, Toleration};
 use serde_json::{Value, json};
@@ -9,6 +11,7 @@ use xxhash_rust::xxh64::xxh64;
 use super::pods::now;
 use crate::live::ApiServer;
 use crate::live::api_server::{ApiError, Call, MERGE_PATCH, STRATEGIC_PATCH, object_url};
+use verbatim::Edit;
 
 pub(in crate::live) const API_VERSION: &str = "resource.k8s.io/v1";
 pub(in crate::live) const CLAIMS: &str = "resourceclaims";
@@ -39,7 +42,15 @@ pub(super) async fn send(api: &ApiServer, ClaimWrite { claim, step, .. }: &Claim
         ClaimStep::Delete => Call::delete(CLAIMS, &url, &json!({"preconditions": as_read})),
         other => return Err(api.error("patch", CLAIMS, Some(400), format!("{other:?} is not known"))),
     };
-    api.write(call).await
+    let outcome = api.write(call).await;
+    let edit = match step {
+        _ if !outcome.as_ref().is_err_and(|error| error.status == Some(422)) => return outcome,
+        ClaimStep::Protect => Edit::Protect(true),
+        ClaimStep::Unprotect => Edit::Protect(false),
+        ClaimStep::Reserve(consumers) => Edit::Reserve(consumers),
+        _ => return outcome,
+    };
+    verbatim::update(api, &claim.meta.key, &claim.resource_version, edit).await.map(drop)
 }
 
 fn extended_claim(claim: &ResourceClaim, pod: &Pod) -> Value {
