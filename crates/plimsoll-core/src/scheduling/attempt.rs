@@ -4,7 +4,7 @@ use itertools::Itertools;
 use std::sync::Arc;
 
 use super::owners::Owner;
-use super::queue::{Obstacle, URGENT};
+use super::queue::{Obstacle, urgent_since};
 use super::scheduler::{report_unscheduled, time_to_vacate};
 use super::{Change, Diagnosis, Gang, NoPreemption, NodeScores, Scheduler, steering};
 use crate::cluster::{NodeId, SizedPod, Tenure};
@@ -220,9 +220,9 @@ impl Scheduler {
         self.untie(cluster, pod, &plugins);
         let obstacle = Obstacle { profile: cx.model.profiles().judge(pod).name().clone(), plugins };
         self.queue.park(pod.key(), obstacle, cluster.now());
-        if cluster.is_earmarked(pod.key()) {
+        if let Some(since) = self.earmarks.starved_since(cluster, pod) {
             // A node that comes free is offered to it first.
-            self.queue.rank(pod.key(), URGENT);
+            self.queue.rank(pod.key(), urgent_since(since));
         }
 
         let nominated = cluster

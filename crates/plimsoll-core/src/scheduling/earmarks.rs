@@ -19,17 +19,20 @@ use crate::moves::Origin;
 use crate::object::{ObjectKey, Pod, WorkloadKind};
 
 /// Earmarks leave nodes idle, so beyond the first they are made for at most this many gangs, on one node in so many.
-const MOST_HOLDERS: usize = 16;
-const ONE_NODE_IN: usize = 4;
-/// A lone pod with several devices finds room far more easily than a gang, so it waits this many times as long.
-const LONE_PATIENCE: i32 = 12;
+const MOST_HOLDERS: usize = 32;
+const ONE_NODE_IN: usize = 2;
+/// A lone pod with several devices finds room far more easily than a gang, so it waits this many times as long: a day.
+const LONE_PATIENCE: i32 = 288;
+
+/// The search is costly, so it is repeated only this often unless a node comes free.
+const BETWEEN_SEARCHES: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Debug, Default)]
 pub(super) struct Earmarks {
     holders: Vec<Holder>,
     /// When the youngest pod to have got a node was created: of all pods, and of those with devices.
     youngest: [Option<Timestamp>; 2],
-    /// The search is costly, so a gang that would not fit even then waits before the next.
+    /// For the gangs that would not fit even once the others had ended.
     next_search: FxHashMap<ObjectKey, Timestamp>,
     pub(super) run_times: RunTimes,
 }
@@ -43,6 +46,8 @@ struct Holder {
     /// Its members as one preemptor.
     whole: SizedPod,
     since: Timestamp,
+    /// When its earmarks were last searched for.
+    checked: Timestamp,
     /// It cannot start on these nodes before this time, as far as is known.
     starts_after: Timestamp,
 }
@@ -104,12 +109,26 @@ impl Earmarks {
         self.youngest[..counted].iter_mut().for_each(|youngest| *youngest = created.max(*youngest));
     }
 
-    /// The earmarked pods of other gangs, the least senior first, each with whether this pod's gang is senior to it.
-    pub(super) fn of_others<'a>(&'a self, cluster: &Cluster, pod: &Pod) -> impl Iterator<Item = (&'a ObjectKey, bool)> {
+    /// When the patience of an earmarked pod's gang ran out.
+    pub(super) fn starved_since(&self, cluster: &Cluster, pod: &Pod) -> Option<Timestamp> {
+        let key = cluster.is_earmarked(pod.key()).then(|| cluster.gang_of(pod).unwrap_or_else(|| pod.key().clone()))?;
+        self.holders.iter().find(|holder| holder.key == key).map(|holder| holder.rank.1)
+    }
+
+    /// The earmarked pods of other gangs, the least senior first, each with whether it is a junior whose room has
+    /// come free for this pod.
+    pub(super) fn of_others<'a>(
+        &'a self,
+        cluster: &'a Cluster,
+        pod: &'a SizedPod,
+    ) -> impl Iterator<Item = (&'a ObjectKey, bool)> {
         let key = cluster.gang_of(pod).unwrap_or_else(|| pod.key().clone());
         let own = self.holders.iter().find(|holder| holder.key == key).map(|holder| &holder.rank);
         let others = self.holders.iter().rev().filter(move |holder| holder.key != key);
-        others.flat_map(move |it| it.members.iter().map(move |member| (member, own.is_some_and(|own| *own < it.rank))))
+        let is_free = |key| cluster.seat(key).is_some_and(|seat| fits_beside_running(cluster, pod, seat.node));
+        others.flat_map(move |it| {
+            it.members.iter().map(move |key| (key, own.is_some_and(|own| *own < it.rank) && is_free(key)))
+        })
     }
 }
 
@@ -119,6 +138,9 @@ impl Scheduler {
         let is_marked = |key: &ObjectKey| matches!(cx.moves.reservations.origin(key), Some(Origin::Earmark));
         self.earmarks.holders.retain(|holder| holder.members.iter().any(is_marked));
         let marked = gang.waiting.iter().map(|pod| pod.key()).filter(|key| is_marked(key)).cloned().collect_vec();
+        if self.has_nothing_to_gain(cx, gang, marked.len()) {
+            return;
+        }
         let found = self.rank_if_starved(cx, gang, !marked.is_empty());
         let found = found.and_then(|rank| Some((self.find_earmarks(cx, gang, &rank)?, rank)));
         let known = self.earmarks.holders.extract_if(.., |holder| holder.key == gang.key).next();
@@ -149,8 +171,32 @@ impl Scheduler {
             self.announce(cx, gang, &placements);
         }
         let members = placements.iter().map(|placement| placement.pod.key().clone()).collect();
-        self.earmarks.holders.push(Holder { key: gang.key.clone(), rank, members, whole, since, starts_after });
+        self.earmarks.holders.push(Holder {
+            key: gang.key.clone(),
+            rank,
+            members,
+            whole,
+            since,
+            checked: now,
+            starts_after,
+        });
         self.earmarks.holders.sort_by(|a, b| a.rank.cmp(&b.rank));
+    }
+
+    /// Whether the gang has all its earmarks, checked them lately, and sees no free node to move one to.
+    fn has_nothing_to_gain(&self, cx: &mut Context, gang: &Gang, marked: usize) -> bool {
+        let own = self.earmarks.holders.iter().find(|holder| holder.key == gang.key);
+        let is_fresh = own.is_some_and(|own| cx.time() < after(own.checked, BETWEEN_SEARCHES));
+        let Some(pod) = gang.waiting.first().filter(|_| is_fresh && marked == gang.needed && gang.flaw.is_none())
+        else {
+            return false;
+        };
+        !self.earmarks.of_others(cx.cluster(), pod).any(|(_, is_free)| is_free)
+            && cx.model.trial(|model| {
+                let own = model.cluster_mut().unplace(pod.key()).map(|seat| seat.node);
+                let others = model.cluster().node_set().without(&own.into_iter().collect());
+                model.feasible(pod, &others).is_empty()
+            })
     }
 
     fn rank_if_starved(&self, cx: &Context, gang: &Gang, has_earmarks: bool) -> Option<Rank> {
@@ -203,7 +249,7 @@ impl Scheduler {
         let is_modest = |all: &Vec<Placement>| taken.len() + all.iter().map(|it| it.node).unique().count() <= most;
         let Some(placements) = found.filter(|all| all.iter().any(|it| !it.victims.is_empty()) && is_modest(all)) else {
             self.earmarks.next_search.retain(|_, next| *next > now);
-            self.earmarks.next_search.insert(gang.key.clone(), after(now, SignedDuration::from_mins(5)));
+            self.earmarks.next_search.insert(gang.key.clone(), after(now, BETWEEN_SEARCHES));
             return None;
         };
         let displaced = cx.model.trial(|model| {

@@ -48,6 +48,17 @@ type Rank = (Reverse<i32>, Timestamp, u64);
 /// Puts a pod ahead of all others of its priority, and spares it the back-off when it is woken.
 pub(super) const URGENT: Timestamp = Timestamp::MIN;
 
+/// As [`URGENT`], but behind the pods that have been so since earlier.
+pub(super) fn urgent_since(time: Timestamp) -> Timestamp {
+    after(URGENT, time.as_duration().clamp(SignedDuration::from_secs(1), URGENT_SPAN))
+}
+
+const URGENT_SPAN: SignedDuration = SignedDuration::from_hours(1000 * 365 * 24);
+
+fn is_urgent((_, since, _): Rank) -> bool {
+    since.as_second() <= URGENT.as_second() + URGENT_SPAN.as_secs()
+}
+
 /// The key of a team's queue, among whose pods alone the rank decides. Pods with no queue share one lane.
 type Lane = Option<Box<ObjectKey>>;
 
@@ -164,7 +175,7 @@ impl Queue {
         let (mut others, mut teams) = (Vec::new(), Vec::new());
         for (lane, first @ (rank, key)) in firsts {
             match lane.as_ref().and_then(|lane| cluster.queues().get(lane)).zip(cluster.pod(key)) {
-                Some((queue, pod)) if rank.1 != URGENT => {
+                Some((queue, pod)) if !is_urgent(*rank) => {
                     teams.push((cluster.queues().standing(queue, pod.charges()), first))
                 }
                 _ => others.push(first),
@@ -235,7 +246,7 @@ impl Queue {
         let Some(ticket) = self.tickets.get(key).filter(|ticket| matches!(ticket.state, State::Parked(_))) else {
             return;
         };
-        if ticket.rank.1 == URGENT {
+        if is_urgent(ticket.rank) {
             return self.hurry(key);
         }
         let (failed, backoff) = (ticket.attempted, self.backoff.after_failures(ticket.failures));

@@ -147,6 +147,37 @@ impl Queues {
         })
     }
 
+    /// Whether [`Cluster::may_reclaim`] could be true of any pod. It spares most pods that wait a search of every node.
+    pub(crate) fn could_reclaim(&self, taker: &Entitlement) -> bool {
+        let leaves = self.branches.values().filter(|it| !it.has_children && it.lowest_priority().is_some());
+        leaves.filter(|leaf| leaf.terms.is_reclaimable).any(|leaf| {
+            let Some((step, giver)) = self.rivals(taker, leaf) else { return false };
+            let share = self.share(giver, &Resources::default(), |name| giver.used.seated.get(name));
+            let is_fair = step.priority > giver.terms.priority
+                || (step.priority == giver.terms.priority && step.share_with_pod < share);
+            if step.is_guaranteed {
+                share > 0.0 || !giver.is_quota()
+            } else {
+                is_fair && !taker.is_quota && !giver.is_quota()
+            }
+        })
+    }
+
+    /// Whether a pod with no queue has a priority below this, or one of these devices.
+    pub(crate) fn has_outsider(&self, below: i32, devices: &[Name]) -> bool {
+        let accounts = self.accounts.iter().flat_map(|(at, all)| all.iter().map(move |(name, used)| (at, name, used)));
+        accounts.filter(|(namespace, name, _)| self.resolve(namespace, name).is_none()).any(|(.., used)| {
+            used.priorities.keys().next().is_some_and(|&lowest| lowest < below)
+                || devices.iter().any(|it| used.seated.get(it) > 0)
+        })
+    }
+
+    /// The ancestors of a taker and of another queue that are siblings.
+    fn rivals<'a>(&'a self, taker: &'a Entitlement, other: &'a Branch) -> Option<(&'a Step, &'a Branch)> {
+        let path = self.path(other).collect_vec();
+        taker.standing.0.iter().zip(path.into_iter().rev()).find(|(ours, theirs)| ours.key != theirs.key)
+    }
+
     /// Dominant resource fairness, over what is used beyond the guarantee.
     fn share(&self, branch: &Branch, more: &Resources, used: impl Fn(&str) -> i64) -> f64 {
         let counts_all = !branch.is_quota() && self.named_by_queues.is_empty();
@@ -211,10 +242,7 @@ impl Cluster {
     /// For the second, the taker must end up below where the giver was, and not above where the giver will be. The
     /// reverse can then never hold, so reclaim does not loop.
     pub(crate) fn may_reclaim(&self, taker: &Entitlement, branch: &Branch, victim: &SizedPod) -> bool {
-        let path = self.queues.path(branch).collect_vec();
-        let Some((step, giver)) = taker.standing.0.iter().zip(path.iter().rev()).find(|(a, b)| a.key != b.key) else {
-            return false;
-        };
+        let Some((step, giver)) = self.queues.rivals(taker, branch) else { return false };
         // A launcher with no device is judged by the gang that would go with it.
         let lost = self.gangs.broken_by(victim).unwrap_or(victim.charges());
         if ![branch, giver].iter().all(|it| it.terms.is_reclaimable && self.borrows_for(it, victim, lost))

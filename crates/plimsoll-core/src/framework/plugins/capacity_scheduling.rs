@@ -116,12 +116,13 @@ impl VictimRule for Fair {
         match cluster.queue_of(victim) {
             Some(own) if own.key == *queue => self.includes_own && is_lesser && cluster.yields_to_its_team(own, victim),
             Some(other) => cluster.may_reclaim(&self.entitlement, other, victim),
+            // Kueue decides which of its own jobs give way.
+            None if victim.spec.queueing == Queueing::Kueue => false,
             None if is_lesser => *is_guaranteed || !is_quota,
             // Most of a cluster's own services have no queue and no priority, so an equal gives up only a device.
             None => {
                 *is_guaranteed
                     && victim.priority() == self.below
-                    && victim.spec.queueing != Queueing::Kueue
                     && !victim.is_daemon()
                     && self.devices.iter().any(|device| victim.charges().get(device) > 0)
             }
@@ -130,12 +131,11 @@ impl VictimRule for Fair {
 
     fn allows_any(&self, cluster: &Cluster) -> bool {
         let Entitlement { queue, is_quota, is_guaranteed, .. } = &self.entitlement;
-        let has_lesser = cluster.occupancy().lowest_priority().is_some_and(|lowest| lowest < self.below);
-        let reclaims =
-            has_lesser || cluster.queues().is_any_borrowing(queue) || (*is_guaranteed && !self.devices.is_empty());
+        let (queues, devices) = (cluster.queues(), if *is_guaranteed { &self.devices[..] } else { &[] });
         match self.includes_own {
             true => has_lower(cluster, queue, self.below),
-            false => reclaims && (*is_guaranteed || !is_quota),
+            false if *is_quota && !is_guaranteed => false,
+            false => queues.could_reclaim(&self.entitlement) || queues.has_outsider(self.below, devices),
         }
     }
 

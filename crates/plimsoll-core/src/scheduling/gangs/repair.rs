@@ -27,11 +27,7 @@ impl Scheduler {
         let Some(gang) = pod.gang().map(|name| pod.key().sibling(name.clone())) else { return };
         let is_untried = !self.waiting.gangs.contains_key(&gang);
         let created = model.cluster().gangs().group(&gang).and_then(|group| group.meta.created).filter(|_| is_untried);
-        let since = if missing(model, &gang, pod) > 0 || model.cluster().is_earmarked(pod.key()) {
-            Some(URGENT)
-        } else {
-            created
-        };
+        let since = if missing(model, &gang, pod) > 0 { Some(URGENT) } else { created };
         if let Some(since) = since.filter(|_| model.profiles().judge(pod).gang_settings(pod).is_some()) {
             self.queue.rank(pod.key(), since);
         }
