@@ -6,9 +6,8 @@
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use rustc_hash::FxHashMap;
-use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::cluster::{Cluster, Memo, NodeId, NodeSet, SizedPod, order_for};
 use crate::devices::{Card, MOST_STEPS, Order, Usage, allocate, is_accelerator_driver};
@@ -38,7 +37,7 @@ pub(super) struct Fragments {
     /// When, and from how many allocations.
     learned: (Timestamp, usize),
     /// What a pod would add to each node's loss. Only feasible nodes are worked out.
-    rows: Memo<Asks, Vec<Cell<Option<f32>>>>,
+    rows: Memo<Asks, Vec<OnceLock<f32>>>,
 }
 
 /// What pods ask of one driver's cards.
@@ -85,14 +84,12 @@ impl Fragments {
             let Ok(order) = order_for(cluster, &claims) else { continue };
             let specs = claims.iter().filter(|it| it.allocation.is_none()).map(|it| it.spec.clone()).collect();
             let row = self.rows.get(&(requests, specs), cluster.all_changes(), |row, changed| {
-                row.resize(cluster.width(), Cell::new(None));
-                changed.ids(cluster.width()).for_each(|node| row[node.index()].set(None));
+                row.resize(cluster.width(), OnceLock::new());
+                changed.ids(cluster.width()).for_each(|node| row[node.index()] = OnceLock::new());
             });
             losses.extend(part.iter().map(|node| {
                 let work_out = || added_loss(cluster, &self.demands, node, requests, &order);
-                let loss = row[node.index()].get().unwrap_or_else(work_out);
-                row[node.index()].set(Some(loss));
-                (node, loss)
+                (node, *row[node.index()].get_or_init(work_out))
             }));
         }
         let least = losses.iter().map(|(_, loss)| *loss).fold(f32::INFINITY, f32::min);
