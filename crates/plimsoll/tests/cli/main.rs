@@ -8,6 +8,7 @@ mod explain;
 mod karpenter;
 mod later_kubernetes;
 mod lending;
+mod manual;
 mod migrate;
 mod nodes;
 mod plan;

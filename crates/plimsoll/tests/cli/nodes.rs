@@ -46,12 +46,6 @@ fn deployment(name: &str, replicas: u32, annotations: Value) -> Value {
 }
 
 #[test]
-fn the_manual_shows_what_its_example_prints() {
-    let printed = stdout(plan(EXAMPLE, &[]));
-    assert!(include_str!("../../../../docs/buying.md").contains(&printed), "{printed}");
-}
-
-#[test]
 fn json_names_the_nodes_the_groups_and_the_cost() {
     let plan = json(plan(EXAMPLE, &["-o", "json"]));
     assert_eq!((&plan["scaleUp"], &plan["scaleDown"]), (&json!({"large-memory": 1}), &json!(["n2"])));
