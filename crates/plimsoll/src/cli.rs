@@ -74,17 +74,26 @@ enum Output {
 
 /// Runs the command in the process's arguments.
 pub fn main() -> ExitCode {
-    start(Cli::parse())
+    start(Cli::from_process())
 }
 
 /// As [`main`], with a source of machines that stands in wherever `--cloud-provider` is not given.
 ///
 /// `new` is called on a Tokio runtime, and only by the commands that work on a live cluster.
 pub fn main_with_provider(new: fn() -> Box<dyn Provider>) -> ExitCode {
-    start(Cli::parse().with_provider(new))
+    start(Cli::from_process().with_provider(new))
 }
 
 impl Cli {
+    /// Under the name `kubectl-plimsoll` the program is a kubectl plugin, and its usage says so.
+    fn from_process() -> Self {
+        let mut arguments: Vec<_> = std::env::args_os().collect();
+        if let Some(name) = arguments.first_mut().filter(|name| Path::new(name).ends_with("kubectl-plimsoll")) {
+            *name = "kubectl plimsoll".into();
+        }
+        Self::parse_from(arguments)
+    }
+
     fn with_provider(mut self, new: OwnProvider) -> Self {
         match &mut self.command {
             Command::Plan(args) => args.situation.provider.own = Some(new),

@@ -78,6 +78,20 @@ fn lists_of_several_pages_are_read_whole_for_built_in_and_custom_kinds() {
 }
 
 #[test]
+fn kubectl_runs_it_as_a_plugin() {
+    let plane = ControlPlane::start();
+    plane.create(node("only"));
+    plane.create(pod("web"));
+    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_plimsoll"), plane.dir().join("kubectl-plimsoll")).unwrap();
+    for (arguments, expected) in [("explain pod/web -n default", "only"), ("plan -h", "Usage: kubectl plimsoll plan")] {
+        let mut kubectl = Command::new(program("kubectl"));
+        kubectl.env("PATH", plane.dir()).arg("plimsoll").args(arguments.split(' '));
+        let output = plane.connect(&mut kubectl).output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stdout).contains(expected), "{output:?}");
+    }
+}
+
+#[test]
 fn a_dry_run_reports_on_every_controller_and_writes_nothing_and_the_monitoring_names_real_metrics() {
     let (_cloud, plane) = scene();
     let rival = json!({"holderIdentity": "other", "leaseDurationSeconds": 3600, "renewTime": format!("{:.6}", jiff::Timestamp::now())});
