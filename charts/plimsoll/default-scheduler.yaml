@@ -15,6 +15,7 @@ scheduler:
           - {name: InterPodAffinity, weight: 8}
           - {name: DynamicResources, weight: 8}
           - {name: DevicePacking, weight: 6}
+          - {name: ReplicaSpread, weight: 3}
           - {name: NodeResourcesFit, weight: 2}
           disabled: [{name: PrioritySort}]
         filter:

@@ -752,6 +752,15 @@ spec:
                         x-kubernetes-int-or-string: true
                     type: object
                 type: object
+              caution:
+                description: "How much saving is given up for safety: Low, Medium or High. The default is the controller's --caution."
+                enum:
+                - Low
+                - Medium
+                - High
+                - null
+                nullable: true
+                type: string
               interval:
                 description: Seconds between decisions. The default is 15.
                 format: int32

@@ -58,8 +58,8 @@ pub use store::Store;
 pub(crate) use topology::Topology;
 pub(crate) use update::Update;
 
-use crate::load::LoadReport;
-use crate::object::{Kind, Name, Node, Object, ObjectKey, Pod};
+use crate::load::{LoadReport, Past};
+use crate::object::{Caution, Kind, Name, Node, Object, ObjectKey, Pod};
 use ledger::Ledger;
 use locality::Network;
 use nodes::Nodes;
@@ -89,6 +89,7 @@ pub struct Cluster {
     splits: Splits,
     zones: Zones,
     loads: Loads,
+    caution: Caution,
     node_changes: Journal,
     all_changes: Journal,
     views: Views,
@@ -239,6 +240,11 @@ impl Cluster {
         &self.queues
     }
 
+    /// For nodes, and for the scalers that name none.
+    pub(crate) fn caution(&self) -> Caution {
+        self.caution
+    }
+
     pub(crate) fn loads(&self) -> &Loads {
         &self.loads
     }
@@ -263,6 +269,16 @@ impl Cluster {
         let mut loads = std::mem::take(&mut self.loads);
         loads.record(report, self);
         self.loads = loads;
+    }
+
+    /// Fills in the times of day at which the load of a pod's workload has not been seen.
+    pub(crate) fn recall_load(&mut self, pod: &Pod, past: &Past) {
+        let now = self.now();
+        self.loads.recall(now, pod, past);
+    }
+
+    pub(crate) fn set_caution(&mut self, caution: Caution) {
+        self.caution = caution;
     }
 
     /// Adds an object, or replaces the one with its kind and key.

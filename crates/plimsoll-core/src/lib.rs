@@ -19,5 +19,6 @@ pub mod numa;
 pub mod object;
 pub mod quantity;
 pub mod scheduling;
+mod tuning;
 pub mod units;
 pub mod workloads;

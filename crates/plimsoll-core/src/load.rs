@@ -1,13 +1,15 @@
 //! Measured load: what sources report about nodes and pods.
 
 mod access;
+mod daily;
 mod footprint;
 
 use jiff::{SignedDuration, Timestamp};
 use std::fmt;
 
 pub use access::{Access, Secret};
-pub(crate) use footprint::{Footprint, HourlyPeaks};
+pub(crate) use daily::{DailyLoad, Past};
+pub(crate) use footprint::Footprint;
 
 use crate::object::{Name, ObjectKey};
 use crate::units::{Bytes, Millicores};

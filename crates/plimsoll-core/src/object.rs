@@ -6,6 +6,7 @@
 mod admission;
 mod affinity;
 mod budget;
+mod caution;
 mod devices;
 pub(crate) mod draining;
 mod elastic_quota;
@@ -41,6 +42,7 @@ pub use affinity::{
     NodeConstraints, NodeSelector, NodeTerm, PodAffinity, PodAffinityKind, PodTerm, PreferredNodes, SpreadConstraint,
 };
 pub use budget::{BudgetRule, DisruptionBudget, Share};
+pub use caution::{Caution, InvalidCaution};
 pub(crate) use devices::is_accelerator;
 pub use devices::{
     Attribute, Capacity, Counters, Device, DeviceClass, DeviceTaintRule, PoolId, Preparation, Reach, RequestPolicy,

@@ -9,6 +9,7 @@ const LAYERS: &[&[&str]] = &[
     &["quantity", "disruption"],
     &["units"],
     &["object"],
+    &["tuning"],
     &["deadlines", "devices", "event", "load", "numa"],
     &["cluster"],
     &["framework"],

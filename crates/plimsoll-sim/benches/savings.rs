@@ -3,11 +3,13 @@
 //! `cargo bench -p plimsoll-sim --bench savings -- [LOAD...]`
 //!
 //! A load is a fleet's name, `fleets` for all of them (the default), or a folder with `usage.csv.gz` and `workloads.csv`.
-//! It may be followed by `:noise`, `:unlimited` (no memory limits), `:first-half` or `:second-half`, and `:SEED`.
+//! It may be followed by `:noise`, `:unlimited` (no memory limits), `:low` or `:high` (the caution), `:first-half` or
+//! `:second-half`, and `:SEED`.
 
 use std::fmt::Write;
 use std::path::Path;
 
+use plimsoll_core::object::Caution;
 use plimsoll_sim::trace::Traces;
 use plimsoll_sim::trace::fleets::FLEETS;
 use plimsoll_sim::{Comparison, Options, Outcome, Scenario, Stack};
@@ -52,10 +54,12 @@ fn scenario(load: &str) -> Scenario {
     for variant in parts.filter(|part| part.parse::<u64>().is_err()) {
         match variant {
             "noise" => options.noise = NOISE,
+            "low" => options.caution = Caution::Low,
+            "high" => options.caution = Caution::High,
             "unlimited" => traces.provisions.values_mut().for_each(|it| it.memory_limit_bytes = Some(f64::INFINITY)),
             "first-half" => keep_half(&mut traces, 0),
             "second-half" => keep_half(&mut traces, 1),
-            _ => panic!("{variant:?} is not noise, unlimited, first-half, second-half or a seed"),
+            _ => panic!("{variant:?} is not noise, unlimited, low, high, first-half, second-half or a seed"),
         }
     }
     Scenario::new(traces, Vec::new(), Vec::new(), options).expect("a scenario")

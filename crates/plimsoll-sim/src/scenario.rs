@@ -2,6 +2,7 @@
 
 mod batch;
 mod built_in;
+mod hpas;
 mod manifests;
 mod options;
 mod services;
@@ -9,7 +10,9 @@ mod services;
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use plimsoll_core::nodes::NodeGroup;
-use plimsoll_core::object::{Meta, Node, Object, Resources, Workload};
+use plimsoll_core::object::{Meta, Node, Object, ObjectKey, Resources, Workload};
+use plimsoll_core::workloads::HybridScaler;
+use rustc_hash::FxHashSet;
 
 pub(crate) use self::batch::Batch;
 use self::manifests::Manifests;
@@ -73,7 +76,8 @@ impl Scenario {
         let mut warnings = Vec::new();
         let mut manifests = Manifests::sort_out(objects)?;
         manifests.others.retain(|object| !(options.same_sizes && matches!(object, Object::HybridScaler(_))));
-        let services = services::from_traces(&traces, &mut manifests.residents, &options, &mut warnings)?;
+        let mut services = services::from_traces(&traces, &mut manifests.residents, &options, &mut warnings)?;
+        hpas::attach(manifests.hpas, &mut services, &mut warnings);
         let mode = options.jobs_as.unwrap_or(if services.is_empty() { JobMode::Gangs } else { JobMode::Borrowers });
         let jobs = traces.jobs.values().sorted_by_key(|job| job.submitted);
         let jobs = jobs.enumerate().map(|(index, job)| Batch::new(index, job, mode)).collect_vec();
@@ -93,6 +97,17 @@ impl Scenario {
     /// What was left out or assumed, a sentence each.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
+    }
+
+    /// The workloads to which the manifests give a HybridScaler.
+    pub(crate) fn scaled(&self) -> FxHashSet<ObjectKey> {
+        let target = |object: &Object| match object {
+            Object::HybridScaler(HybridScaler { meta, spec: Ok(spec), .. }) => {
+                Some(meta.key.sibling(spec.target.name.clone()))
+            }
+            _ => None,
+        };
+        self.objects.iter().filter_map(target).collect()
     }
 
     /// How long the load lasts, without its pauses.

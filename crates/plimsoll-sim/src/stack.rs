@@ -90,9 +90,13 @@ impl Trial {
             karpenter: self.has_karpenter.then(Karpenter::new),
             nodes: (self.stack != Stack::Plimsoll && !self.has_karpenter)
                 .then(|| ClusterAutoscaler::new(cluster.scenario.groups.len(), scale_down_below)),
-            pods: (autoscales || shares_sizes).then(|| {
-                PodAutoscalers::new(cluster.scenario, self.thresholds, self.stack == Stack::Tuned || shares_sizes)
-            }),
+            pods: if autoscales || shares_sizes {
+                Some(PodAutoscalers::new(cluster.scenario, self.thresholds, self.stack == Stack::Tuned || shares_sizes))
+            } else if self.stack == Stack::Plimsoll {
+                PodAutoscalers::beside_plimsoll(cluster.scenario, self.thresholds)
+            } else {
+                None
+            },
             agents: self.lends.then(Agents::default),
         }
     }

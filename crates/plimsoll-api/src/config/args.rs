@@ -40,6 +40,7 @@ const BUILDERS: &[(&str, Builder)] = &[
     ("LoadVariationRiskBalancing", from::<load_aware::LoadVariationRiskBalancingArgs>),
     ("NodeResourceTopologyMatch", from::<extra::TopologyMatchArgs>),
     ("NodeResourcesAllocatable", from::<extra::AllocatableArgs>),
+    ("ReplicaSpread", extra::plain::<plugins::ReplicaSpread>),
     ("TargetLoadPacking", from::<load_aware::TargetLoadPackingArgs>),
     ("placementpolicy", extra::plain::<plugins::PlacementPolicies>),
 ];

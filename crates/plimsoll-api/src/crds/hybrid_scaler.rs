@@ -7,7 +7,7 @@ mod status;
 use jiff::SignedDuration;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResource, CustomResourceExt, KubeSchema};
-use plimsoll_core::object::{Meta, Name, ResourceList, WorkloadKind};
+use plimsoll_core::object::{self, Meta, Name, ResourceList, WorkloadKind};
 use plimsoll_core::quantity::Quantity;
 use plimsoll_core::workloads::{self as core, InvalidSpec, Learning, PerResource, QParams, ScalerSpec};
 use schemars::JsonSchema;
@@ -68,6 +68,9 @@ pub(crate) struct HybridScalerSpec {
     /// Which decisions are carried out: Auto (all), ReplicasOnly, SizeOnly or Recommend (none).
     #[serde(default)]
     pub(crate) mode: Mode,
+    /// How much saving is given up for safety: Low, Medium or High. The default is the controller's --caution.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) caution: Option<Caution>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) resource_policy: Option<ResourcePolicy>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -128,6 +131,13 @@ pub(crate) enum Mode {
     ReplicasOnly,
     SizeOnly,
     Recommend,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) enum Caution {
+    Low,
+    Medium,
+    High,
 }
 
 /// Bounds on a pod's size, by cpu and memory.
@@ -227,6 +237,11 @@ impl HybridScalerSpec {
                 Mode::Recommend => core::Mode::Recommend,
             },
             policy: core::ResourcePolicy {
+                caution: self.caution.map(|caution| match caution {
+                    Caution::Low => object::Caution::Low,
+                    Caution::Medium => object::Caution::Medium,
+                    Caution::High => object::Caution::High,
+                }),
                 horizontal: horizontal::read(&self.metrics, self.behavior.as_ref()).map_err(invalid_spec)?,
                 ..self.resource_policy.unwrap_or_default().into_core(self.startup_boost)?
             },
@@ -249,6 +264,7 @@ impl ResourcePolicy {
             max_allowed: self.max_allowed,
             containers: containers.collect::<Result<_, _>>()?,
             startup_boost: startup_boost.map_or(Ok(None), |boost| boost.into_core("spec.startupBoost"))?,
+            caution: None,
             horizontal: core::Horizontal::default(),
         })
     }

@@ -66,3 +66,15 @@ fn default_spreading_does_not_give_each_gpu_replica_a_node_of_its_own() {
     world.settle();
     assert_eq!(["a", "b"].map(|name| world.count_on(name)), [2, 0]);
 }
+
+#[test]
+fn a_services_second_replica_goes_to_the_fullest_node_that_lacks_the_first() {
+    let mut world = World::default();
+    world.add_all(["a", "b", "c"].map(|name| node(name).cpu("8")));
+    let (metadata, spec) = (json!({"name": "web", "namespace": "default"}), json!({"selector": {"app": "web"}}));
+    world.add(json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}));
+    world.add_all([pod("db").cpu("5").on("a"), pod("cache").cpu("2").on("b")]);
+    world.add_all((0..2).map(|index| pod(&format!("web-{index}")).cpu("1").label("app", "web")));
+    world.settle();
+    assert_eq!(["a", "b", "c"].map(|name| world.count_on(name)), [2, 2, 0]);
+}

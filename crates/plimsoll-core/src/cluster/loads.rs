@@ -8,10 +8,11 @@ use std::{collections::VecDeque, sync::Arc};
 use super::hosts::Hosts;
 use super::{Cluster, NodeId, SizedPod};
 use crate::load::{
-    Footprint, HourlyPeaks, LoadReport, LoadSource, MAX_AGE, NodeLoad, NodeReading, Percentages, Shares, Statistic,
+    DailyLoad, Footprint, LoadReport, LoadSource, MAX_AGE, NodeLoad, NodeReading, Past, Percentages, Shares, Statistic,
     Usage, WINDOW,
 };
 use crate::object::{Name, Node, ObjectKey, Pod};
+use crate::tuning::load::SATURATED;
 use crate::units::{Bytes, Millicores};
 
 /// A pod bound less than this long before a reading may not show in it.
@@ -33,7 +34,7 @@ pub(crate) struct History {
     nodes: FxHashMap<Name, Reading>,
     /// Each with the position of its workload's peaks.
     pods: FxHashMap<ObjectKey, (Usage, usize)>,
-    peaks: Slab<HourlyPeaks>,
+    peaks: Slab<DailyLoad>,
     workloads: FxHashMap<ObjectKey, usize>,
     reported: Timestamp,
     /// When something here next grows too old; `None` once all of it has.
@@ -70,6 +71,27 @@ impl Loads {
             pod.is_none_or(|pod| history.has_measured(pod)) && now.duration_since(history.reported) <= MAX_AGE
         };
         all.clone().find(|history| history.node(node).is_some()).or_else(|| all.find(has_pod))
+    }
+
+    /// Whether a node has had no CPU to spare in its last two readings.
+    pub(crate) fn is_saturated(&self, node: &str) -> bool {
+        // One reading alone may have caught a burst.
+        self.histories.iter().filter_map(|(_, history)| history.node(node)).any(|reading| {
+            reading.samples.iter().rev().take(2).filter(|(_, [cpu, _])| *cpu >= 100.0 * SATURATED.cpu).count() == 2
+        })
+    }
+
+    /// Whether some source is reporting.
+    pub(crate) fn is_reported(&self) -> bool {
+        !self.histories.is_empty()
+    }
+
+    pub(crate) fn recall(&mut self, now: Timestamp, pod: &Pod, past: &Past) {
+        self.version += 1;
+        for history in self.histories.iter_mut().map(|(_, history)| Arc::make_mut(history)) {
+            let position = history.position_of(now, pod);
+            history.peaks[position].recall(now, past);
+        }
     }
 
     /// Changes whenever a figure does.
@@ -134,6 +156,15 @@ impl History {
         self.workloads.get(&workload_key(pod)).map(|&peak| self.peaks[peak].footprint(None))
     }
 
+    /// What has been seen of the pod's workload.
+    pub(crate) fn daily(&self, pod: &Pod) -> Option<&DailyLoad> {
+        self.workloads.get(&workload_key(pod)).map(|&peak| &self.peaks[peak])
+    }
+
+    fn position_of(&mut self, now: Timestamp, pod: &Pod) -> usize {
+        *self.workloads.entry(workload_key(pod)).or_insert_with(|| self.peaks.insert(DailyLoad::new(now)))
+    }
+
     fn record_pods(&mut self, pods: Vec<(ObjectKey, Usage)>, cluster: &Cluster) {
         self.pods.clear();
         self.peaks.retain(|_, peak| !peak.is_stale(cluster.now()));
@@ -141,8 +172,7 @@ impl History {
         let mut totals = FxHashMap::<usize, (Usage, i64)>::default();
         for (key, usage) in pods {
             let Some(pod) = cluster.pod(&key) else { continue };
-            let position = self.workloads.entry(workload_key(pod));
-            let peak = *position.or_insert_with(|| self.peaks.insert(HourlyPeaks::default()));
+            let peak = self.position_of(cluster.now(), pod);
             let (total, count) = totals.entry(peak).or_default();
             (*total, *count) = (*total + usage.bounded(), *count + 1);
             self.pods.insert(key, (usage.bounded(), peak));

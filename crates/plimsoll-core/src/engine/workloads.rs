@@ -6,10 +6,16 @@ use super::Engine;
 use crate::cluster::SizedPod;
 use crate::controller::Context;
 use crate::moves::Choice;
-use crate::object::ObjectKey;
+use crate::object::{Caution, ObjectKey};
 use crate::workloads::{MetricQuery, OriginalResources, ScalerStatus, UsageWanted, WorkloadAction, Workloads};
 
 impl Engine {
+    /// Sets the room that nodes keep for bursts, and the margins of the scalers that name no caution of their own. Do
+    /// so before passing on any object.
+    pub fn set_caution(&mut self, caution: Caution) {
+        self.shared.model.cluster_mut().set_caution(caution);
+    }
+
     /// Says that another process places the pods, so none can be held back until it has its size.
     pub fn leave_placing_to_others(&mut self) {
         self.workloads.placed_elsewhere = true;

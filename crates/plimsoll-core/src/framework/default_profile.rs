@@ -29,6 +29,7 @@ impl Profile {
         profile
             .with(Box::new(NodeResourcesFit::new(Strategy::MostAllocated, Vec::new())), 2)
             .with(Box::new(PodTopologySpread::sparing_accelerators()), 2)
+            .with(Box::new(plugins::ReplicaSpread), 3)
             .with(Box::new(DevicePacking::default()), 6)
             .with(Box::new(LoadCeiling::default()), 1)
             .with(Box::new(PlacementPolicies), 20)

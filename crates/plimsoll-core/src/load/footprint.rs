@@ -1,77 +1,110 @@
-//! What pods take of a node. Memory cannot be throttled, so its peaks count, but only those of one hour add up.
+//! What pods take of a node in the course of a day. Only peaks at the same time of day add up, and bursts pool.
 
-use jiff::Timestamp;
 use std::array;
-use std::ops::Add;
+use std::iter::Sum;
+use std::ops::AddAssign;
 
 use super::Usage;
+use crate::object::Caution;
+use crate::object::per_resource::{PerResource, Resource};
 use crate::units::{Bytes, Millicores};
 
-/// The hour under way and the 24 before it.
-const HOURS: usize = 25;
+/// Quarters of an hour.
+pub(super) const SLOTS: usize = 96;
 
-/// CPU as last measured, and the most memory in each hour of the last day.
-#[derive(Clone, Copy, Debug, Default)]
+/// Millicores or bytes, by time of day.
+pub(super) type Slots = [f32; SLOTS];
+
+#[derive(Clone, Debug)]
 pub(crate) struct Footprint {
-    cpu: Millicores,
-    memory: [f32; HOURS],
+    /// As last measured.
+    pub(crate) now: Usage,
+    usual: PerResource<Slots>,
+    /// The squares of how far above that each pod has been known to go. Bursts are independent, so their squares add up.
+    bursts: PerResource<Slots>,
+    /// The furthest that any one pod's memory has gone above its daily peak.
+    rare_memory: f32,
 }
 
 impl Footprint {
-    /// The use in the worst hour.
-    pub(crate) fn peak(&self) -> Usage {
-        Usage { cpu: self.cpu, memory: Bytes(self.memory.into_iter().fold(0.0, greater) as i64) }
+    pub(super) fn new(now: Usage, usual: PerResource<Slots>, highest: PerResource<f32>) -> Self {
+        let burst = |it, slot: usize| greater(highest[it] - usual[it][slot], 0.0).powi(2);
+        let rare_memory = greater(highest.memory - usual.memory.into_iter().fold(0.0, greater), 0.0);
+        Self { now, usual, bursts: PerResource::from_fn(|it| array::from_fn(|slot| burst(it, slot))), rare_memory }
+    }
+
+    /// The use at the worst time of day, with room for bursts.
+    pub(crate) fn peak(&self, caution: Caution) -> Usage {
+        let peak = |resource| self.loads(resource, caution).into_iter().fold(0.0, greater) as i64;
+        Usage { cpu: Millicores(peak(Resource::Cpu)), memory: Bytes(peak(Resource::Memory)) }
+    }
+
+    /// The time of day at which that is.
+    pub(crate) fn worst_slot(&self, resource: Resource, caution: Caution) -> usize {
+        let loads = self.loads(resource, caution);
+        (0..SLOTS).max_by(|&a, &b| loads[a].total_cmp(&loads[b])).unwrap_or(0)
+    }
+
+    /// One pod's part of what all on its `node` take at a time of day. The parts add up to the whole.
+    pub(crate) fn part_of(&self, node: &Self, resource: Resource, slot: usize, caution: Caution) -> f64 {
+        let share = self.bursts[resource][slot] / node.bursts[resource][slot].max(1.0);
+        f64::from(self.usual[resource][slot] + share * node.burst_room(resource, caution)(slot))
+    }
+
+    fn loads(&self, resource: Resource, caution: Caution) -> Slots {
+        let room = self.burst_room(resource, caution);
+        array::from_fn(|slot| self.usual[resource][slot] + room(slot))
+    }
+
+    /// By time of day. A few pods have little to pool, and each must still be able to reach its own peak of memory.
+    fn burst_room(&self, resource: Resource, caution: Caution) -> impl Fn(usize) -> f32 {
+        let (bursts, share) = (&self.bursts[resource], caution.margins().burst_room[resource]);
+        let least = if resource == Resource::Memory { self.rare_memory } else { 0.0 };
+        move |slot| greater(share * bursts[slot].sqrt(), least)
     }
 }
 
-/// The same use at every hour.
+/// The same use all day.
 impl From<Usage> for Footprint {
     fn from(usage: Usage) -> Self {
-        Self { cpu: usage.cpu, memory: [usage.memory.0 as f32; HOURS] }
+        let usual = usage.amounts().map(|amount| [amount; SLOTS]);
+        Self { now: usage, usual, bursts: PerResource::from_fn(|_| [0.0; SLOTS]), rare_memory: 0.0 }
     }
 }
 
-impl Add for Footprint {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self { cpu: self.cpu + other.cpu, memory: array::from_fn(|hour| self.memory[hour] + other.memory[hour]) }
+impl Default for Footprint {
+    fn default() -> Self {
+        Usage::default().into()
     }
 }
 
-/// What one pod of a workload uses on average.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct HourlyPeaks {
-    latest: Usage,
-    /// Of the latest sample, since the Unix epoch.
-    hour: i64,
-    /// By that count, round and round. An hour with no sample keeps the figure that it had.
-    peaks: [f32; HOURS],
+impl AddAssign<&Self> for Footprint {
+    fn add_assign(&mut self, other: &Self) {
+        let add = |sums: &mut Slots, more: &Slots| sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
+        self.now += other.now;
+        self.rare_memory = greater(self.rare_memory, other.rare_memory);
+        for resource in Resource::ALL {
+            add(&mut self.usual[resource], &other.usual[resource]);
+            add(&mut self.bursts[resource], &other.bursts[resource]);
+        }
+    }
 }
 
-impl HourlyPeaks {
-    pub(crate) fn record(&mut self, now: Timestamp, usage: Usage) {
-        let peak = &mut self.peaks[hour(now).rem_euclid(HOURS as i64) as usize];
-        *peak = (usage.memory.0 as f32).max(if hour(now) == self.hour { *peak } else { 0.0 });
-        (self.latest, self.hour) = (usage, hour(now));
+impl Sum for Footprint {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        let mut sum = Self::default();
+        parts.for_each(|part| sum += &part);
+        sum
     }
+}
 
-    pub(crate) fn is_stale(&self, now: Timestamp) -> bool {
-        hour(now) - self.hour > 2 * HOURS as i64
-    }
-
-    /// A pod is taken to use no less at any hour than it does now, or than its siblings do if it is unmeasured.
-    pub(crate) fn footprint(&self, measured: Option<Usage>) -> Footprint {
-        let Usage { cpu, memory } = measured.unwrap_or(self.latest);
-        Footprint { cpu, memory: self.peaks.map(|peak| greater(peak, memory.0 as f32)) }
+impl Usage {
+    pub(super) fn amounts(self) -> PerResource<f32> {
+        PerResource { cpu: self.cpu.0 as f32, memory: self.memory.0 as f32 }
     }
 }
 
 /// One instruction, where `f32::max` needs several to deal with NaN.
-fn greater(a: f32, b: f32) -> f32 {
+pub(super) fn greater(a: f32, b: f32) -> f32 {
     if a > b { a } else { b }
-}
-
-fn hour(time: Timestamp) -> i64 {
-    time.as_second().div_euclid(3600)
 }

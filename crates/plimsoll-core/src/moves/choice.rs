@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{Harm, Move, Moves, Purpose, Rescheduler, placeholder_key, unplaced};
 use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
 use crate::model::Model;
-use crate::object::per_resource::{PerResource, Resource, requests};
+use crate::object::per_resource::{PerResource, Resource, at_least, requests};
 use crate::object::{MEMORY, Name, NodeConstraints, ObjectKey, PodSpec};
 
 /// Each candidate costs a scheduling attempt.
@@ -37,8 +37,6 @@ pub(crate) struct Misfit {
     pub pod: Arc<SizedPod>,
     pub node: NodeId,
     pub wanted: PodSpec,
-    /// The larger size that it may turn out to need once nothing holds it back. Room for that saves a second move.
-    pub unhindered: Option<PodSpec>,
     /// Whether it could stay if its node had more room.
     pub lacks_room: bool,
 }
@@ -130,7 +128,6 @@ impl Moves {
                 offers.filter(|offer| Resource::ALL.iter().all(|&it| offer.room[it] as f64 >= requests(spec)[it]));
             fitting.map(|offer| price.and(offer.hourly_price).unwrap_or(node_price)).min_by(f64::total_cmp)
         };
-        let (node_for_it, node_for_replica) = (cheapest_for(&misfit.wanted), cheapest_for(&pod.spec));
         let memory = pod.requests().memory.0 as f64 / cluster.column(MEMORY).allocatable[node.index()].max(1) as f64;
 
         let mut rescheduler = Rescheduler::new(cluster, &snapshot);
@@ -145,6 +142,12 @@ impl Moves {
         let candidates = candidates.sorted_by(|a, b| a.harm.0.total_cmp(&b.harm.0).then_with(|| rank(a).cmp(&rank(b))));
         let candidates = candidates.collect_vec();
 
+        // A node that is bought for the pod's present request alone would run out at its next peak of memory.
+        let peak = PerResource { cpu: 0.0, memory: rescheduler.peak_memory(cluster, pod.key()).0 as f64 };
+        let at_peak = at_least(&misfit.wanted, peak).filter(|spec| cheapest_for(spec).is_some());
+        let to_buy_for = at_peak.unwrap_or_else(|| misfit.wanted.clone());
+        let (node_for_it, node_for_replica) = (cheapest_for(&to_buy_for), cheapest_for(&pod.spec));
+
         let mut remedies = Vec::new();
         if may_add_replica {
             // Its CPU is needed either way, so a replica costs its memory, or else the node that has to be bought for it.
@@ -153,10 +156,7 @@ impl Moves {
                 if has_room { node_price * MEMORY_SHARE * memory } else { node_for_replica.unwrap_or(node_price) };
             remedies.push(priced(Remedy::AddReplica, cost, Harm::default(), None));
         }
-        let moves = misfit.unhindered.iter().chain([&misfit.wanted]).find_map(|size| {
-            Some(solutions(model, &rescheduler, &misfit, size, &candidates)).filter(|it| !it.is_empty())
-        });
-        for (it, to) in moves.into_iter().flatten() {
+        for (it, to) in solutions(model, &rescheduler, &misfit, &candidates) {
             let is_own = it.pod.key() == pod.key();
             let remedy = if is_own { Remedy::MoveIt(to) } else { Remedy::MoveNeighbour(it.pod.key().clone(), to) };
             remedies.push(priced(remedy, 0.0, it.harm, Some(it)));
@@ -164,9 +164,8 @@ impl Moves {
         let own = candidates.iter().find(|it| it.pod.key() == pod.key());
         remedies.extend(own.zip(node_for_it).map(|(it, cost)| priced(Remedy::BuyNode, cost, it.harm, None)));
         remedies.sort_by(|a, b| a.total.total_cmp(&b.total));
-        let has_movable = candidates.iter().any(|it| would_help(model.cluster(), &misfit, &misfit.wanted, it));
-        let replacement =
-            has_movable.then(|| unplaced(pod, misfit.unhindered.as_ref().unwrap_or(&misfit.wanted).clone()));
+        let has_movable = candidates.iter().any(|it| would_help(model.cluster(), &misfit, it));
+        let replacement = has_movable.then(|| unplaced(pod, to_buy_for));
         Choice { pod: pod.key().clone(), remedies, misfit, replacement }
     }
 
@@ -186,26 +185,20 @@ impl Moves {
 }
 
 /// Whether a move frees enough of the misfit's node.
-fn would_help(cluster: &Cluster, Misfit { pod, node, .. }: &Misfit, size: &PodSpec, it: &Move) -> bool {
+fn would_help(cluster: &Cluster, Misfit { pod, node, wanted, .. }: &Misfit, it: &Move) -> bool {
     let taken = |key, resource| cluster.pod(key).map_or(0, |pod| pod.requests().get(resource));
     let is_enough = |resource: Resource| {
         let name = resource.name();
         let room = cluster.column(name).free(*node) + taken(pod.key(), name) + taken(it.pod.key(), name);
-        room as f64 >= requests(size)[resource]
+        room as f64 >= requests(wanted)[resource]
     };
     it.pod.key() == pod.key() || Resource::ALL.into_iter().all(is_enough)
 }
 
 /// The misfit's own move and its best neighbour's, where they leave room for everyone, each with its destination.
-fn solutions(
-    model: &mut Model,
-    rescheduler: &Rescheduler,
-    misfit: &Misfit,
-    size: &PodSpec,
-    candidates: &[Move],
-) -> Vec<(Move, Name)> {
-    let (Misfit { pod, node, .. }, resized) = (misfit, unplaced(&misfit.pod, size.clone()));
-    let helpful = candidates.iter().filter(|it| would_help(model.cluster(), misfit, size, it)).enumerate();
+fn solutions(model: &mut Model, rescheduler: &Rescheduler, misfit: &Misfit, candidates: &[Move]) -> Vec<(Move, Name)> {
+    let (Misfit { pod, node, .. }, resized) = (misfit, unplaced(&misfit.pod, misfit.wanted.clone()));
+    let helpful = candidates.iter().filter(|it| would_help(model.cluster(), misfit, it)).enumerate();
     let (own, neighbours): (Vec<_>, Vec<_>) = helpful.partition(|(_, it)| it.pod.key() == pod.key());
     let mut solve = |(rank, it): (usize, &Move)| {
         let (mut it, is_own) = (it.clone(), it.pod.key() == pod.key());

@@ -2,6 +2,7 @@
 
 use crate::cluster::Cluster;
 use crate::object::Pod;
+use crate::tuning::moves::EVICTION_PRICE;
 
 /// The harm of a move, in evictions of one replica among several.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, derive_more::Add, derive_more::Sum, serde::Serialize)]
@@ -12,8 +13,6 @@ impl Harm {
     pub(crate) const EVICTION: Self = Self(1.0);
     /// A service with no ready pod until the replacement has started, on top of the eviction.
     const OUTAGE: Self = Self(10.0);
-    /// What one eviction has to save an hour, as a share of what the average pod costs.
-    const PRICE: f64 = 0.4;
 
     /// The harm of evicting this pod. Each hour of work that it or its gang would have to do again is one more eviction.
     pub(crate) fn of(pod: &Pod, cluster: &Cluster, surges: bool) -> Self {
@@ -33,7 +32,7 @@ impl Harm {
 
     /// The hourly saving that makes up for it, in a cluster whose average pod costs this much an hour.
     pub(crate) fn price(self, average_pod: f64) -> f64 {
-        self.0 * Self::PRICE * average_pod
+        self.0 * EVICTION_PRICE * average_pod
     }
 }
 

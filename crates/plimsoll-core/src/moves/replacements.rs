@@ -36,7 +36,7 @@ impl Replacements {
         Arc::make_mut(&mut self.newest).remove(&(kind, key.clone()));
     }
 
-    /// Whether a HybridScaler sizes the pod.
+    /// Whether a HybridScaler or a VPA sizes the pod.
     pub(crate) fn is_scaled(&self, pod: &Pod, cluster: &Cluster) -> bool {
         let is_target = |meta: &Meta| meta.workload().is_some_and(|it| self.sized_by_scaler.contains(&it));
         !self.sized_by_scaler.is_empty()

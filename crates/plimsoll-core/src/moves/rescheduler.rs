@@ -242,7 +242,7 @@ impl<'a> Rescheduler<'a> {
         let history = cluster.loads().covering(node.name(), None, cluster.now());
         let reading = history.and_then(|history| history.node(node.name()));
         let use_of = |pod: &Arc<SizedPod>| match self.footprints.get(pod.key()) {
-            Some(footprint) if pod.node.is_none() => *footprint,
+            Some(footprint) if pod.node.is_none() => footprint.clone(),
             // What such a pod uses is in the node's background, unless it is measured itself.
             _ if reading.is_some() && pod.node.is_some() => {
                 history.and_then(|it| it.own_footprint(pod)).unwrap_or_default()
@@ -252,8 +252,17 @@ impl<'a> Rescheduler<'a> {
         // Borrowers give way when a node fills up.
         let pods = cluster.pods_on(id).iter().chain(newcomer).filter(|pod| !cluster.is_borrower(pod));
         let background = Footprint::from(reading.map(|reading| reading.background).unwrap_or_default());
-        let used = pods.map(use_of).fold(background, |sum, pod| sum + pod).peak();
-        used.cpu <= node.capacity.cpu && used.memory <= node.capacity.memory
+        // A pod that takes all the CPU that it finds must not be denied a node of its own.
+        let is_alone = pods.clone().filter(|pod| !pod.is_daemon()).count() == 1;
+        let together: Footprint = pods.map(use_of).chain([background]).sum();
+        let peak = together.peak(cluster.caution());
+        let cpu = if is_alone { together.now.cpu } else { peak.cpu.max(together.now.cpu) };
+        cpu <= node.capacity.cpu && peak.memory <= node.capacity.memory
+    }
+
+    /// The most memory that a departing pod is known to take.
+    pub(super) fn peak_memory(&self, cluster: &Cluster, pod: &ObjectKey) -> Bytes {
+        self.footprints.get(pod).map(|footprint| footprint.peak(cluster.caution()).memory).unwrap_or_default()
     }
 }
 

@@ -10,14 +10,13 @@ use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 use super::fleet::{Fleet, Health, Sources};
-use super::peaks::Peaks;
 use super::supply::Supply;
 use super::survey::Round;
 use super::template::daemons;
 use super::timers::Timers;
 use super::timers::{after, has_passed};
 use super::{Inventory, NodeAction, NodeInput, Plan, Priorities, Provision, Settings, Survey};
-use crate::cluster::{Cluster, NodeId, SizedPod, Update};
+use crate::cluster::{Cluster, NodeId, Update};
 use crate::controller::WriteFailure;
 use crate::event::Reference;
 use crate::moves::{Purpose, Reservations};
@@ -38,7 +37,6 @@ impl Context<'_> {
 pub(crate) struct NodeController {
     settings: Arc<Settings>,
     priorities: Priorities,
-    peaks: Peaks,
     has_rival: bool,
     orders: Orders,
     drains: Drains,
@@ -58,7 +56,6 @@ impl NodeController {
         Self {
             settings: Arc::new(settings),
             priorities: Priorities::default(),
-            peaks: Peaks::default(),
             has_rival: false,
             orders: Orders::default(),
             drains: Drains::default(),
@@ -93,14 +90,11 @@ impl NodeController {
             Update::Pod { before, after: Some(pod) } => {
                 cx.moves.replacements.see(pod);
                 let was = before.as_ref().map(|(pod, _)| pod);
-                let is_resized = |was: &&Arc<SizedPod>| was.status.ready_since.is_some() && was.spec != pod.spec;
-                was.filter(is_resized).inspect(|was| self.peaks.see_resize(was, cx.time()));
                 has_landed = pod.node.as_ref().is_some_and(|node| self.drains.unneeded.contains_key(node))
                     && was.is_none_or(|was| was.node != pod.node);
             }
             Update::Other(Kind::Workload(kind), key) if cx.cluster().catalog().workload(*kind, key).is_none() => {
                 cx.moves.replacements.forget(*kind, key);
-                self.peaks.forget(*kind, key);
             }
             _ => {}
         }
@@ -298,7 +292,6 @@ impl NodeController {
         let movable = cx.moves.budget.moves_left(cx.time(), cx.cluster().bound_pods());
         Some(Round {
             priorities: self.priorities.clone(),
-            peaks: self.peaks.clone(),
             outgrown: cx.moves.outgrown.iter().take(movable).cloned().collect(),
             inherited_order: self.orders.inherited,
             moves: cx.moves.snapshot(),

@@ -23,6 +23,7 @@ use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod};
 use crate::model::Model;
 use crate::moves::{Blocker, Harm, Move, Pinned, Rescheduler, could_opt_in, is_annotated_to_stay, would_move};
 use crate::object::{CPU, HOSTNAME_LABEL, MEMORY, Name, Node, ObjectKey, VolumeClaim};
+use crate::tuning::moves::MOST_PATIENCE;
 
 const HOURS_A_MONTH: f64 = 730.0;
 const KARPENTER_LABELS: [&str; 2] = ["karpenter.sh/nodepool", "karpenter.sh/provisioner-name"];
@@ -47,6 +48,9 @@ pub struct Removal {
     pub harm: Harm,
     /// Why it goes whatever that saves, if it does.
     pub outdated: Option<String>,
+    /// For how many unneeded times it has to be on offer. Where sizes keep changing, a saving may be gone again before
+    /// it has made up for the moves, and one that has held so far will probably go on to.
+    pub(super) patience: u32,
 }
 
 impl Removal {
@@ -144,7 +148,8 @@ pub(super) fn plan(model: &mut Model, market: &mut Market, plan: &mut Plan) {
         match outcome {
             Ok(moves) => {
                 minimums.take(candidate.group, candidate.member);
-                plan.removals.push(removal(&candidate, &moves, candidate.group.hourly_price));
+                let patience = patience(&[&candidate], price(candidate.group));
+                plan.removals.push(removal(&candidate, &moves, candidate.group.hourly_price, patience));
             }
             Err(why) => kept.push((candidate, why)),
         }
@@ -174,7 +179,7 @@ pub(super) fn clear(model: &mut Model, rescheduler: &mut Rescheduler, node: Node
     rescheduler.clear(model, node).map_err(|Pinned(pod, why)| Unremovable::Pod(pod, why))
 }
 
-fn removal(candidate: &Candidate, moves: &[Move], hourly_saving: Option<f64>) -> Removal {
+fn removal(candidate: &Candidate, moves: &[Move], hourly_saving: Option<f64>, patience: u32) -> Removal {
     Removal {
         node: candidate.name().clone(),
         group: candidate.group.id.clone(),
@@ -184,7 +189,14 @@ fn removal(candidate: &Candidate, moves: &[Move], hourly_saving: Option<f64>) ->
         hourly_saving,
         harm: moves.iter().map(|it| it.harm).sum(),
         outdated: candidate.member.outdated.clone(),
+        patience,
     }
+}
+
+/// See [`Removal::patience`].
+fn patience(nodes: &[&Candidate], hourly_saving: f64) -> u32 {
+    let least_saving: f64 = nodes.iter().map(|it| it.least_saving).sum();
+    (MOST_PATIENCE * least_saving / hourly_saving.max(f64::EPSILON)).clamp(1.0, MOST_PATIENCE) as u32
 }
 
 fn pinned(cluster: &Cluster, candidate: &Candidate, why: &Unremovable) -> Option<PinnedNode> {

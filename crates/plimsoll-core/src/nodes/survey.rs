@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
 use super::fleet::{Fleet, Health, Lost, Sources};
-use super::peaks::Peaks;
+use super::peaks;
 use super::scale_down::{self, PinnedNode, Removal, Unremovable};
 use super::scale_up::{self, Market, NewNode, Provision, Unhelped};
 use super::supply::Supply;
@@ -40,7 +40,6 @@ pub(super) struct Round {
     pub inherited_order: Option<Timestamp>,
     /// The running pods for which a node is to be bought, as their replacements would be.
     pub outgrown: Vec<Arc<SizedPod>>,
-    pub peaks: Peaks,
     pub moves: Snapshot,
     /// The nodes that are left alone because their drain failed.
     pub resting: FxHashSet<Name>,
@@ -92,7 +91,6 @@ impl Round {
             overdue: FxHashSet::default(),
             inherited_order: None,
             outgrown: Vec::new(),
-            peaks: Peaks::default(),
             resting: FxHashSet::default(),
             unneeded: FxHashSet::default(),
             replaced: FxHashSet::default(),
@@ -212,7 +210,7 @@ impl Survey {
         let placements = pending.into_iter().filter_map(place_of).collect();
         let mut plan =
             Plan { additions: market.nodes(model.cluster(), 0), placements, unhelped, provisions, ..Plan::default() };
-        round.peaks.raise(model.cluster_mut());
+        peaks::raise(model.cluster_mut(), &round.moves.replacements);
         scale_down::plan(&mut model, &mut market, &mut plan);
         Plan { stale_at: round.timers.as_ref().and_then(Timers::next), ..plan }
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use std::ops::{Index, IndexMut};
 
-use crate::object::{CPU, Container, MEMORY, PodSpec, ResourceList};
+use crate::object::{CPU, Container, ContainerKind, MEMORY, PodSpec, ResourceList};
 use crate::quantity::Quantity;
 
 /// Its plain amounts are millicores or bytes.
@@ -87,6 +87,19 @@ pub(crate) fn limits(spec: &PodSpec) -> PerResource<f64> {
         let of = |container: &Container| resource.of(&container.resources.limits).filter(|limit| *limit > 0);
         spec.running_containers().map(|container| of(container).map_or(f64::INFINITY, |limit| limit as f64)).sum()
     })
+}
+
+/// The pod with its first container's requests raised, so that it has this `size` in all. `None` if it has already.
+pub(crate) fn at_least(spec: &PodSpec, size: PerResource<f64>) -> Option<PodSpec> {
+    let has = requests(spec);
+    let mut spec = Resource::ALL.into_iter().any(|it| size[it] > has[it]).then(|| spec.clone())?;
+    let app = spec.containers.iter_mut().find(|it| it.kind == ContainerKind::App)?;
+    for resource in Resource::ALL.into_iter().filter(|&it| size[it] > has[it]) {
+        let own = resource.of(&app.resources.requests).unwrap_or(0);
+        let raised = own.saturating_add((size[resource] - has[resource]) as i64);
+        app.resources.requests.set(resource.name(), resource.quantity(raised));
+    }
+    Some(spec)
 }
 
 /// One value for CPU and one for memory.

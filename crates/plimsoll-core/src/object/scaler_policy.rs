@@ -2,6 +2,7 @@
 
 use jiff::SignedDuration;
 
+use crate::object::caution::Caution;
 use crate::object::per_resource::{PerResource, Resource};
 use crate::object::scaler_metrics::Horizontal;
 use crate::object::scaler_spec::{InvalidSpec, require};
@@ -23,6 +24,8 @@ pub struct ResourcePolicy {
     pub containers: Vec<ContainerPolicy>,
     /// `spec.startupBoost`, for the containers whose policy has none.
     pub startup_boost: Option<StartupBoost>,
+    /// `spec.caution`. `None` is the cluster's default.
+    pub caution: Option<Caution>,
     /// `spec.metrics` and `spec.behavior`.
     pub horizontal: Horizontal,
 }

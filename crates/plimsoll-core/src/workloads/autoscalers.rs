@@ -91,6 +91,11 @@ impl Autoscalers {
         }
     }
 
+    /// The targets of the VerticalPodAutoscalers that act.
+    pub(super) fn vertical_targets(&self) -> impl Iterator<Item = &TargetKey> {
+        self.known.iter().filter(|(it, _)| matches!(it, Autoscaler::Vertical(_))).map(|(_, (target, _))| target)
+    }
+
     fn of(&self, owners: &[TargetKey]) -> impl Iterator<Item = &Autoscaler> {
         owners.iter().filter_map(|owner| self.by_target.get(owner)).flatten()
     }

@@ -210,12 +210,13 @@ impl Workloads {
         Some(UsageWanted { every: self.scalers.values().map(interval).min()?, namespaces })
     }
 
-    /// The workloads whose new pods are resized before they are placed.
+    /// The workloads whose new pods are sized by their usage before they are placed, here or by a VPA.
     pub(crate) fn sized_targets(&self) -> impl Iterator<Item = (WorkloadKind, ObjectKey)> {
-        self.scalers.iter().filter_map(|(key, scaler)| {
+        let own = self.scalers.iter().filter_map(|(key, scaler)| {
             let target = &scaler.spec.as_ref().ok().filter(|spec| spec.mode.resizes())?.target;
             Some((target.resizable_kind()?, key.sibling(target.name.clone())))
-        })
+        });
+        own.chain(self.autoscalers.vertical_targets().filter_map(TargetKey::resizable))
     }
 
     pub(crate) fn statuses(&self) -> impl Iterator<Item = (&ObjectKey, &ScalerStatus)> {

@@ -3,43 +3,31 @@
 //! Measurements feed the forecast and the peaks. What is only inferred, from throttling, an OOM kill or the loss of a
 //! replica, is a [`Floor`]: it raises the size for a while and leaves no mark on the history.
 
+mod level;
+mod sustained;
+
 use itertools::Itertools;
 
-use super::clock::{DAY, HOUR, MINUTE, Seconds, decay, since, smooth};
+pub(super) use sustained::Terms;
+
+use self::level::Level;
+use super::clock::{HOUR, MINUTE, Seconds, decay, since, smooth};
 use super::conform::Want;
 use super::forecast::Forecast;
 use super::peaks::Peaks;
 use super::stored::{self, stored_as};
 use super::usage::{ContainerHistory, ContainerReading, HIDDEN_BY_A_LIMIT, Reading};
-use crate::object::Container;
+use crate::load::Past;
 use crate::object::per_resource::{PerResource, Resource};
+use crate::object::{Caution, Container};
+use crate::tuning::Margins;
+use crate::tuning::sizing::{
+    KILL_REMEMBERED, LEAST_REQUEST, LIMIT_MARGIN, LIMIT_WARM_UP, MEMORY_MARGIN, MIB, PATIENCE, PRESSURE_MARGIN,
+    RUN_HALF_LIFE, RUN_MARGIN, START_HALF_LIFE, THROTTLING_REMEMBERED, WARM_UP,
+};
 
-const MIB: f64 = (1 << 20) as f64;
-pub(super) const LEAST_REQUEST: PerResource<f64> = PerResource { cpu: 10.0, memory: 32.0 * MIB };
-/// A memory request, as a multiple of the expected peak.
-pub(super) const MEMORY_MARGIN: f64 = 1.15;
-/// A limit, as a multiple of expected CPU use or of the lasting memory peak.
-pub(super) const LIMIT_MARGIN: f64 = 1.25;
-/// The warm-up: how long a container must be watched before its usage is believed in full.
-pub(super) const WARM_UP: PerResource<Seconds> = PerResource { cpu: 10 * MINUTE, memory: 6 * HOUR };
-/// The same for lowering a memory limit, where a mistake kills.
-const LIMIT_WARM_UP: Seconds = DAY;
-/// A size falls once the share of it that is not needed, summed over time, comes to this many seconds. So a large
-/// surplus goes at once, and a small one only when it has lasted long enough to be worth a write.
-const PATIENCE: PerResource<f64> = PerResource { cpu: 45.0, memory: 240.0 };
-/// How long the limit that an OOM kill led to stays the least one.
-const KILL_REMEMBERED: Seconds = 30 * DAY;
-/// The same for a CPU limit that bursts called for. Mean use cannot show that it is still needed.
-const THROTTLING_REMEMBERED: Seconds = DAY;
 /// For this long after a container was held back, the series may still describe its old size.
 const SERIES_LAG: Seconds = 3 * MINUTE;
-/// The memory for a container that waits for reclaim, as a multiple of its working set.
-const PRESSURE_MARGIN: f64 = 1.5;
-/// A run's CPU request, as a multiple of the peak of earlier runs.
-const RUN_MARGIN: f64 = 1.15;
-/// Of the time for which starts were watched, and of that for which runs were.
-const START_HALF_LIFE: Seconds = HOUR;
-const RUN_HALF_LIFE: Seconds = 7 * DAY;
 /// So long a gap in a history lies between two runs.
 const BETWEEN_RUNS: Seconds = 10 * MINUTE;
 
@@ -50,6 +38,8 @@ pub(super) struct Estimator {
     watched: Seconds,
     sampled: Seconds,
     forecast: Option<Box<Forecast>>,
+    /// Not stored: the forecast's own average is near enough to carry on from.
+    level: Level,
     /// The busiest replica's CPU as a multiple of the mean.
     skew: f64,
     /// What the busiest replica uses while others are unmeasured, when the total says too little about it.
@@ -107,6 +97,8 @@ pub(super) struct Moment {
     /// Since the last decision.
     pub(super) elapsed: Seconds,
     pub(super) may_shrink: bool,
+    /// How many times longer than [`PATIENCE`] a change has to wait, on account of recent resizes.
+    pub(super) reluctance: f64,
 }
 
 impl Estimator {
@@ -123,6 +115,7 @@ impl Estimator {
             watched: 0,
             sampled: 0,
             forecast: None,
+            level: Level::at(0.0),
             skew: 1.0,
             busiest_known: 0.0,
             peaks: Peaks::default(),
@@ -197,6 +190,10 @@ impl Estimator {
         let elapsed = if self.sampled == 0 { 0 } else { since(self.sampled, now).min(HOUR) };
         (self.watched, self.sampled) = (self.watched.saturating_add(elapsed), now);
         self.peaks.observe(now, memory);
+        match self.forecast {
+            Some(_) => self.level.observe(now, cpu, elapsed),
+            None => self.level = Level::at(cpu),
+        }
         match (&mut self.forecast, predictor) {
             (Some(forecast), Predictor::Forecast(horizon)) => forecast.observe(now, cpu, horizon),
             (forecast, Predictor::Forecast(_)) => *forecast = Some(Box::new(Forecast::starting(now, cpu))),
@@ -263,6 +260,15 @@ impl Estimator {
         self.peaks.expected(now)
     }
 
+    /// Adds what one of its `replicas` has used in the course of a day.
+    pub(super) fn recall(&self, replicas: u32, past: &mut Past) {
+        let cpu = self.forecast.iter().flat_map(|forecast| forecast.daily());
+        past.add(Resource::Cpu, &cpu.map(|all| all / f64::from(replicas.max(1))).collect_vec());
+        past.add(Resource::Memory, &self.peaks.daily().collect_vec());
+        past.highest_memory += self.peaks.lasting();
+        past.watched = past.watched.max(self.watched);
+    }
+
     /// Sizes the container for its share of the forecast, with `serving` of its `replicas` to carry it.
     pub(super) fn follow_forecast(
         &mut self,
@@ -270,11 +276,14 @@ impl Estimator {
         replicas: u32,
         serving: u32,
         target: PerResource<Option<f64>>,
+        margins: Margins,
     ) {
         let now = moment.now;
-        let memory = self.memory_peak(now) * target.memory.map_or(MEMORY_MARGIN, f64::recip);
-        let needed = PerResource { cpu: self.cpu(now, replicas, target.cpu) * self.busiest_share(serving), memory };
-        self.follow_requests(moment, needed, serving);
+        let memory = self.memory_peak(now) * target.memory.map_or(margins.memory.1, f64::recip);
+        // The forecast has a margin of its own, which is that of the middle step.
+        let caution = if target.cpu.is_some() { 1.0 } else { margins.cpu / Caution::Medium.margins().cpu };
+        let cpu = caution * self.cpu(now, replicas, target.cpu) * self.busiest_share(serving);
+        self.follow_requests(moment, PerResource { cpu, memory }, serving);
         self.follow_limits(moment, serving);
     }
 
@@ -338,8 +347,8 @@ fn follow(amount: &mut f64, surplus: &mut f64, needed: f64, resource: Resource, 
         if !moment.may_shrink {
             return;
         }
-        *surplus += (1.0 - needed / *amount) * moment.elapsed as f64;
-        if *surplus < PATIENCE[resource] {
+        *surplus = surplus.max(0.0) + (1.0 - needed / *amount) * moment.elapsed as f64;
+        if *surplus < moment.reluctance * PATIENCE[resource] {
             return;
         }
     }
@@ -387,6 +396,7 @@ impl<H: Into<stored::Head>> From<stored::Estimator<H>> for Estimator {
             has_finished_a_run: head.has_finished_a_run,
             watched: other.watched,
             sampled: other.sampled,
+            level: Level::at(other.forecast.as_ref().map_or(0.0, |forecast| forecast.short_level)),
             forecast: other.forecast.map(|forecast| Box::new(forecast.into())),
             skew: other.skew,
             busiest_known: other.busiest_known,

@@ -12,6 +12,7 @@ mod regression;
 
 use super::clock::{DAY, HOUR, MINUTE, SLOT, Seconds, decay, since, smooth};
 use super::stored::{self, stored_as};
+use crate::tuning::sizing::{COVERAGE, LEAST_MARGIN, SHARED_COVERAGE, SUSTAINED_HALF_LIFE, UNTESTED_MARGIN};
 use daily::DailyCycle;
 use misses::Misses;
 use plateau::Plateau;
@@ -19,14 +20,6 @@ use regression::{Features, Regression};
 
 /// Usage is this old by the time that a resize takes effect, so misses over a shorter step would flatter the forecast.
 const SHORTEST_STEP: Seconds = 55;
-/// The share of slots in which demand should stay within the bound throughout.
-const COVERAGE: f64 = 0.95;
-/// The same for several replicas, which share a miss and can each draw on their own node's slack.
-const SHARED_COVERAGE: f64 = 0.9;
-/// As a share of the prediction.
-const LEAST_MARGIN: f64 = 0.05;
-/// The same, until there are enough misses to judge by.
-const UNTESTED_MARGIN: f64 = 0.5;
 
 /// A forecast of one container's CPU use over all replicas, in millicores.
 #[derive(Clone, Debug, PartialEq)]
@@ -80,16 +73,36 @@ impl Forecast {
         self.stepped = self.stepped.min(now);
         let elapsed = since(self.stepped, now);
         if elapsed >= SHORTEST_STEP.max(horizon - horizon / 10) {
+            // A level of each step's highest sample would rise with the noise, and with the rate of sampling.
+            smooth(&mut self.short_level, sample, elapsed, SUSTAINED_HALF_LIFE);
+            smooth(&mut self.long_level, sample, elapsed, 2 * HOUR);
+            self.daily.record(now.div_euclid(SLOT), sample);
             let sample = std::mem::take(&mut self.highest_since);
             self.plateau.record(sample, elapsed);
             self.score(now, sample, elapsed);
-            self.predict(now, sample, elapsed);
+            self.predict(now, sample);
         }
     }
 
     /// The likeliest demand.
     pub(super) fn expected(&self) -> f64 {
         self.prediction
+    }
+
+    /// The highest demand of the last minute or so.
+    pub(super) fn latest(&self) -> f64 {
+        self.latest.max(self.highest_since)
+    }
+
+    /// How far demand has lately been from what was predicted a step before.
+    pub(super) fn jitter(&self) -> f64 {
+        // The errors at a burst's end must not hold the request up.
+        self.recent_error.min(self.short_level / 2.0)
+    }
+
+    /// The usual demand in each five minutes from midnight, or zero where none was seen.
+    pub(super) fn daily(&self) -> impl Iterator<Item = f64> {
+        (0..DAY / SLOT).map(|slot| self.daily.usual(slot).unwrap_or(0.0))
     }
 
     /// What demand will rarely exceed.
@@ -116,11 +129,8 @@ impl Forecast {
         smooth(&mut self.usual_error, error.abs(), elapsed, DAY);
     }
 
-    fn predict(&mut self, now: Seconds, sample: f64, elapsed: Seconds) {
-        smooth(&mut self.short_level, sample, elapsed, 10 * MINUTE);
-        smooth(&mut self.long_level, sample, elapsed, 2 * HOUR);
+    fn predict(&mut self, now: Seconds, sample: f64) {
         let slot = now.div_euclid(SLOT);
-        self.daily.record(slot, sample);
         let (usual_change, usual_gap) = match (self.daily.usual(slot), self.daily.usual(slot + 1)) {
             (Some(this), Some(next)) => (next - this, next - sample),
             _ => (0.0, 0.0),

@@ -1,22 +1,20 @@
 //! Everything that one scaler has learned, and its decision from that: how many replicas, of what size.
 
-use super::clock::{HOUR, Seconds, is_due, since};
+use super::clock::{HOUR, Seconds, decay, is_due, since};
 use super::conform::Want;
-use super::estimator::{Estimator, Moment, Predictor};
+use super::estimator::{Estimator, Moment, Predictor, Terms};
 use super::q_learning::Agent;
 use super::situation::{Decision, SCALE_IN_WINDOW, Situation};
 use super::stored;
 use super::usage::{ContainerHistory, Reading};
+use crate::load::Past;
 use crate::object::per_resource::{PerResource, ceil, limits, requests};
 use crate::object::scaler_spec::{Learning, Pattern, ScalerSpec};
-use crate::object::{Container, Name, PodSpec};
+use crate::object::{Container, Name, PodSpec, QosClass};
+use crate::tuning::sizing::{FULL_SIZE, MOST_RESIZES, RESIZES_HALF_LIFE, RESIZES_TO_DOUBLE, SCALE_IN_SLACK};
 
 /// Containers past this many keep their size, so that the stored state stays within its bound.
 pub(super) const MAX_CONTAINERS: usize = 10;
-/// Replicas are added when pods reach this share of their greatest size, since growing is instant and starting is not.
-const FULL_SIZE: f64 = 0.8;
-/// A replica goes only if the rest could take this much more than is needed.
-const SCALE_IN_SLACK: f64 = 1.1;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Learner {
@@ -25,11 +23,20 @@ pub(super) struct Learner {
     /// Since when fewer replicas would have done, and the most that were needed in that time.
     surplus_replicas: Option<(Seconds, u32)>,
     agent: Agent,
+    /// A fading count of its pods' resizes. It is not stored: a new leader is only a little quicker to make the next.
+    resizes: f64,
 }
 
 impl Learner {
     pub(super) fn wants(&self, now: Seconds) -> Vec<Want> {
         self.containers.iter().map(|estimator| estimator.want(now)).collect()
+    }
+
+    /// What one of its `replicas` has used in the course of a day.
+    pub(super) fn past(&self, replicas: u32) -> Past {
+        let mut past = Past::default();
+        self.containers.iter().for_each(|estimator| estimator.recall(replicas, &mut past));
+        past
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -97,16 +104,44 @@ impl Learner {
     pub(super) fn decide(&mut self, situation: &Situation, seed: u64) -> Decision {
         let now = situation.now;
         let elapsed = if self.decided == 0 { 0 } else { since(self.decided, now).min(HOUR) };
-        let moment = Moment { now, elapsed, may_shrink: situation.may_shrink() };
+        self.resizes *= decay(elapsed, RESIZES_HALF_LIFE);
+        let reluctance = (self.resizes / RESIZES_TO_DOUBLE).exp2();
+        let moment = Moment { now, elapsed, may_shrink: situation.may_shrink(), reluctance };
         self.decided = now;
         match &situation.spec.learning {
             _ if situation.spec.target.pattern() == Pattern::Runs => {
                 self.containers.iter_mut().filter(|it| it.sampled() != 0).for_each(|it| it.follow_runs(moment));
                 Decision { replicas: situation.replicas, ..Decision::default() }
             }
+            Learning::Forecast if situation.has_given_replicas() => self.follow_sustained_use(situation, moment),
             Learning::Forecast => self.follow_forecast(situation, moment),
             Learning::QLearning(params) => self.agent.decide(&mut self.containers, situation, moment, params, seed),
         }
+    }
+
+    /// Resizes all containers together, when one of them has waited long enough. That takes longer after each resize.
+    fn follow_sustained_use(&mut self, situation: &Situation, moment: Moment) -> Decision {
+        let replicas = situation.within_bounds(situation.replicas);
+        situation.allow_for_scale_in(&mut self.containers, replicas);
+        let terms = Terms {
+            serving: replicas.min(situation.reading.serving),
+            margins: situation.margins,
+            target: situation.spec.policy.target_utilization,
+            is_guaranteed: situation.pod.qos_class() == QosClass::Guaranteed,
+            is_crowded: situation.is_crowded,
+        };
+        let sized = self.containers.iter_mut().filter(|it| it.is_forecast() && situation.bounds.is_some());
+        let proposals = sized.filter_map(|estimator| {
+            let container = situation.pod.running_containers().find(|it| it.name == estimator.want.container)?;
+            Some((estimator.propose(moment, container, terms), estimator))
+        });
+        let proposals: Vec<_> = proposals.collect();
+        if proposals.iter().any(|(proposal, _)| proposal.urgency >= moment.reluctance) {
+            let steps =
+                proposals.into_iter().map(|(proposal, estimator)| estimator.accept(&proposal, moment.may_shrink));
+            self.resizes = (self.resizes + steps.fold(0.0, f64::max)).min(MOST_RESIZES);
+        }
+        Decision { replicas, too_few: self.replicas_needed(situation, 1.0) > replicas, carried_by: None }
     }
 
     /// Every replica holds its own memory while CPU is shared out, so the fewest replicas are the cheapest.
@@ -118,7 +153,13 @@ impl Learner {
         if situation.bounds.is_some() {
             situation.allow_for_scale_in(&mut self.containers, replicas);
             for estimator in self.containers.iter_mut().filter(|estimator| estimator.is_forecast()) {
-                estimator.follow_forecast(moment, replicas, serving, situation.spec.policy.target_utilization);
+                estimator.follow_forecast(
+                    moment,
+                    replicas,
+                    serving,
+                    situation.spec.policy.target_utilization,
+                    situation.margins,
+                );
             }
         }
         Decision { replicas, too_few: needed > replicas, carried_by: Some(serving.max(1)).filter(|it| *it < replicas) }
@@ -209,6 +250,7 @@ impl<H: Into<stored::Head>> From<stored::Learner<H>> for Learner {
             containers: other.containers.into_iter().map(Into::into).collect(),
             decided: other.decided,
             surplus_replicas: other.surplus_replicas,
+            resizes: 0.0,
             agent: other.agent.into(),
         }
     }

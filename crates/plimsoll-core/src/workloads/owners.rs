@@ -2,7 +2,7 @@
 
 use crate::cluster::Cluster;
 use crate::object::scaler_spec::TargetRef;
-use crate::object::{Name, Pod, WorkloadKind};
+use crate::object::{Name, ObjectKey, Pod, WorkloadKind};
 
 /// A pod, its ReplicaSet, a Deployment and an operator's object. Owner references can also form a loop.
 const MOST_OWNERS: usize = 4;
@@ -26,6 +26,13 @@ pub(super) struct TargetKey {
 impl TargetKey {
     pub(super) fn new(namespace: &Name, target: &TargetRef) -> Self {
         Self { namespace: namespace.clone(), kind: target.kind.clone(), name: target.name.clone() }
+    }
+
+    /// `None` unless it is a Deployment or a StatefulSet.
+    pub(super) fn resizable(&self) -> Option<(WorkloadKind, ObjectKey)> {
+        let kind =
+            [WorkloadKind::Deployment, WorkloadKind::StatefulSet].into_iter().find(|it| self.kind == it.name())?;
+        Some((kind, ObjectKey::new(self.namespace.clone(), self.name.clone())))
     }
 }
 

@@ -2,9 +2,7 @@
 
 use super::clock::{DAY, HOUR, Seconds, decay, since};
 use super::stored::{self, stored_as};
-
-const RECENT_HALF_LIFE: Seconds = 2 * HOUR;
-const LASTING_HALF_LIFE: Seconds = 7 * DAY;
+use crate::tuning::sizing::{LASTING_HALF_LIFE, RECENT_HALF_LIFE};
 
 /// Fading peaks of one container's working set, in bytes. They fade only while usage is being seen.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,6 +36,17 @@ impl Peaks {
     pub(super) fn expected(&self, now: Seconds) -> f64 {
         let usual = |time| self.hourly[hour_of_day(time)].into_iter().fold(f32::INFINITY, f32::min);
         self.recent.max(usual(now).max(usual(now + HOUR)).into())
+    }
+
+    /// The higher of the last two days' peaks in each hour from midnight, or zero where none was seen.
+    pub(super) fn daily(&self) -> impl Iterator<Item = f64> {
+        self.hourly.iter().map(|[last, before]| f64::from(last.max(*before)))
+    }
+
+    /// How far the lasting peak is above that of the quietest hour, as a share of the latter.
+    pub(super) fn spread(&self) -> f64 {
+        let quietest = self.daily().filter(|peak| *peak > 0.0).fold(self.lasting, f64::min);
+        (self.lasting / quietest.max(1.0) - 1.0).max(0.0)
     }
 
     /// The peak of the last weeks, which a limit has to clear.

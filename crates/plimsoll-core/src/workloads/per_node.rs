@@ -7,11 +7,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::clock::{DAY, FadingPeak, HOUR, Seconds, since};
 use super::conform::Want;
-use super::estimator::{LEAST_REQUEST, LIMIT_MARGIN, MEMORY_MARGIN, WARM_UP, with_doubt};
+use super::estimator::with_doubt;
 use super::steps::{BETWEEN_STEPS, step_down};
 use super::usage::{ContainerReading, Reading, Samples};
 use crate::object::per_resource::{PerResource, Resource};
 use crate::object::{Name, Pod};
+use crate::tuning::sizing::{LEAST_REQUEST, LIMIT_MARGIN, MEMORY_MARGIN, WARM_UP};
 
 const HALF_LIFE: PerResource<Seconds> = PerResource { cpu: HOUR, memory: DAY };
 /// A request, as a multiple of the peak.

@@ -76,6 +76,8 @@ pub(super) struct Scaler {
     /// What to say about the stored state in the first round.
     notice: Option<(&'static str, &'static str)>,
     wants_history: bool,
+    /// Whether it knows of days that the cluster's load history has not been told of.
+    knows_more: bool,
     /// The most that a pod can have on any node.
     largest_node: Option<PerResource<i64>>,
     /// By pod name, with the pod's uid.
@@ -116,6 +118,7 @@ impl Scaler {
             resized_unrecorded,
             notice: None,
             wants_history: true,
+            knows_more: false,
             largest_node: None,
             resize_states: FxHashMap::default(),
             unhindered: true,
@@ -141,7 +144,7 @@ impl Scaler {
     }
 
     fn resume(&mut self, now: Seconds, learner: Learner) {
-        (self.learner, self.wants_history) = (learner, false);
+        (self.learner, self.wants_history, self.knows_more) = (learner, false, true);
         self.reporter.checkpoint_later(now, self.random(now));
         self.steps.given = self.reporter.written.new_pods.iter().map(Want::from).collect();
         // The recommendation is written at every change, so it is newer than the checkpoint.
@@ -182,6 +185,7 @@ impl Scaler {
     pub(super) fn learn_history(&mut self, now: Seconds, history: &[ContainerHistory]) {
         if let Ok(spec) = &self.spec {
             self.learner.replay(now, history, spec);
+            self.knows_more = true;
         }
     }
 
@@ -298,6 +302,11 @@ impl Scaler {
             }
         }
         self.learner.observe(now, reading, spec);
+        if let Some(pod) = pods.first().filter(|_| self.knows_more && cx.model.cluster().loads().is_reported()) {
+            let sharers = if pattern == Pattern::Replicas { target.replicas } else { 1 };
+            cx.model.cluster_mut().recall_load(pod, &self.learner.past(sharers));
+            self.knows_more = false;
+        }
         self.busiest.observe(now, reading.containers.iter().map(|used| used.busiest_cpu).sum());
         match pattern {
             Pattern::Replicas => {}
@@ -390,6 +399,10 @@ impl Scaler {
         let cpu_room = seated.map(|(pod, node)| room_on(node, cx.model, pod).cpu).fold(f64::INFINITY, f64::min);
         // The others take over a pod's CPU before its drain evicts it.
         let one_is_leaving = target.replicas > 1 && target.pods.iter().any(|pod| enforce::is_drained(cx, pod));
+        let cluster = cx.model.cluster();
+        let mut margins = spec.policy.caution.unwrap_or(cluster.caution()).margins();
+        // Another scheduler goes by requests alone, and would pack pods on what they use asleep.
+        margins.covers_daily_peak |= !cx.model.profiles().serves(&Pod { spec: target.pod.clone(), ..Pod::default() });
         let real = Situation {
             now: cx.now(),
             spec,
@@ -402,6 +415,8 @@ impl Scaler {
             pod: &target.pod,
             bounds: target.is_sized.then_some(bounds),
             cpu_room: cpu_room.max(1.0),
+            margins,
+            is_crowded: target.pods.iter().flat_map(|pod| &pod.node).any(|node| cluster.loads().is_saturated(node)),
             rolling_out: target.rolling_out,
             is_doubtful: false,
             settled: self.unhindered && target.pods.iter().all(|pod| pod.status.resize.is_none()),

@@ -3,11 +3,13 @@
 use super::autoscalers::Peers;
 use super::clock::{MINUTE, Seconds};
 use super::conform::{Bounds, Conformed, Want};
-use super::estimator::{Estimator, LEAST_REQUEST};
+use super::estimator::Estimator;
 use super::usage::Reading;
 use crate::object::PodSpec;
 use crate::object::per_resource::{PerResource, Resource};
 use crate::object::scaler_spec::{Pattern, ScalerSpec};
+use crate::tuning::Margins;
+use crate::tuning::sizing::LEAST_REQUEST;
 
 /// Fewer replicas must have been enough for this long before any go.
 pub(super) const SCALE_IN_WINDOW: Seconds = 5 * MINUTE;
@@ -30,6 +32,9 @@ pub(super) struct Situation<'a> {
     pub(super) bounds: Option<Bounds<'a>>,
     /// The most millicores that every running pod could have where it is.
     pub(super) cpu_room: f64,
+    pub(super) margins: Margins,
+    /// Whether one of its pods is on a node that has no CPU to spare.
+    pub(super) is_crowded: bool,
     pub(super) rolling_out: bool,
     /// Whether one of the spec's metrics is not known.
     pub(super) is_doubtful: bool,
@@ -50,6 +55,11 @@ impl Situation<'_> {
     pub(super) fn may_shrink(&self) -> bool {
         let is_between_runs = self.spec.target.pattern() == Pattern::Runs && self.reading.unmeasured == 0;
         (self.reading.is_complete() || is_between_runs) && !self.rolling_out && !self.is_doubtful
+    }
+
+    /// Whether the replicas are fixed or follow something other than the forecast, which a `behavior` alone only paces.
+    pub(super) fn has_given_replicas(&self) -> bool {
+        self.min_replicas == self.max_replicas && (self.spec.follows_metrics() || !self.spec.is_steered())
     }
 
     pub(super) fn within_bounds(&self, replicas: u32) -> u32 {

@@ -5,12 +5,10 @@ use super::conform::{Bounds, Want};
 use crate::object::per_resource::{PerResource, Resource};
 use crate::object::scaler_policy::{Boost, ResourcePolicy};
 use crate::object::{Container, Pod, Runtime};
+use crate::tuning::sizing::START_MARGIN;
 
 /// A pod that is not Ready this long after it started has other trouble than CPU.
 const LONGEST_START: Seconds = 30 * MINUTE;
-
-/// Usage is a mean over a minute or so, which flattens a start.
-const MARGIN: f64 = 1.5;
 
 /// What a container is to request while it starts, or zero if that is no more than afterwards.
 ///
@@ -23,7 +21,7 @@ pub(super) fn cpu(want: &Want, container: &Container, bounds: &Bounds) -> f64 {
         Some(Boost::Factor(factor)) => steady * f64::from(factor),
         Some(Boost::Quantity(more)) => steady + more.0 as f64,
         // A sample that shows no more than steady use has missed the work.
-        None if want.startup_cpu > steady => Resource::Cpu.on_grid(MARGIN * want.startup_cpu).min(authored),
+        None if want.startup_cpu > steady => Resource::Cpu.on_grid(START_MARGIN * want.startup_cpu).min(authored),
         None if compiles => authored,
         None => 0.0,
     };

@@ -16,6 +16,11 @@ pub(super) fn step_down(resource: Resource, present: f64, wanted: f64) -> f64 {
     wanted.max(resource.on_grid(LEAST_KEPT * present).min(present))
 }
 
+/// About how many steps lead down from one size to another.
+pub(super) fn steps_between(from: f64, to: f64) -> f64 {
+    (to / from).log(LEAST_KEPT).ceil()
+}
+
 /// The size that a scaler's pods are being given. It rises at once, and falls only a step below one that a pod runs at.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Steps {

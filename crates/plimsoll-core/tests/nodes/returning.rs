@@ -380,17 +380,3 @@ fn an_order_planned_while_a_node_is_being_deleted_starts_from_the_right_size() {
     world.run(2);
     assert_eq!((world.sizes(), world.pending()), (vec![2], 0));
 }
-
-#[test]
-fn a_pod_that_has_just_shrunk_keeps_its_node_until_its_peak_has_faded() {
-    let mut world = one_to_drain(|_| ());
-    let small = world.pods.keys().find(|key| key.name.starts_with("small")).unwrap().clone();
-    let ready = Some(world.now);
-    for millicores in [3000, 200] {
-        world.edit_pod(&small, |pod| (pod.spec, pod.status.ready_since) = (Arc::new(spec(millicores, 256)), ready));
-    }
-    world.run(20);
-    assert_eq!((world.sizes(), world.evictions.len()), (vec![2], 0));
-    world.run(20);
-    assert_eq!((world.sizes(), world.evictions.len()), (vec![1], 1));
-}

@@ -23,7 +23,7 @@ fn the_threshold_doubles_for_requests_that_are_measured() {
         let mut world = World::new([pool("small", 4, 16).size(1), pool("large", 16, 64).size(1)], Settings::default());
         run(&mut world, "a", 3000, "small-0", is_scaled);
         run(&mut world, "b", 12_000, "large-0", is_scaled);
-        world.run(30);
+        world.run(70);
         assert_eq!(world.nodes.len(), nodes);
     }
 }
@@ -33,7 +33,9 @@ fn nodes_that_each_waste_a_part_are_replaced_by_one_that_wastes_less() {
     let pools = [pool("small", 16, 32).price(1.0).size(3), pool("large", 32, 64).price(1.7)];
     let mut world = World::new(pools, Settings::default());
     (0..3).for_each(|index| run(&mut world, &format!("p{index}"), 9000, &format!("small-{index}"), true));
-    world.run(60);
+    world.run(15);
+    assert_eq!(world.sizes(), [3, 0], "a small saving has to hold for longer");
+    world.run(105);
     assert_eq!((world.sizes(), world.evictions.len(), world.pending()), (vec![0, 1], 3, 0));
 }
 

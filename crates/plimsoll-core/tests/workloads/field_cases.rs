@@ -117,7 +117,7 @@ fn a_resize_that_the_kubelet_defers_is_withdrawn_and_frees_the_node() {
     let mut world = World::on_nodes(&[8], web(1, "cpu=2 memory=128Mi", ""), spec(1, 1));
     world.add_neighbour("large", "cpu=5", Some("n0"));
     (world.demand, world.kubelet_answer) = (vec![(3800, 100)], Some(Resize::Deferred));
-    world.run(1);
+    world.run(2);
     world.add_neighbour("small", "cpu=500m", None);
     assert_eq!(world.named("small").node, None);
     world.run(7);

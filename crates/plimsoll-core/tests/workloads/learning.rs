@@ -47,7 +47,7 @@ fn a_new_leader_carries_on_where_the_last_one_stopped() {
     for scaler in both_types(spec(1, 1)) {
         let mut world = World::new(web(1, "cpu=4 memory=4Gi", ""), scaler);
         world.demand = vec![(1000, 1000)];
-        world.run(7 * HOUR);
+        world.run(12 * HOUR);
         world.demand = vec![(1000, 200)];
         world.run(3);
         let (size, actions) = (world.size(), world.actions.len());

@@ -13,7 +13,7 @@ fn going_by(metrics: &[ResourceMetric]) -> OtherAutoscaler {
 
 #[test]
 fn beside_an_hpa_all_is_sized_but_the_requests_that_it_divides_by() {
-    let (kept, sized) = ("cpu=1 memory=115Mi", "cpu=55m memory=115Mi");
+    let (kept, sized) = ("cpu=1 memory=105Mi", "cpu=55m memory=105Mi");
     let cases = [
         (vec![ResourceMetric::new(CPU, None, true)], [kept, kept]),
         (vec![ResourceMetric::new(CPU, Some("app".into()), true)], [kept, sized]),
@@ -52,7 +52,7 @@ fn keda_owns_the_replicas_without_an_hpa_and_sizes_outlast_zero() {
         world.run(if replicas == 0 { HOUR } else { 0 });
         world.restart();
     }
-    assert_eq!((world.size(), size), ((55, 115), (55, 115)));
+    assert_eq!((world.size(), size), ((55, 105), (55, 105)));
 }
 
 #[test]

@@ -65,12 +65,14 @@ fn a_pod_that_is_annotated_as_unsafe_to_evict_stays() {
 }
 
 #[test]
-fn a_pod_that_suffers_is_helped_at_once() {
+fn a_pod_that_stays_throttled_is_moved_within_minutes() {
     let mut world = World::on_nodes(&[4], web(1, "cpu=1 memory=128Mi", "cpu=1 memory=128Mi"), spec(1, 1));
     world.add_neighbour("large", "cpu=3", Some("n0"));
     world.add_node(4);
     world.demand = vec![(1700, 100)];
-    world.run(2);
+    world.run(4);
+    assert_eq!(world.evicted().len(), 0, "a burst would be over before the pod had started again");
+    world.run(4);
     assert_eq!(world.evicted(), ["web-0001"]);
 }
 
@@ -121,7 +123,7 @@ fn a_resize_that_needs_a_restart_is_an_eviction_and_the_rest_is_done_in_place() 
     world.run(10);
     assert!(world.size().0 >= 2000 && world.size().1 == 128 && world.evicted().is_empty(), "{:?}", world.size());
     world.run(HOUR);
-    assert_eq!((world.size().1, world.evicted()), (460, vec!["web-0001"]));
+    assert_eq!((world.size().1, world.evicted()), (420, vec!["web-0001"]));
 }
 
 #[test]
@@ -168,7 +170,7 @@ fn a_kill_below_a_limit_that_the_node_could_not_have_met_is_the_nodes_doing() {
 
 #[test]
 fn the_other_replicas_take_over_the_cpu_of_one_whose_node_is_being_drained() {
-    let mut world = World::on_nodes(&[16, 16], web(2, "cpu=1 memory=128Mi", ""), spec(2, 2));
+    let mut world = World::on_nodes(&[16, 16], web(2, "cpu=1 memory=128Mi", ""), spec(2, 3));
     world.demand = vec![(4000, 100)];
     world.run(HOUR);
     let before = world.size().0;

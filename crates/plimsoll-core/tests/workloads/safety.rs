@@ -88,7 +88,7 @@ fn nothing_shrinks_on_a_heap_that_cannot_be_read_but_the_pod_still_grows() {
     );
     assert!(world.message("Limited").contains("JAVA_OPTS"));
     world.demand = vec![(2000, 100)];
-    world.run(5);
+    world.run(15);
     assert!(world.size().0 >= 2000 && world.size().1 == 2048, "{:?}", world.size());
 }
 
@@ -102,7 +102,7 @@ fn no_step_takes_more_than_half() {
         world.run(1);
         assert!(2 * world.size().0 >= before.0 && 2 * world.size().1 >= before.1, "{before:?} {:?}", world.size());
     }
-    assert_eq!(world.size(), (105, 115));
+    assert_eq!(world.size(), (105, 105));
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn nothing_shrinks_during_a_paused_canary() {
     world.web.status.stable_revision = "new".into();
     world.apply(world.web.clone());
     world.run(HOUR);
-    assert_eq!(world.size(), (55, 115));
+    assert_eq!(world.size(), (55, 105));
 }
 
 #[test]
@@ -191,7 +191,7 @@ fn container_policies_mean_what_they_do_in_a_vpa() {
         container("app", "cpu=105m memory=1Gi", "cpu=210m"),
         container("off", "cpu=1 memory=1Gi", "cpu=2"),
         container("bounded", "cpu=300m memory=100Mi", "cpu=2"),
-        container("kept", "cpu=2 memory=115Mi", "cpu=2"),
+        container("kept", "cpu=2 memory=105Mi", "cpu=2"),
     ];
     assert_eq!(world.pod().spec.containers, expected);
 }

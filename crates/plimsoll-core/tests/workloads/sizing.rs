@@ -1,8 +1,10 @@
 //! What is decided.
 
-use plimsoll_core::object::{QosClass, Selector};
+use plimsoll_core::object::{Caution, QosClass, Selector};
 use plimsoll_core::units::{Bytes, Millicores};
 use plimsoll_core::workloads::*;
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64;
 use std::sync::Arc;
 
 use crate::world::*;
@@ -15,8 +17,9 @@ fn a_throttled_pod_grows_in_place_until_it_is_not() {
             let class = world.pod().spec.qos_class();
             world.demand = vec![(1000, 100)];
             world.run(8);
-            assert!(world.size().0 >= 1000, "{:?}", world.size());
-            world.run(HOUR);
+            let limit = world.pod().spec.containers[0].resources.limits.cpu();
+            assert!(limit > Some(Millicores(1000)), "{limit:?}");
+            world.run(4 * HOUR);
             assert!((1000..=1800).contains(&world.size().0), "{:?}", world.size());
             assert_eq!((world.pod().key().name.as_str(), world.pod().spec.qos_class()), ("web-0001", class));
         }
@@ -30,20 +33,20 @@ fn each_container_is_sized_by_its_own_usage() {
     world.demand = vec![(4000, 100), (100, 2000)];
     world.run(12 * HOUR);
     let requests: Vec<_> = world.pod().spec.containers.iter().map(|it| it.resources.requests.clone()).collect();
-    assert_eq!(requests, [list("cpu=2100m memory=115Mi"), list("cpu=55m memory=2300Mi")]);
+    assert_eq!(requests, [list("cpu=2100m memory=110Mi"), list("cpu=55m memory=2100Mi")]);
 }
 
 #[test]
-fn cpu_falls_within_minutes_and_memory_over_hours() {
+fn cpu_falls_within_an_hour_and_memory_over_hours() {
     let mut world = World::new(web(1, "cpu=1 memory=1Gi", ""), spec(1, 1));
     world.demand = vec![(2000, 2000)];
     world.run(7 * HOUR);
     world.demand = vec![(200, 200)];
-    world.run(30);
+    world.run(HOUR);
     let (cpu, memory) = world.size();
-    assert!(cpu < 400 && memory > 1900, "{cpu}m {memory}Mi");
+    assert!(cpu < 500 && memory > 1400, "{cpu}m {memory}Mi");
     world.run(4 * HOUR);
-    assert!((400..700).contains(&world.size().1), "{:?}", world.size());
+    assert!((350..700).contains(&world.size().1), "{:?}", world.size());
 }
 
 #[test]
@@ -212,5 +215,34 @@ fn history_spares_a_new_scaler_its_warm_up() {
     let containers = vec![ContainerHistory { name: "app".into(), samples }];
     world.tell(WorkloadInput::History { scaler: meta("web").key, containers });
     world.run(9);
-    assert_eq!(world.size(), (105, 460));
+    assert_eq!(world.size(), (105, 420));
+}
+
+#[test]
+fn restless_load_is_resized_at_most_once_an_hour_and_its_noise_is_not_requested() {
+    let (mut world, mut random) = (World::new(web(1, "cpu=2 memory=128Mi", ""), spec(1, 1)), Pcg64::seed_from_u64(1));
+    let mut requested = 0;
+    for _ in 0..2 * DAY {
+        world.demand = vec![(random.random_range(200..1800), 100)];
+        world.run(1);
+        requested += world.size().0;
+    }
+    let (resizes, mean) = (world.changes(), requested / (2 * DAY));
+    assert!(resizes <= 48 && (1000..1400).contains(&mean), "{resizes} resizes, {mean}m");
+}
+
+#[test]
+fn a_scalers_caution_sets_its_margins_and_otherwise_the_clusters_does() {
+    let size = |own, default| {
+        let mut scaler = spec(1, 1);
+        scaler.policy.caution = own;
+        let mut world = World::new(web(1, "cpu=100m memory=128Mi", ""), scaler);
+        world.engine.set_caution(default);
+        world.demand = vec![(1200, 1000)];
+        world.run(5);
+        world.size()
+    };
+    let sizes = [Caution::Low, Caution::Medium, Caution::High].map(|step| size(None, step));
+    assert!(sizes.is_sorted_by(|a, b| a.0 < b.0 && a.1 <= b.1) && sizes[0] >= (1200, 1000), "{sizes:?}");
+    assert_eq!(size(Some(Caution::High), Caution::Low), sizes[2]);
 }

@@ -16,13 +16,14 @@ fn updates(world: &World) -> Vec<&StatusUpdate> {
 #[test]
 fn a_steady_scaler_writes_only_its_checkpoints_and_not_on_the_dot() {
     let mut world = World::new(web(1, "cpu=1 memory=32Mi", ""), spec(1, 1));
+    world.demand = vec![(100, 98)];
     world.run(1);
     assert!(updates(&world)[0].learning_state.is_some());
     world.run(2 * HOUR);
     let mut gaps = vec![0];
     for minute in 0..10 * HOUR {
         world.actions.clear();
-        world.demand = vec![(100, 99 + minute % 2)];
+        world.demand = vec![(100, 97 + minute % 2)];
         world.run(1);
         *gaps.last_mut().unwrap() += 1;
         for update in updates(&world) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use plimsoll_core::cluster::Cluster;
 use plimsoll_core::nodes::{GROUP_LABEL, NodeGroup, taints};
 use plimsoll_core::object::{Kind, Meta, Node, Object, Pod, PodTemplate, Workload, WorkloadKind};
-use plimsoll_core::workloads::HybridScaler;
+use plimsoll_core::workloads::{HorizontalPodAutoscaler, HybridScaler};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Error, Resident, SCHEDULER};
@@ -19,6 +19,7 @@ const MAX_PODS: u64 = 150_000;
 pub(super) struct Manifests {
     pub(super) residents: Vec<Resident>,
     pub(super) nodes: Vec<Node>,
+    pub(super) hpas: Vec<HorizontalPodAutoscaler>,
     pub(super) others: Vec<Object>,
 }
 
@@ -39,8 +40,9 @@ impl Manifests {
                 Object::Workload(workload) if workload.kind == WorkloadKind::Job || is_remade(&workload.meta) => {}
                 Object::Workload(workload) => sorted.residents.push(Resident { workload, loose: None }),
                 Object::Node(node) => sorted.nodes.push(healthy(node)),
-                // Each stack brings its own autoscalers, and they all start knowing nothing.
-                Object::HorizontalPodAutoscaler(_) | Object::VerticalPodAutoscaler(_) | Object::ScaledObject(_) => {}
+                Object::HorizontalPodAutoscaler(hpa) => sorted.hpas.push(hpa),
+                // Each stack brings its own sizing, and no trace has what KEDA goes by.
+                Object::VerticalPodAutoscaler(_) | Object::ScaledObject(_) => {}
                 Object::HybridScaler(HybridScaler { meta, spec, .. }) => {
                     let spec = spec.map_err(|why| Error(format!("HybridScaler {}: {why}", meta.key)))?;
                     sorted.others.push(HybridScaler::new(meta, spec).into());

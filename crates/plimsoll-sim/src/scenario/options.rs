@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use jiff::SignedDuration;
+use plimsoll_core::object::Caution;
 use plimsoll_core::units::parse_duration;
 
 use super::Error;
@@ -18,6 +19,8 @@ pub struct Options {
     pub cpu_seconds_per_request: f64,
     /// How jobs run. By default they are borrowers beside services, and gangs on their own.
     pub jobs_as: Option<JobMode>,
+    /// Plimsoll's `--caution`.
+    pub caution: Caution,
     /// The stock HPA's CPU target.
     pub hpa_target_percent: u32,
     /// From ordering a node to its being ready, give or take a quarter.
@@ -48,6 +51,7 @@ impl Default for Options {
             seed: 1,
             cpu_seconds_per_request: 0.02,
             jobs_as: None,
+            caution: Caution::default(),
             hpa_target_percent: 60,
             node_boot: SignedDuration::from_mins(2),
             pod_startup: SignedDuration::from_secs(30),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use plimsoll_core::object::{Labels, Meta, ObjectKey, PodTemplate, Selector, Workload, WorkloadKind};
 
+use super::hpas::GivenHpa;
 use super::{Error, Options, Resident};
 use crate::shape::Envelope;
 use crate::trace::{GIB, Provision, Series, Traces, Usage};
@@ -16,7 +17,7 @@ const WEB_POD: Usage = Usage { cpu_cores: 1.0, memory_bytes: GIB };
 /// The least that anyone would request for a workload that they had not yet watched.
 const FIRST_GUESS: Usage = Usage { cpu_cores: 0.5, memory_bytes: GIB };
 const MIN_REPLICAS: u32 = 2;
-const MAX_REPLICAS: u32 = 5000;
+pub(super) const MAX_REPLICAS: u32 = 5000;
 
 /// A workload with a trace.
 #[derive(Debug)]
@@ -25,8 +26,10 @@ pub(crate) struct Service {
     pub(crate) name: String,
     /// CPU over all pods, and memory for each.
     pub(crate) load: Series<Usage>,
-    /// Whether its replicas may change, as they may for request rates. Usage says nothing of how load would divide.
+    /// Whether its replicas may change, as they may for request rates or under an HPA. Usage alone says nothing of how
+    /// load would divide.
     pub(crate) scales_out: bool,
+    pub(crate) hpa: Option<GivenHpa>,
     /// How it runs for good in the static stack. Where no one says, it is sized for its peak.
     pub(crate) provisioned: Workload,
     /// How it starts in the other stacks. This never depends on more than the first sample.
@@ -37,7 +40,11 @@ impl Service {
     /// The bounds that every autoscaler is given.
     pub(crate) fn replica_bounds(&self) -> (u32, u32) {
         let replicas = self.initial.replicas;
-        if self.scales_out { (MIN_REPLICAS.min(replicas), MAX_REPLICAS.max(replicas)) } else { (replicas, replicas) }
+        match &self.hpa {
+            Some(hpa) => hpa.bounds,
+            None if self.scales_out => (MIN_REPLICAS.min(replicas), MAX_REPLICAS.max(replicas)),
+            None => (replicas, replicas),
+        }
     }
 }
 
@@ -120,7 +127,7 @@ fn from_usage(name: &str, usage: &Series<Usage>, known: Option<Workload>, replic
     let rounded_up = Usage { cpu_cores: (peak.cpu_cores * 10.0).ceil() / 10.0, memory_bytes: peak.memory_bytes.ceil() };
     let provisioned = sized(rounded_up.max(Usage { cpu_cores: 0.1, memory_bytes: GIB / 8.0 }));
     let initial = sized((usage.samples()[0].1 * 2.0).max(FIRST_GUESS));
-    Service { name: name.to_owned(), load, scales_out: false, provisioned, initial }
+    Service { name: name.to_owned(), load, scales_out: false, hpa: None, provisioned, initial }
 }
 
 fn from_rates(
@@ -147,7 +154,7 @@ fn from_rates(
         Workload { replicas: replicas.unwrap_or(needed), ..workload.clone() }
     };
     let (provisioned, initial) = (sized(peak), sized(2.0 * load.samples()[0].1.cpu_cores));
-    Ok(Service { name: name.to_owned(), load, scales_out: true, provisioned, initial })
+    Ok(Service { name: name.to_owned(), load, scales_out: true, hpa: None, provisioned, initial })
 }
 
 /// With the limits that the file gives, if it has such columns.

@@ -46,9 +46,13 @@ impl Driver {
         let now = cluster.now;
         let feeds = Feeds { usage: now, load: now, scan: now, inventory: Arc::default() };
         let mut driver = Self { feeds: Some(feeds), ..Self::scheduler(Profile::packing(SCHEDULER)) };
+        driver.engine.set_caution(cluster.scenario.options.caution);
         driver.engine.scale_nodes(Settings::default());
-        let scalers = workloads::missing_scalers(cluster.scenario).filter(|_| !cluster.scenario.options.same_sizes);
-        scalers.for_each(|scaler| driver.observe(now, Input::Apply(scaler)));
+        let observe = |autoscaler| driver.observe(now, Input::Apply(autoscaler));
+        match cluster.scenario.options.same_sizes {
+            true => workloads::vertical_autoscalers(cluster.scenario).for_each(observe),
+            false => workloads::missing_scalers(cluster.scenario).for_each(observe),
+        }
         driver
     }
 

@@ -12,7 +12,7 @@ use crate::baseline::hpa::{self, Behavior, Census, Stabilizer};
 use crate::baseline::vpa::{self, Recommendation, Recommender, Size};
 use crate::cluster::{AppId, Cluster, PodId, Replica, Role, Stage};
 use crate::outcome::{Thresholds, VpaMode};
-use crate::scenario::Scenario;
+use crate::scenario::{Scenario, Service};
 use crate::shape::{self, Limits, Resizing};
 use crate::trace::Usage;
 
@@ -26,6 +26,8 @@ pub(super) struct PodAutoscalers {
     thresholds: Thresholds,
     /// The VPA's mode is `InPlaceOrRecreate`, and otherwise `Recreate`.
     in_place: bool,
+    /// By service, whether it is theirs to scale.
+    scales: Vec<bool>,
     any_scales_out: bool,
     horizontal: FxHashMap<AppId, Stabilizer>,
     vertical: FxHashMap<AppId, Recommender>,
@@ -38,7 +40,16 @@ impl PodAutoscalers {
         let any_scales_out = scenario.services.iter().any(|service| service.scales_out);
         let (horizontal, vertical) = Default::default();
         let watched_for = WATCHED_FOR.min(scenario.duration() / 2);
-        Self { thresholds, in_place, any_scales_out, horizontal, vertical, vertical_round: Timestamp::MIN, watched_for }
+        let (scales, vertical_round) = (vec![true; scenario.services.len()], Timestamp::MIN);
+        Self { thresholds, in_place, scales, any_scales_out, horizontal, vertical, vertical_round, watched_for }
+    }
+
+    /// Only the HPAs of the manifests, less those that a HybridScaler there replaces. `None` if that leaves none.
+    pub(super) fn beside_plimsoll(scenario: &Scenario, thresholds: Thresholds) -> Option<Self> {
+        let scaled = scenario.scaled();
+        let keeps_hpa = |service: &Service| service.hpa.is_some() && !scaled.contains(&service.initial.meta.key);
+        let scales = scenario.services.iter().map(keeps_hpa).collect_vec();
+        scales.contains(&true).then(|| Self { scales, ..Self::new(scenario, thresholds, true) })
     }
 
     /// Call after each scrape, whose period is the HPA's.
@@ -49,10 +60,10 @@ impl PodAutoscalers {
         }
         for app in cluster.services.iter().copied().collect_vec() {
             let Role::Service(service) = cluster.apps[app].role else { continue };
-            let service = &cluster.scenario.services[service];
-            if service.scales_out {
-                self.scale_out(cluster, app, service.replica_bounds());
-            } else if vertical_is_due {
+            let (is_theirs, service) = (self.scales[service], &cluster.scenario.services[service]);
+            if is_theirs && service.scales_out {
+                self.scale_out(cluster, app, service);
+            } else if is_theirs && vertical_is_due {
                 self.scale_up(cluster, app, service.load.start());
             }
         }
@@ -61,7 +72,11 @@ impl PodAutoscalers {
         }
     }
 
-    fn scale_out(&mut self, cluster: &mut Cluster<'_>, app: AppId, (min, max): (u32, u32)) {
+    fn scale_out(&mut self, cluster: &mut Cluster<'_>, app: AppId, service: &Service) {
+        // The sweep moves a service's own target as far as it moves the default one.
+        let (swept, usual) = (self.thresholds.hpa_target_percent, cluster.scenario.options.hpa_target_percent);
+        let own = service.hpa.as_ref().map_or(usual, |hpa| hpa.target_percent);
+        let (target, (min, max)) = (own.saturating_add(swept).saturating_sub(usual).max(1), service.replica_bounds());
         let (mut census, mut cores) = (Census::default(), 0.0);
         for pod in live_pods(cluster, app).map(|(_, pod)| pod) {
             census.request = pod.envelope.request.cpu();
@@ -73,7 +88,7 @@ impl PodAutoscalers {
         }
         census.usage = Millicores::from_cores(cores);
         let (now, current) = (cluster.now, cluster.apps[app].workload.replicas);
-        let Some(proposal) = hpa::propose(current, self.thresholds.hpa_target_percent, census) else { return };
+        let Some(proposal) = hpa::propose(current, target, census) else { return };
         let start = || Stabilizer::new(now, current, min..=max, Behavior::Absent);
         let replicas = self.horizontal.entry(app).or_insert_with(start).settle(now, current, proposal);
         if replicas != current {

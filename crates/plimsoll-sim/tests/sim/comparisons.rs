@@ -65,7 +65,8 @@ fn borrowers_run_on_idle_capacity_and_give_way_to_the_service() {
     let lending = comparison.lending.unwrap();
     // The first job takes two core-hours. The second has eight cores until the service wants them, an hour later.
     assert!((9.5..10.5).contains(&lending.borrowed.core_hours), "{lending:?}");
-    assert_eq!((lending.borrowed.jobs_finished, lending.extra_cost, lending.extra_unserved_cpu_share), (1, 0.0, 0.0));
+    assert_eq!((lending.borrowed.jobs_finished, lending.extra_unserved_cpu_share), (1, 0.0));
+    assert_near(lending.extra_cost, 0.0);
     assert!(lending.borrowed.evictions >= 8 && lending.extra_evictions == 0, "{lending:?}");
     assert!(comparison.to_html().contains("Batch work on lent capacity"));
 }

@@ -1,6 +1,7 @@
 //! What each stack's controllers do in the simulated cluster.
 
 use plimsoll_core::object::DisruptionBudget;
+use plimsoll_core::workloads::{HorizontalPodAutoscaler, OtherAutoscaler, ReplicaRules, ResourceTarget, TargetRef};
 use plimsoll_sim::Stack;
 
 use crate::fixture::{Setup, assert_near, deployment};
@@ -129,4 +130,34 @@ fn a_single_replica_that_surges_leaves_a_large_node_with_no_outage() {
         evicted.outage_seconds,
         surged.outage_seconds
     );
+}
+
+#[test]
+fn a_service_keeps_the_hpa_that_its_manifests_give() {
+    let web = deployment("web", 2, 1.0);
+    let cpu = ResourceTarget { resource: "cpu".into(), utilization: Some(50), ..ResourceTarget::default() };
+    let rules = ReplicaRules { min: 2, max: 10, targets: vec![cpu], ..ReplicaRules::default() };
+    let hpa = OtherAutoscaler { meta: web.meta.clone(), target: Some(TargetRef::workload(web.kind, "web")) };
+    let setup = Setup::default().group("large", 32, 1).usage("web", 60, |_| (3.0, 1.0));
+    let setup = setup.object(web).object(HorizontalPodAutoscaler(hpa.with_rules(&rules)));
+    for (stack, replicas) in [(Stack::Static, 2), (Stack::Stock, 6), (Stack::Plimsoll, 6)] {
+        let last = setup.timeline(stack).pop().unwrap();
+        assert_eq!((last.replicas, last.cpu_request_cores), (replicas, replicas.into()), "{stack:?}");
+    }
+}
+
+#[test]
+fn workers_that_wake_together_keep_their_nodes_and_those_that_take_turns_share() {
+    let replay = |apart: i64| {
+        let mut setup = Setup::default().group("small", 4, 4);
+        for (turn, name) in (0..).zip(["a", "b"]) {
+            let awake = 30 + turn * apart..50 + turn * apart;
+            let load = move |minute| (if awake.contains(&(minute % 1440)) { 3.0 } else { 0.05 }, 0.5);
+            setup = setup.usage(name, 1600, load).provision(name, 3.0, 1.0);
+        }
+        setup.replay(Stack::Plimsoll)
+    };
+    let (together, in_turn) = (replay(0), replay(100));
+    assert_eq!((together.final_nodes, together.evictions, together.unserved_cpu_share), (2, 0, 0.0));
+    assert_eq!((in_turn.final_nodes, in_turn.evictions), (1, 1));
 }

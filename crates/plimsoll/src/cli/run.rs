@@ -6,7 +6,7 @@ use plimsoll_api::karpenter::Scope;
 use plimsoll_api::kinds::RESOURCES;
 use plimsoll_core::disruption::Budget;
 use plimsoll_core::engine::Engine;
-use plimsoll_core::object::ObjectKey;
+use plimsoll_core::object::{Caution, ObjectKey};
 use plimsoll_core::scheduling::Profiles;
 use plimsoll_core::units::parse_duration;
 use prometheus_client::registry::Registry;
@@ -41,6 +41,10 @@ pub(super) struct Args {
     /// Change nothing and take no lease. Log what would be done, with every pod whichever scheduler it names
     #[arg(long)]
     dry_run: bool,
+
+    /// How much saving is given up for safety: low, medium or high. A HybridScaler's `spec.caution` overrides it
+    #[arg(long, value_name = "STEP", default_value = "medium")]
+    caution: Caution,
 
     #[command(flatten)]
     config: ConfigArgs,
@@ -151,6 +155,7 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let resources = RESOURCES.iter().filter(|resource| resource.matters_to(&profiles)).collect_vec();
     let feeds = Feed::all(&profiles, &api)?;
     let mut engine = Engine::new(profiles, config.backoff);
+    engine.set_caution(args.caution);
     engine.set_lent_resources(args.lent.names()?);
     *engine.budget_mut() = Budget::new(args.budget.allowance());
     // If the API server does not answer yet, the engine learns of Karpenter from its nodes.

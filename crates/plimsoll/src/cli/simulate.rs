@@ -13,7 +13,7 @@ use plimsoll_api::karpenter::{self, Scope};
 use plimsoll_api::manifests;
 use plimsoll_api::node_groups::GroupFiles;
 use plimsoll_core::nodes::NodeGroup;
-use plimsoll_core::object::Object;
+use plimsoll_core::object::{Caution, Object};
 use plimsoll_sim::trace::Traces;
 use plimsoll_sim::{Comparison, JobMode, Options, Scenario, Shortage};
 use tracing::warn;
@@ -72,6 +72,9 @@ struct WorldFlags {
     /// What jobs run as [default: borrowers beside services, else gangs]
     #[arg(long, value_enum, value_name = "MODE")]
     jobs_as: Option<JobsAs>,
+    /// How much saving Plimsoll gives up for safety: low, medium or high
+    #[arg(long, value_name = "STEP", default_value = "medium")]
+    caution: Caution,
     /// The stock HPA's CPU target
     #[arg(long, value_name = "PERCENT", default_value_t = Options::default().hpa_target_percent)]
     hpa_target: u32,
@@ -119,6 +122,7 @@ impl WorldFlags {
         let mut options = Options::default();
         options.seed = self.seed;
         options.cpu_seconds_per_request = self.cpu_per_request;
+        options.caution = self.caution;
         options.hpa_target_percent = self.hpa_target;
         options.node_boot = self.node_boot.unwrap_or(options.node_boot);
         options.pod_startup = self.pod_startup.unwrap_or(options.pod_startup);

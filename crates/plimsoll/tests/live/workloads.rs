@@ -240,7 +240,7 @@ fn growth_stays_within_what_admission_allows_and_moves_a_pod_that_has_no_room() 
     plane.patch("/api/v1/nodes/n/status", json!({"status": {"allocatable": {"cpu": "1500m"}}}));
     plane.create(node("roomy").cpu("8"));
     plane.delete("/api/v1/namespaces/default/resourcequotas/team");
-    metrics.set_pod(&original, "1450m", "290Mi");
+    metrics.set_pod(&original, "1490m", "290Mi");
     let moved = wait_for("web to move", || plane.pods().into_iter().find(|pod| pod["spec"]["nodeName"] == "roomy"));
     assert_ne!(resources(&moved)["requests"]["cpu"], "100m");
     wait_for_event(&plane, "web", "Moved");

@@ -1,5 +1,6 @@
 //! PodTopologySpread: keeps a set of pods even across zones, hosts or any other domains.
 
+use itertools::Itertools;
 use smallvec::SmallVec;
 use std::{borrow::Cow, sync::Arc};
 
@@ -64,6 +65,12 @@ fn siblings<'a>(cluster: &'a Cluster, pod: &'a Pod) -> Option<Cow<'a, Selector>>
     let services = cluster.catalog().services_of(pod).map(|service| &service.selector);
     let selectors = controller.map(|owner| &owner.selector).into_iter().chain(services).map(Cow::Borrowed);
     selectors.reduce(|all, next| Cow::Owned(all.and(&next))).filter(|selector| !selector.is_empty())
+}
+
+/// The node that has all of a pod's siblings, if one does.
+pub(super) fn only_node_of_siblings(cluster: &Cluster, pod: &Pod) -> Option<NodeId> {
+    let peers = Peers::of(cluster, pod, siblings(cluster, pod)?.as_ref());
+    peers.by_cohort.iter().flat_map(|nodes| nodes.iter()).map(|(node, _)| node).all_equal_value().ok()
 }
 
 /// The running pods that a constraint's selector matches.

@@ -2,20 +2,19 @@
 
 use itertools::Itertools;
 
-use super::{Candidate, Minimums, Removal, Unremovable, is_expected, price, removal};
+use super::{Candidate, Minimums, Removal, Unremovable, is_expected, patience, price, removal};
 use crate::cluster::NodeSet;
 use crate::model::Model;
 use crate::moves::{Blocker, Rescheduler};
 use crate::nodes::fleet::Health;
 use crate::nodes::scale_up::{Market, acquire_within};
 use crate::nodes::survey::Round;
+use crate::tuning::moves::MOST_MERGED;
 
 /// How many nodes one round tries to replace. Each try is a small purchase, so the rest wait for later rounds.
 const TRIES_A_ROUND: usize = 32;
 /// A large cluster tries more, so that every node has its turn within this many rounds.
 const LONGEST_SWEEP: usize = 16;
-/// The most nodes that are replaced together.
-const MOST_MERGED: usize = 4;
 
 /// Turns those of `kept` that cheaper nodes can replace into removals.
 pub(super) fn replace(
@@ -129,7 +128,7 @@ fn try_replacing(
     let mut removals = Vec::new();
     for (node, moves) in old.iter().zip(moves) {
         rescheduler.settle(node.id, &moves);
-        removals.push(removal(node, &moves, Some(saving(node))));
+        removals.push(removal(node, &moves, Some(saving(node)), patience(old, old_cost - cost)));
     }
     removals[0].replacements = nodes;
     Some(removals)

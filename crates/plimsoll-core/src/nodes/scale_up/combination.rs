@@ -15,13 +15,12 @@ use crate::cluster::{NodeSet, SizedPod, Tenure};
 use crate::model::Model;
 use crate::nodes::expander::Expander;
 use crate::object::{CPU, MEMORY};
+use crate::tuning::moves::FURTHER_NODE;
 
 const MOST_NODES: usize = 4;
 const MOST_TRIES: usize = 6;
 /// How many partial combinations the search looks at for each number of nodes.
 const MOST_STEPS: usize = 50_000;
-/// Pods on one node share its spare room, so each further node has to save this share of the price.
-const FURTHER_NODE: f64 = 0.05;
 
 /// Keeps rounding from ruling out a combination that costs exactly the budget.
 const SLACK: f64 = 1e-5;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::urgency::{Prospects, Urgency, misfit};
+use super::urgency::{Urgency, misfit};
 use super::{Round, Scaler};
 use crate::moves::Misfit;
 use crate::object::Pod;
@@ -95,10 +95,7 @@ impl Scaler {
             .retain(|name, (uid, _)| target.pods.iter().any(|pod| pod.key().name == *name && pod.meta.uid == *uid));
         self.unhindered = true;
         let is_whole = target.pods.iter().all(|pod| is_staying(cx, pod));
-        let prospects = Prospects {
-            busiest: self.busiest.at(sizing.now),
-            may_scale_out: is_whole && decision.replicas < situation.max_replicas,
-        };
+        let may_scale_out = is_whole && decision.replicas < situation.max_replicas;
         let (mut limit, mut worst) = (None, None::<(Urgency, Misfit)>);
         for pod in &target.pods {
             let own = self.wants_of(cx, situation.spec, pod, sizing.wants, *decision);
@@ -116,7 +113,7 @@ impl Scaler {
             let sizing = Sizing { wants: own.as_deref().unwrap_or(sizing.wants), bounds, ..sizing };
             let progress = self.with_resize_state(pod, |state| {
                 let progress = round.resizer.resize(cx, pod, sizing, state);
-                let misfit = misfit(cx, round.usage, pod, progress, sizing, prospects, state);
+                let misfit = misfit(cx, round.usage, pod, progress, sizing, may_scale_out, state);
                 misfit.map(|misfit| (state.missized_since, misfit))
             });
             let Some((began, (urgency, by, misfit))) = progress else { continue };

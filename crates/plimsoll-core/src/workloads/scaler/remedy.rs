@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Scaler;
-use super::urgency::{NEAR_ENOUGH, Urgency};
+use super::urgency::Urgency;
 use crate::cluster::SizedPod;
 use crate::event::Severity;
 use crate::moves::{Choice, Misfit, Remedy};
@@ -11,15 +11,13 @@ use crate::object::PodSpec;
 use crate::object::per_resource::{Resource, requests};
 use crate::object::scaler_spec::{Mode, Pattern};
 use crate::quantity::Quantity;
-use crate::workloads::clock::{MINUTE, Seconds, since};
+use crate::tuning::moves::{BETWEEN_REMEDIES, NEAR_ENOUGH};
+use crate::workloads::clock::since;
 use crate::workloads::context::Context;
 use crate::workloads::report::{Limit, event};
 use crate::workloads::resizer::{Resizer, room_on};
 use crate::workloads::situation::{Decision, Situation};
 use crate::workloads::target::Target;
-
-/// The time for one remedy to work before the next is tried.
-const BETWEEN_REMEDIES: Seconds = 3 * MINUTE;
 
 impl Scaler {
     /// Adds a replica, or proposes a move or a purchase. Otherwise it says what stands in the way.
@@ -99,7 +97,7 @@ impl Scaler {
             }
             let (has, wants, room) = (requests(&pod.spec), requests(&wanted), room_on(node, cx.model, pod));
             let lacks_room = Resource::ALL.into_iter().any(|it| wants[it] > room[it].max(has[it] / NEAR_ENOUGH));
-            lacks_room.then(|| Misfit { pod: pod.clone(), node, wanted, unhindered: None, lacks_room })
+            lacks_room.then(|| Misfit { pod: pod.clone(), node, wanted, lacks_room })
         };
         let misfit = pods.iter().filter_map(misfit).min_by(|a, b| a.pod.key().cmp(b.pod.key()))?;
         let may_add_replica =

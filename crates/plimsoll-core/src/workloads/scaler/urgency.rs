@@ -6,29 +6,14 @@ use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
 use crate::moves::Misfit;
 use crate::object::per_resource::{PerResource, Resource, limits, requests};
 use crate::object::{Pod, PodSpec};
-use crate::workloads::clock::{HOUR, MINUTE, Seconds};
+use crate::tuning::load::SATURATED;
+use crate::tuning::moves::{
+    BUSY, HIDDEN_DEMAND, LEAST_RELIEF, NEAR_ENOUGH, SHORT_FOR, THROTTLED_FOR, TOLERABLE, USED_UP, WORTH_A_RESTART,
+};
+use crate::workloads::clock::{HOUR, Seconds};
 use crate::workloads::context::Context;
 use crate::workloads::resizer::{Obstacle, Progress, ResizeState, Sizing, was_killed};
 use crate::workloads::usage::Usage;
-
-/// A pod that gets this share of what it should have is left where it is.
-pub(super) const NEAR_ENOUGH: f64 = 0.9;
-/// The same while that covers what it uses. A request includes a margin, which is not worth an eviction.
-const TOLERABLE: f64 = 0.6;
-/// A pod that only a restart can shrink is restarted once it needs less than this share of what it has.
-const WORTH_A_RESTART: f64 = 0.7;
-/// A pod that uses this share of the most that it can request has no margin left.
-const USED_UP: f64 = 0.95;
-/// On a node whose pods use this share of it, a pod can hardly burst above its request.
-const BUSY_NODE: PerResource<f64> = PerResource { cpu: 0.9, memory: 0.8 };
-/// On one whose pods use this share of its CPU, usage shows what a pod is given and no longer what it wants.
-const SATURATED_NODE: f64 = 0.98;
-/// What such a pod is taken to want, as a multiple of its measured need.
-const HIDDEN_DEMAND: f64 = 1.5;
-/// Its size when it is at its busiest, as a multiple of that use.
-const PEAK_MARGIN: f64 = 1.05;
-/// Moving a pod that is smaller than its neighbours, and lacks fewer millicores than this, relieves nobody.
-const LEAST_RELIEF: f64 = 200.0;
 
 /// How badly a pod needs another size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,6 +22,8 @@ pub(in crate::workloads) enum Urgency {
     Suffering,
     /// It uses all the CPU that it can request there, which another replica would make up for.
     Crowded,
+    /// It uses all the CPU that its limit allows.
+    Throttled,
     /// It gets by on what its neighbours leave.
     Short,
     Oversized,
@@ -47,18 +34,11 @@ impl Urgency {
     pub(super) fn patience(self) -> Seconds {
         match self {
             Self::Suffering | Self::Crowded => 0,
-            Self::Short => 30 * MINUTE,
+            Self::Throttled => THROTTLED_FOR,
+            Self::Short => SHORT_FOR,
             Self::Oversized => 6 * HOUR,
         }
     }
-}
-
-/// What a pod's workload could need, and could do about it.
-#[derive(Clone, Copy)]
-pub(super) struct Prospects {
-    /// The most CPU that one of its pods has lately used.
-    pub(super) busiest: f64,
-    pub(super) may_scale_out: bool,
 }
 
 /// Whether the pod is too far from its size, and how urgently, keeping track of since when.
@@ -68,7 +48,7 @@ pub(super) fn misfit(
     pod: &Arc<SizedPod>,
     progress: Progress,
     sizing: Sizing,
-    Prospects { busiest, may_scale_out }: Prospects,
+    may_scale_out: bool,
     state: &mut ResizeState,
 ) -> Option<(Urgency, Obstacle, Misfit)> {
     let (mut wanted, reached, by) = match progress {
@@ -81,28 +61,32 @@ pub(super) fn misfit(
     };
     let node = cx.model.cluster().seat(pod.key()).filter(|seat| seat.tenure == Tenure::Bound)?.node;
     let (crowd, measured) = (Crowd::around(pod, node, cx.model.cluster(), usage), requests(&wanted).cpu);
-    if crowd.share.cpu >= SATURATED_NODE && crowd.presses(Resource::Cpu, pod) && reached.cpu < measured {
-        wanted = with_more_cpu(pod, sizing, HIDDEN_DEMAND);
+    if crowd.presses(Resource::Cpu, pod) && reached.cpu < measured {
+        wanted = with_hidden_demand(pod, sizing);
     }
     let needs = requests(&wanted);
     let lacks = |resource: Resource| reached[resource] < NEAR_ENOUGH * needs[resource];
     let is_worth_moving =
         |resource| resource == Resource::Memory || crowd.is_large || needs.cpu - reached.cpu >= LEAST_RELIEF;
+    let is_at_limit = |resource: Resource| crowd.own[resource] >= USED_UP * limits(&pod.spec)[resource];
     let suffers = |resource: Resource| {
         lacks(resource)
-            && (crowd.own[resource] >= NEAR_ENOUGH * limits(&pod.spec)[resource]
-                || (crowd.presses(resource, pod) && is_worth_moving(resource))
-                || (resource == Resource::Memory && was_killed(pod, cx.now())))
+            && ((crowd.presses(resource, pod) && is_worth_moving(resource))
+                || (resource == Resource::Memory && (is_at_limit(resource) || was_killed(pod, cx.now()))))
     };
     let is_short = |resource: Resource| {
-        reached[resource] < TOLERABLE * needs[resource]
-            || (reached[resource] < NEAR_ENOUGH * crowd.own[resource] && lacks(resource) && is_worth_moving(resource))
+        let is_above_request = reached[resource] < NEAR_ENOUGH * crowd.own[resource];
+        (reached[resource] < TOLERABLE * needs[resource]
+            || (is_above_request && lacks(resource) && is_worth_moving(resource)))
+            && (by != Obstacle::Node || crowd.most_share[resource] >= BUSY[resource])
     };
     let lacks_only_cpu = reached.cpu < needs.cpu && reached.memory >= NEAR_ENOUGH * needs.memory;
     let urgency = if Resource::ALL.into_iter().any(suffers) {
         Urgency::Suffering
     } else if may_scale_out && by == Obstacle::Node && lacks_only_cpu && crowd.own.cpu >= USED_UP * reached.cpu {
         Urgency::Crowded
+    } else if lacks(Resource::Cpu) && is_at_limit(Resource::Cpu) {
+        Urgency::Throttled
     } else if Resource::ALL.into_iter().any(is_short) {
         Urgency::Short
     } else if by == Obstacle::Restart && Resource::ALL.into_iter().any(|it| needs[it] < WORTH_A_RESTART * reached[it]) {
@@ -112,16 +96,14 @@ pub(super) fn misfit(
         return None;
     };
     state.missized_since.get_or_insert(cx.now());
-    let may_want_more = suffers(Resource::Cpu) && busiest > needs.cpu;
-    let unhindered = may_want_more.then(|| with_more_cpu(pod, sizing, PEAK_MARGIN * busiest / measured));
-    let misfit = Misfit { pod: pod.clone(), node, wanted, unhindered, lacks_room: by == Obstacle::Node };
+    let misfit = Misfit { pod: pod.clone(), node, wanted, lacks_room: by == Obstacle::Node };
     Some((urgency, by, misfit))
 }
 
-/// The pod with its wanted CPU multiplied by `growth`, as far as its bounds allow.
-fn with_more_cpu(pod: &Pod, sizing: Sizing, growth: f64) -> PodSpec {
+/// The pod with more CPU than it is seen to need, as far as its bounds allow.
+fn with_hidden_demand(pod: &Pod, sizing: Sizing) -> PodSpec {
     let mut wants = sizing.wants.to_vec();
-    wants.iter_mut().for_each(|want| want.request.cpu = Resource::Cpu.on_grid(want.request.cpu * growth));
+    wants.iter_mut().for_each(|want| want.request.cpu = Resource::Cpu.on_grid(HIDDEN_DEMAND * want.request.cpu));
     sizing.bounds.conform(&wants, &pod.spec).spec
 }
 
@@ -130,6 +112,8 @@ struct Crowd {
     own: PerResource<f64>,
     /// All of them, as a share of the node.
     share: PerResource<f64>,
+    /// The same, if those that are not measured use what they request.
+    most_share: PerResource<f64>,
     /// Whether the pod uses at least as much CPU as the average one.
     is_large: bool,
 }
@@ -145,15 +129,19 @@ impl Crowd {
         let (cpu, memory) =
             pods.clone().map(|pod| used_by(pod)).fold((0.0, 0.0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
         let (all, (own_cpu, own_memory)) = (PerResource { cpu, memory }, used_by(pod));
+        let unmeasured = pods.clone().filter(|pod| !usage.pods.contains_key(pod.key()));
+        let unknown = |it| unmeasured.clone().map(|pod| requests(&pod.spec)[it]).sum::<f64>();
+        let allocatable = |it: Resource| cluster.column(it.name()).allocatable[node.index()] as f64;
         Self {
             own: PerResource { cpu: own_cpu, memory: own_memory },
-            share: PerResource::from_fn(|it| all[it] / cluster.column(it.name()).allocatable[node.index()] as f64),
+            share: PerResource::from_fn(|it| all[it] / allocatable(it)),
+            most_share: PerResource::from_fn(|it| (all[it] + unknown(it)) / allocatable(it)),
             is_large: own_cpu * pods.count() as f64 >= all.cpu,
         }
     }
 
     /// Whether the pod uses about all of its request, on a node that has little more to give.
     fn presses(&self, resource: Resource, pod: &Pod) -> bool {
-        self.share[resource] >= BUSY_NODE[resource] && self.own[resource] >= NEAR_ENOUGH * requests(&pod.spec)[resource]
+        self.share[resource] >= SATURATED[resource] && self.own[resource] >= NEAR_ENOUGH * requests(&pod.spec)[resource]
     }
 }

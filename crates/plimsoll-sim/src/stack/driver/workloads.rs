@@ -5,27 +5,33 @@ use std::sync::Arc;
 use plimsoll_core::object::{Container, Meta, Object, ObjectKey, PodSpec};
 use plimsoll_core::units::{Bytes, Millicores};
 use plimsoll_core::workloads::{
-    ContainerUsage, HybridScaler, PodUsage, ScalerSpec, TargetRef, Usage, WorkloadAction, WorkloadInput,
+    ContainerUsage, HybridScaler, Mode, OtherAutoscaler, PodUsage, ScalerSpec, TargetRef, Usage, VerticalPodAutoscaler,
+    WorkloadAction, WorkloadInput,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::cluster::{Cluster, PodId, Refusal, SCRAPE_PERIOD};
-use crate::scenario::Scenario;
+use crate::scenario::{Scenario, Service};
 use crate::shape::shares;
 
-/// A HybridScaler, with nothing but a target and bounds, for each service that the manifests give none.
+/// A HybridScaler, with nothing but a target and bounds, for each service that the manifests give none. Beside the
+/// service's own HPA, it only sizes.
 pub(super) fn missing_scalers(scenario: &Scenario) -> impl Iterator<Item = Object> {
-    let target = |object: &Object| match object {
-        Object::HybridScaler(HybridScaler { meta, spec: Ok(spec), .. }) => {
-            Some(meta.key.sibling(spec.target.name.clone()))
-        }
-        _ => None,
-    };
-    let scaled: FxHashSet<_> = scenario.objects.iter().filter_map(target).collect();
-    scenario.services.iter().filter(move |service| !scaled.contains(&service.initial.meta.key)).map(|service| {
+    let scaled = scenario.scaled();
+    scenario.services.iter().filter(move |service| !scaled.contains(&service.initial.meta.key)).flat_map(|service| {
         let (key, (min, max)) = (&service.initial.meta.key, service.replica_bounds());
-        let spec = ScalerSpec::new(TargetRef::workload(service.initial.kind, key.name.clone()), min, max);
-        HybridScaler::new(Meta::named(key.sibling(format!("{} (simulated)", key.name))), spec).into()
+        let mut spec = ScalerSpec::new(TargetRef::workload(service.initial.kind, key.name.clone()), min, max);
+        spec.mode = if service.hpa.is_some() { Mode::SizeOnly } else { Mode::Auto };
+        let scaler = HybridScaler::new(Meta::named(key.sibling(format!("{} (simulated)", key.name))), spec);
+        service.hpa.iter().map(|hpa| hpa.object.clone().into()).chain([scaler.into()])
+    })
+}
+
+/// The VPAs that size the services in Plimsoll's place.
+pub(super) fn vertical_autoscalers(scenario: &Scenario) -> impl Iterator<Item = Object> {
+    scenario.services.iter().filter(|service| !service.scales_out).map(|Service { initial, .. }| {
+        let target = Some(TargetRef::workload(initial.kind, initial.meta.key.name.clone()));
+        VerticalPodAutoscaler(OtherAutoscaler { meta: Meta::named(initial.meta.key.clone()), target }).into()
     })
 }
 

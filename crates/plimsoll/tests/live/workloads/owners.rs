@@ -78,7 +78,7 @@ fn any_owners_pods_are_sized_but_not_what_an_autoscaler_watches_or_a_heap_hides(
         ("hpa-0", json!({"requests": {"cpu": "1", "memory": "525Mi"}})),
         ("keda-0", json!({"requests": {"cpu": "500m", "memory": "1Gi"}})),
         ("rollout-0", json!({"requests": {"cpu": "500m", "memory": "525Mi"}})),
-        ("bursty-0", json!({"requests": {"cpu": "400m", "memory": "115Mi"}, "limits": {"cpu": "800m"}})),
+        ("bursty-0", json!({"requests": {"cpu": "400m", "memory": "105Mi"}, "limits": {"cpu": "800m"}})),
     ] {
         wait_for(&format!("{pod} to have {size}"), || plane.pod(pod).is_some_and(|pod| *resources(&pod) == size));
     }

@@ -118,8 +118,10 @@ impl Drains {
             _ => round.fleet.members().map(|(group, member)| (member.node.name(), (group, member))).collect(),
         };
         let is_ripe = |(removal, group, member): &Ripe| {
-            let wait =
-                if member.health == Health::Ready { group.options.unneeded_time } else { group.options.unready_time };
+            let wait = match member.health {
+                Health::Ready => group.options.unneeded_time.saturating_mul(removal.patience),
+                _ => group.options.unready_time,
+            };
             let is_paused = if settings.delays_per_group { pausing.contains(&&group.id) } else { !pausing.is_empty() };
             // A replaced node has done its waiting, and now both it and its replacement are being paid for.
             let has_waited = round.replaced.contains(&removal.node)

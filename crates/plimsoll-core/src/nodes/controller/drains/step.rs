@@ -17,12 +17,11 @@ use crate::nodes::survey::Round;
 use crate::nodes::timers::{after, has_passed};
 use crate::nodes::{Unremovable, taints};
 use crate::object::{Name, Node};
+use crate::tuning::moves::HAND_OVER;
 
 const STEP: Duration = Duration::from_secs(1);
 /// The step while every drain waits for the disruption budget.
 const SLOW_STEP: Duration = Duration::from_secs(20);
-/// The time for a HybridScaler to see the taint, and to give a pod's CPU to its other replicas.
-const HAND_OVER: Duration = Duration::from_secs(70);
 const TAINT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the deletion of an emptied node may be held up by its annotations, its DaemonSet pods or its group's order.
 const LONGEST_DELAY: Duration = Duration::from_mins(2);
