@@ -34,6 +34,7 @@ fn multi_point_replaces_a_default_in_place_and_a_bare_name_loses_its_weight() {
             "NodeResourcesFit",
             "PodTopologySpread 2",
             "InterPodAffinity 2",
+            "DynamicResources 2",
             "NodeResourcesBalancedAllocation",
             "ImageLocality 7"
         ]

@@ -8,6 +8,7 @@ use cel::{Context, ExecutionError, IdedExpr, Value};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::thread;
 
 use crate::object::{Device, Name, ResourceSlice};
 
@@ -15,6 +16,8 @@ use crate::object::{Device, Name, ResourceSlice};
 const LONGEST: usize = 10 << 10;
 /// Parsing and evaluating recurse, so this bounds their stack.
 const MOST_NESTING: u16 = 24;
+/// The generated parser can need more than a thread has by default, so it runs on one of its own.
+const PARSER_STACK: usize = 16 << 20;
 /// How many selectors are kept. Each has a few bytes for every device that it has been asked about.
 const MOST_KEPT: usize = 256;
 
@@ -98,8 +101,14 @@ fn compile(expression: &str) -> Result<IdedExpr, Name> {
     if expression.len() > LONGEST {
         return Err(refusal("it is longer than 10 KiB"));
     }
-    let parsed = library::ENVIRONMENT.parser().max_recursion_depth(MOST_NESTING).parse(expression);
-    let mut program = parsed.map_err(|errors| refusal(errors.errors.first().map_or("", |error| &error.msg)))?;
+    let parse = || {
+        let parsed = library::ENVIRONMENT.parser().max_recursion_depth(MOST_NESTING).parse(expression);
+        parsed.map_err(|errors| refusal(errors.errors.first().map_or("", |error| &error.msg)))
+    };
+    let parsed = thread::scope(|scope| {
+        thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, parse).ok()?.join().ok()
+    });
+    let mut program = parsed.ok_or_else(|| refusal("the parser has failed"))??;
     cost::meter(&mut program, 2 * MOST_NESTING).ok_or_else(|| refusal("it nests too deeply"))?;
     Ok(program)
 }

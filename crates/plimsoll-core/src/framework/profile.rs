@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::plugins::{self, Coscheduling, GangScheduling, VolumeBinding};
+use super::plugins::{self, Coscheduling, DynamicResources, GangScheduling, VolumeBinding};
 use super::{Diagnosis, Feasible, Plugin, Point, Reason, Rejection, Scores, VictimRule};
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod};
 use crate::load::LoadSource;
@@ -175,6 +175,10 @@ impl Profile {
     fn filter(&mut self, cluster: &Cluster, pod: &SizedPod, nodes: &mut Feasible) -> Result<(), Reason> {
         if let Some(need) = &pod.spec.unsupported {
             return Err(Reason::incurable(format!("the pod needs {need}, which Plimsoll does not support")));
+        }
+        let allocates = || self.at(Point::Filter).any(|(plugin, _)| plugin.name() == DynamicResources::NAME);
+        if !pod.spec.resource_claims.is_empty() && !allocates() {
+            return Err(Reason::incurable("the pod has resource claims, and its profile lacks DynamicResources"));
         }
         for step in self.steps.iter().filter(|step| step.point == Point::PreFilter) {
             let plugin = &mut self.plugins[step.plugin];
