@@ -21,6 +21,9 @@ mod catalogue;
 mod cluster;
 mod compare;
 mod outcome;
+// For `plimsoll simulate --fixed-fleet`.
+#[doc(hidden)]
+pub mod queueing;
 mod report;
 mod scenario;
 mod shape;

@@ -158,6 +158,8 @@ pub struct Job {
     pub gpus: u32,
     /// CPU and memory for the whole job, where the trace records them.
     pub size: Option<Usage>,
+    /// Its pods' priority, where the trace records one. Higher goes first.
+    pub priority: Option<i32>,
 }
 
 /// Everything read so far, by the names that the files use.
@@ -288,7 +290,17 @@ fn job(row: &Row<'_>) -> Result<Job, String> {
         duration: SignedDuration::from_secs(row.count("duration", MAX_SPAN.as_secs_f64())?.ceil() as i64),
         gpus: row.number("num_gpu", MAX_GPUS)?.ceil() as u32,
         size: usage(row)?,
+        priority: priority(row)?,
     })
+}
+
+fn priority(row: &Row<'_>) -> Result<Option<i32>, String> {
+    let Some(text) = row.given("priority")? else { return Ok(None) };
+    let signed = text.parse::<i32>().map(f64::from).or_else(|_| row.count("priority", 1e9))?;
+    let is_whole = signed.fract() == 0.0 && signed.abs() <= 1e9;
+    is_whole
+        .then_some(Some(signed as i32))
+        .ok_or_else(|| format!("priority {text:?} is not a whole number up to a billion"))
 }
 
 /// A row of a pod list, as a job of one worker.
@@ -303,7 +315,7 @@ fn pod(row: &Row<'_>) -> Result<Job, String> {
         memory_bytes: row.count("memory_mib", MAX_BYTES / MIB)? * MIB,
     };
     let gpus = row.optional("num_gpu", MAX_GPUS)?.unwrap_or(0.0).ceil() as u32;
-    Ok(Job { tenant: String::new(), submitted, duration, gpus, size: Some(size) })
+    Ok(Job { tenant: String::new(), submitted, duration, gpus, size: Some(size), priority: priority(row)? })
 }
 
 fn provision(row: &Row<'_>) -> Result<Provision, String> {

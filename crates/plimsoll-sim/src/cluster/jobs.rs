@@ -6,12 +6,10 @@ use plimsoll_core::object::Kind;
 
 use super::agenda::Event;
 use super::{AppId, Cluster, PodId, Role, Stage};
-use crate::scenario::JobMode;
+use crate::scenario::{Batch, JobMode};
 
 /// A queue in front of the cluster holds borrowing jobs back while this many of their pods have no node.
 const MOST_WAITING_BORROWERS: usize = 32;
-/// A worker saves its progress this often, and loses the rest when it is stopped.
-const CHECKPOINT_SECONDS: i64 = 1800;
 const SHORTEST_CHECK: i64 = 5;
 
 pub(crate) struct JobRun {
@@ -92,7 +90,7 @@ impl Cluster<'_> {
             return 0.0;
         };
         let batch = &self.scenario.jobs[run.job];
-        let unsaved = (self.now.duration_since(since).as_secs() % CHECKPOINT_SECONDS) as f64;
+        let unsaved = (self.now.duration_since(since).as_secs() % Batch::CHECKPOINT_SECONDS) as f64;
         let lost = if run.borrows { unsaved / f64::from(batch.workers) } else { unsaved * run.speed };
         run.catch_up(self.now);
         let lost = lost.min(batch.duration.as_secs_f64() - run.remaining);

@@ -33,10 +33,14 @@ pub(crate) struct Batch {
     /// What each worker requests, and uses in full.
     pub(crate) worker: Usage,
     pub(crate) gpus_per_worker: u32,
+    priority: Option<i32>,
 }
 
 impl Batch {
-    pub(super) fn new(index: usize, job: &Job, mode: JobMode) -> Self {
+    /// A worker saves its progress this often, and loses the rest when it is stopped.
+    pub(crate) const CHECKPOINT_SECONDS: i64 = 1800;
+
+    pub(crate) fn new(index: usize, job: &Job, mode: JobMode) -> Self {
         let (workers, gpus_per_worker) = match (mode, job.gpus.div_ceil(GPUS_PER_NODE).max(1)) {
             (JobMode::Borrowers, _) => (job.gpus.max(1), 0),
             (_, workers) => (workers, job.gpus.div_ceil(workers)),
@@ -45,7 +49,12 @@ impl Batch {
         let worker = job.size.map_or(assumed, |size| size * f64::from(workers).recip());
         let namespace = if mode == JobMode::Tenants && !job.tenant.is_empty() { &job.tenant } else { "batch" };
         let key = ObjectKey::new(namespace, format!("job-{index}"));
-        Self { key, mode, submitted: job.submitted, duration: job.duration, workers, worker, gpus_per_worker }
+        let Job { submitted, duration, priority, .. } = *job;
+        Self { key, mode, submitted, duration, workers, worker, gpus_per_worker, priority }
+    }
+
+    pub(crate) fn gpus(&self) -> u32 {
+        self.workers * self.gpus_per_worker
     }
 
     pub(super) fn needs_gpus(&self) -> bool {
@@ -55,7 +64,8 @@ impl Batch {
     pub(crate) fn workload(&self) -> Workload {
         let selected: Labels = [("job-name", self.key.name.clone())].into_iter().collect();
         let gang = self.gang().map(|_| selected.with(POD_GROUP_LABEL, self.key.name.clone()));
-        let spec = Arc::new(if self.mode == JobMode::Borrowers { self.borrowing_spec() } else { self.owning_spec() });
+        let spec = if self.mode == JobMode::Borrowers { self.borrowing_spec() } else { self.owning_spec() };
+        let spec = Arc::new(PodSpec { priority: self.priority.or(spec.priority), ..spec });
         Workload {
             meta: Meta::named(self.key.clone()),
             kind: WorkloadKind::Job,

@@ -56,6 +56,7 @@ impl Traces {
                 duration: SignedDuration::from_mins(rng.random_range(20..120)),
                 gpus: 1 << rng.random_range(0..4),
                 size: None,
+                priority: None,
             };
             self.jobs.insert(format!("job-{index}"), job);
         }

@@ -4,6 +4,7 @@ mod buying;
 mod dialects;
 mod locality;
 mod queues;
+mod simulate;
 
 use itertools::Itertools;
 use plimsoll_testkit::{NodeBuilder, PodBuilder, merged, node, pod};
