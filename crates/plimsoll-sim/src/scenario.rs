@@ -7,10 +7,13 @@ mod manifests;
 mod options;
 mod services;
 
+use std::sync::Mutex;
+
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use plimsoll_core::nodes::NodeGroup;
 use plimsoll_core::object::{Meta, Node, Object, ObjectKey, Resources, Workload};
+use plimsoll_core::scheduling::Profile;
 use plimsoll_core::workloads::HybridScaler;
 use rustc_hash::FxHashSet;
 
@@ -49,6 +52,8 @@ pub struct Scenario {
     pub(crate) objects: Vec<Object>,
     pub(crate) periods: Vec<Period>,
     pub(crate) options: Options,
+    /// In place of Plimsoll's own. Plugins have caches, so each run takes a copy.
+    pub(crate) profile: Option<Mutex<Profile>>,
     pub(crate) synthetic: bool,
     warnings: Vec<String>,
 }
@@ -86,12 +91,28 @@ impl Scenario {
         let needs_gpus = jobs.iter().any(Batch::needs_gpus);
         let (groups, nodes) = manifests::machines(manifests.nodes, groups, needs_gpus, &options.node_prices);
         let (residents, objects, periods) = (manifests.residents, manifests.others, Vec::new());
-        let mut scenario =
-            Self { services, residents, jobs, nodes, groups, objects, periods, options, synthetic: false, warnings };
+        let mut scenario = Self {
+            services,
+            residents,
+            jobs,
+            nodes,
+            groups,
+            objects,
+            periods,
+            options,
+            profile: None,
+            synthetic: false,
+            warnings,
+        };
         scenario.divide_time()?;
         scenario.objects.extend(batch::quotas(&scenario.jobs, &scenario.objects, &scenario.groups));
         scenario.check_groups()?;
         Ok(scenario)
+    }
+
+    /// Has the `plimsoll` stack place its pods by this profile, whatever its name.
+    pub fn set_profile(&mut self, profile: Profile) {
+        self.profile = Some(profile.into());
     }
 
     /// What was left out or assumed, a sentence each.

@@ -45,7 +45,12 @@ impl Driver {
     pub(super) fn plimsoll(cluster: &Cluster<'_>) -> Self {
         let now = cluster.now;
         let feeds = Feeds { usage: now, load: now, scan: now, inventory: Arc::default() };
-        let mut driver = Self { feeds: Some(feeds), ..Self::scheduler(Profile::packing(SCHEDULER)) };
+        let given = cluster.scenario.profile.as_ref().and_then(|profile| Some(profile.lock().ok()?.clone()));
+        let profiles = match given {
+            Some(profile) => Profiles::new(vec![profile]).serving_all(),
+            None => Profiles::new(vec![Profile::packing(SCHEDULER)]),
+        };
+        let mut driver = Self { engine: Engine::new(profiles, Backoff::default()), feeds: Some(feeds) };
         driver.engine.set_caution(cluster.scenario.options.caution);
         driver.engine.scale_nodes(Settings::default());
         let observe = |autoscaler| driver.observe(now, Input::Apply(autoscaler));

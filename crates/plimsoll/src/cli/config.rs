@@ -13,6 +13,10 @@ pub(super) struct ConfigArgs {
 }
 
 impl ConfigArgs {
+    pub(super) fn is_given(&self) -> bool {
+        self.config.is_some()
+    }
+
     /// Reads the configuration, and logs what in it has no effect.
     pub(super) fn read(&self) -> Result<Config, Failure> {
         let config =

@@ -1,5 +1,7 @@
 //! `plimsoll simulate`.
 
+mod fixed_fleet;
+
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -19,6 +21,7 @@ use plimsoll_sim::{Comparison, JobMode, Options, Scenario, Shortage};
 use tracing::warn;
 
 use super::Output;
+use super::config::ConfigArgs;
 use crate::failure::{Context, Failure};
 use crate::flags::MachineFlags;
 
@@ -45,6 +48,12 @@ pub(super) struct Args {
     /// The namespace of objects that name none
     #[arg(short, long, value_name = "NAME", default_value = "default")]
     namespace: String,
+
+    /// Replay only jobs, on this many nodes of 8 GPUs and those given with -f, and compare their waits with Volcano's
+    #[arg(long, value_name = "NODES", num_args = 0..=1, default_missing_value = "0", conflicts_with_all = ["workloads", "report", "timeline"], value_parser = clap::value_parser!(u32).range(..=20_000))]
+    fixed_fleet: Option<u32>,
+    #[command(flatten)]
+    config: ConfigArgs,
 
     /// Write a self-contained HTML report
     #[arg(long, value_name = "HTML", help_heading = "Output")]
@@ -142,7 +151,13 @@ impl WorldFlags {
 }
 
 pub(super) fn run(args: &Args) -> Result<(), Failure> {
-    let scenario = args.scenario()?;
+    if let Some(nodes) = args.fixed_fleet {
+        return fixed_fleet::run(args, nodes);
+    }
+    let mut scenario = args.scenario()?;
+    if args.config.is_given() {
+        scenario.set_profile(args.config.read()?.profiles.swap_remove(0));
+    }
     scenario.warnings().iter().for_each(|warning| warn!("{warning}"));
     // A path that cannot be written is better found before the run than after it.
     let [report, timeline] = [&args.report, &args.timeline].map(|path| path.as_deref().map(|path| args.create(path)));

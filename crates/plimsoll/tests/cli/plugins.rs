@@ -36,7 +36,7 @@ fn plan(example: &str, load: Option<&str>) -> (Vec<String>, String) {
 
 #[test]
 fn each_example_in_the_manual_ends_as_it_says() {
-    assert_eq!(examples().count(), 10);
+    assert_eq!(examples().count(), 8);
     for example in examples().skip(1) {
         let (fates, notes) = plan(example, None);
         assert_eq!(

@@ -26,7 +26,14 @@ pub(super) fn run(args: &Args, more_nodes: u32) -> Result<(), Failure> {
             let mut table = Table::new();
             table.load_style(presets::NOTHING).add_rows(result.rows());
             table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-            writeln!(out, "{} jobs over {:.0} hours, on {} GPUs.\n\n{}", result.jobs, result.hours, result.gpus, table.trim_fmt())
+            writeln!(
+                out,
+                "{} jobs over {:.0} hours, on {} GPUs.\n\n{}",
+                result.jobs,
+                result.hours,
+                result.gpus,
+                table.trim_fmt()
+            )
         }),
     }
 }
