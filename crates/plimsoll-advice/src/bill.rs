@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
+use plimsoll_api::machines::Prices;
 use plimsoll_core::cluster::{Cluster, SizedPod};
 use plimsoll_core::nodes::limits::GPU_RESOURCE;
 use plimsoll_core::object::{CPU, MEMORY, Name, Node, Resources};
@@ -11,6 +12,7 @@ use plimsoll_sim::list_price;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use crate::HOURS_A_MONTH;
 use crate::fleet::Fleet;
 use crate::report::cents;
 use crate::sizing::Review;
@@ -51,11 +53,20 @@ impl Split {
     }
 }
 
+/// A month of the nodes that are there, by namespace and by the latest load.
+pub fn now(cluster: &Cluster, prices: &Prices) -> BTreeMap<Name, Split> {
+    let price = |node: &Node| HOURS_A_MONTH * prices.of_node(node).map_or(list_price(&node.capacity), |it| it.hourly);
+    let used = |pod: &SizedPod| {
+        cluster.usage_of(pod).map(|it| PerResource { cpu: it.cpu.0 as f64, memory: it.memory.0 as f64 })
+    };
+    split(cluster, price, used, |pod| pod.key().namespace.clone())
+}
+
 /// Divides the nodes' prices among the pods' owners. `used` gives a pod's millicores and bytes.
 ///
 /// A price is divided among CPU, memory and GPUs as clouds' lists do. What no pod requests of a node goes to its pods,
 /// by the price of their requests, since it is for them that the node is there.
-pub fn split(
+fn split(
     cluster: &Cluster,
     price: impl Fn(&Node) -> f64,
     used: impl Fn(&SizedPod) -> Option<PerResource<f64>>,

@@ -37,6 +37,9 @@ const ARCH_LABEL: &str = "kubernetes.io/arch";
 pub(crate) struct Fleet {
     pub machines: FxHashMap<Name, Machine>,
     pub families: Vec<Family>,
+    /// Those among the inputs, and of every NodePool.
+    pub groups: Vec<NodeGroup>,
+    pub lazy_pools: BTreeSet<Name>,
 }
 
 #[derive(Clone, Default)]
@@ -137,7 +140,7 @@ impl Fleet {
             );
         }
 
-        let mut fleet = Self { machines, families: Vec::new() };
+        let mut fleet = Self { machines, families: Vec::new(), groups: Vec::new(), lazy_pools: pools.lazy_pools() };
         for ((pool, ..), mut members) in alike {
             members.sort_by_key(|member| member.node.name());
             let family = match pool {
@@ -146,7 +149,7 @@ impl Fleet {
             };
             fleet.families.push(family.with_reshapings(cluster, &members, settings));
         }
-        Ok(fleet)
+        Ok(Self { groups: inventory.groups, ..fleet })
     }
 
     fn pool(&self, name: &Name, members: &[Member], pools: &[Value], all: &Inventory, caveats: &mut Caveats) -> Family {

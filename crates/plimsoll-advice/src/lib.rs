@@ -14,6 +14,7 @@ mod fleet;
 mod inputs;
 mod node_advice;
 mod patch;
+mod replay;
 mod report;
 mod savings;
 mod sizing;
@@ -33,6 +34,15 @@ const HOURS_A_MONTH: f64 = 730.0;
 
 /// Works out the bill and the advice.
 pub fn advise(inputs: &Inputs, settings: &Settings) -> Result<Report, Error> {
+    work_out(inputs, settings, None)
+}
+
+/// The same, and replays the history through each step of adoption. `progress` is told the share of that which is done.
+pub fn advise_and_replay(inputs: &Inputs, settings: &Settings, progress: impl Fn(f64) + Sync) -> Result<Report, Error> {
+    work_out(inputs, settings, Some(&progress))
+}
+
+fn work_out(inputs: &Inputs, settings: &Settings, replays: Option<&(dyn Fn(f64) + Sync)>) -> Result<Report, Error> {
     let mut caveats = Caveats::from(inputs.caveats.clone());
     let cluster = inputs.cluster(&mut caveats)?;
     let fleet = Fleet::new(&cluster, inputs, settings, &mut caveats)?;
@@ -51,9 +61,13 @@ pub fn advise(inputs: &Inputs, settings: &Settings) -> Result<Report, Error> {
         advice.extend(review.advice(*saving, &mut caveats));
     }
 
+    let sources = replay::Sources { inputs, settings, fleet: &fleet, reviews: &reviews, past: &past };
+    let replay = replays.map(|progress| sources.replay(monthly_cost, progress));
+    let replay = replay.and_then(|it| it.map_err(|why| caveats.add(format!("There is no replay: {why}."))).ok());
+
     let bill = bill::Bill::new(&cluster, &fleet, &reviews, monthly_cost, settings.group_by.as_deref());
     let rows = reviews.iter().filter(|it| it.workload.is_lasting).map(|it| WorkloadRow::new(it, &past)).collect();
     let mut report = Report::new(monthly_cost, bill, advice, caveats, rows);
     (report.nodes, report.history_days, report.synthetic) = (cluster.node_set().len(), past.days(), inputs.synthetic);
-    Ok(report)
+    Ok(Report { replay, ..report })
 }

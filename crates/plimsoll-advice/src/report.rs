@@ -16,6 +16,7 @@ use serde::Serialize;
 use crate::HOURS_A_MONTH;
 use crate::bill::Bill;
 use crate::patch::{self, Patch};
+use crate::replay::Replay;
 use crate::sizing::{Review, requests};
 use crate::usage::Past;
 use crate::workloads::Subject;
@@ -38,6 +39,8 @@ pub struct Report {
     /// The largest saving first.
     pub advice: Vec<Advice>,
     pub(crate) bill: Bill,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) replay: Option<Replay>,
     pub(crate) workloads: Vec<WorkloadRow>,
     pub(crate) nodes: usize,
     pub(crate) history_days: f64,
@@ -154,8 +157,19 @@ impl Report {
         advice.sort_by(|a, b| b.monthly_saving.total_cmp(&a.monthly_saving).then_with(|| a.subject.cmp(&b.subject)));
         let (monthly_cost, saved) = (cents(cost), advice.iter().map(|it| it.monthly_saving).sum::<f64>());
         let (monthly_cost_after, caveats) = (cents(monthly_cost - saved), caveats.into_sentences());
-        let (nodes, history_days, synthetic) = Default::default();
-        Self { monthly_cost, monthly_cost_after, caveats, advice, bill, workloads, nodes, history_days, synthetic }
+        let (replay, nodes, history_days, synthetic) = Default::default();
+        Self {
+            monthly_cost,
+            monthly_cost_after,
+            caveats,
+            advice,
+            bill,
+            replay,
+            workloads,
+            nodes,
+            history_days,
+            synthetic,
+        }
     }
 
     /// Each patch's path and text, and a Kustomize component that lists them all. No path leaves its folder.
@@ -228,11 +242,11 @@ impl Report {
 const PART_TITLES: [&str; 4] = ["Used", "Requested, idle", "Not measured", "Never requested"];
 
 /// In whole dollars, so that a column lines up.
-fn dollars(amount: f64) -> String {
+pub(crate) fn dollars(amount: f64) -> String {
     format!("${}", plimsoll_sim::figures::count(amount.abs().round() as u64))
 }
 
-fn saving(amount: f64) -> String {
+pub(crate) fn saving(amount: f64) -> String {
     format!("{}{}", if amount.round() < 0.0 { "-" } else { "" }, dollars(amount))
 }
 

@@ -53,6 +53,15 @@ pub struct Objects {
 }
 
 impl Objects {
+    /// The pools from which Karpenter removes no node that has pods.
+    pub fn lazy_pools(&self) -> BTreeSet<Name> {
+        let is_lazy = |pool: &&Value| {
+            let disruption = &pool["spec"]["disruption"];
+            disruption["consolidationPolicy"] == "WhenEmpty" || disruption["consolidateAfter"] == "Never"
+        };
+        self.pools.iter().filter(is_lazy).map(|pool| text(&pool["metadata"]["name"])).collect()
+    }
+
     /// Takes Karpenter's objects out of `documents`.
     pub fn take_from(documents: &mut Vec<Document>) -> Result<Self, InvalidFile> {
         let is_karpenters = |it: &mut Document| match it.api_version.split('/').next().unwrap_or_default() {

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use crate::baseline::vpa;
 use crate::outcome::{Attempt, Baseline, Comparison, Lending, Outcome, Saving, Stack, Thresholds, VpaMode};
 use crate::scenario::{JobMode, Scenario};
-use crate::stack::Trial;
+use crate::stack::{Adoption, Trial};
 use crate::trace::{GIB, Usage};
 
 /// Cluster Autoscaler's thresholds in the sweep, its default first.
@@ -44,6 +44,13 @@ impl Scenario {
         self.karpenter().run(self, |_| {})
     }
 
+    /// Replays the load through the manifests' own controllers, and as many of Plimsoll's as are adopted. `progress` is
+    /// told of each further stretch of simulated time, in seconds.
+    #[doc(hidden)]
+    pub fn replay_adopted(&self, adoption: Adoption, progress: impl Fn(u64)) -> Outcome {
+        self.adopted(adoption).run(self, progress)
+    }
+
     /// Replays the load through every stack, on all cores. `progress` is told the share that is done.
     pub fn compare(&self, progress: impl Fn(f64) + Sync) -> Comparison {
         let ours = self.trial(Stack::Plimsoll);
@@ -52,15 +59,19 @@ impl Scenario {
         trials.extend(ours.lends.then_some(Trial { lends: false, ..ours }));
         trials.extend([Stack::Stock, Stack::Static].map(|stack| self.trial(stack)));
         trials.push(self.karpenter());
+        trials.extend(self.options.today.as_ref().map(|_| self.adopted(Adoption::Nothing)));
         trials.extend(sweep.iter().map(|&thresholds| Trial { thresholds, ..self.trial(Stack::Tuned) }));
 
         let mut outcomes = self.run_all(&trials, progress);
         let mut tuned = outcomes.split_off(trials.len() - sweep.len());
         let mut next = || outcomes.remove(0);
         let (plimsoll, unlent, stock, provisioned) = (next(), ours.lends.then(&mut next), next(), next());
-        let karpenter = next();
-        let stacks = [&provisioned, &stock, &karpenter].map(|outcome| (outcome.title.to_owned(), outcome));
-        let baselines = stacks.into_iter().chain(sweep.iter().map(Thresholds::to_string).zip(&tuned));
+        let (karpenter, today) = (next(), self.options.today.is_some().then(next));
+        let stacks = [&provisioned, &stock, &karpenter]
+            .into_iter()
+            .chain(&today)
+            .map(|outcome| (outcome.title.to_owned(), outcome));
+        let baselines = stacks.chain(sweep.iter().map(Thresholds::to_string).zip(&tuned));
         let cheapest_as_harmless = cheapest_as_harmless(baselines, &plimsoll);
         let (chosen, sweep) = choose(&sweep, &tuned, &stock);
         Comparison {
@@ -69,9 +80,11 @@ impl Scenario {
             lending: unlent.map(|unlent| lending(&plimsoll, &unlent)),
             stacks: [provisioned, stock, tuned.swap_remove(chosen), plimsoll],
             karpenter,
+            today,
+            recorded_mean_nodes: self.mean_nodes,
             sweep,
             cheapest_as_harmless,
-            hours: self.duration().as_secs_f64() / 3600.0,
+            hours: self.hours(),
             jobs: self.jobs.len() as u64,
             synthetic: self.synthetic,
             seed: self.options.seed,
@@ -88,11 +101,15 @@ impl Scenario {
             vpa_mode: VpaMode::RequestsAndLimits,
         };
         let lends = stack == Stack::Plimsoll && self.jobs.iter().any(|job| job.mode == JobMode::Borrowers);
-        Trial { stack, thresholds, lends, has_karpenter: false }
+        Trial { stack, thresholds, lends, has_karpenter: false, adoption: None }
     }
 
     fn karpenter(&self) -> Trial {
         Trial { has_karpenter: true, ..self.trial(Stack::Stock) }
+    }
+
+    fn adopted(&self, adoption: Adoption) -> Trial {
+        Trial { adoption: Some(adoption), ..self.trial(Stack::Stock) }
     }
 
     fn sweep(&self) -> Vec<Thresholds> {

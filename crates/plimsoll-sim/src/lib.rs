@@ -36,6 +36,7 @@ pub mod trace;
 pub use {
     catalogue::list_price,
     report::{STYLE, figures},
+    stack::{Adoption, Today},
 };
 
 pub use outcome::{

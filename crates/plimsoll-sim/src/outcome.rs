@@ -19,6 +19,12 @@ pub struct Comparison {
     /// The stock stack with Karpenter in place of Cluster Autoscaler.
     #[serde(skip)]
     pub karpenter: Outcome,
+    /// What the manifests run: their own requests, HPAs, VPAs and node autoscaler.
+    #[serde(skip)]
+    pub today: Option<Outcome>,
+    /// How many nodes there really were, if a trace says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recorded_mean_nodes: Option<f64>,
     /// The price of exactly what was used, in fractions of nodes that boot at once.
     pub lower_bound_cost: f64,
     /// Where Plimsoll's advantage over the stock stack comes from.
@@ -55,7 +61,7 @@ impl Serialize for Comparison {
 impl Comparison {
     /// [`Self::stacks`], and then those that are variants of them.
     pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> + Clone {
-        self.stacks.iter().chain([&self.karpenter])
+        self.stacks.iter().chain([&self.karpenter]).chain(&self.today)
     }
 
     /// What became of one stack.

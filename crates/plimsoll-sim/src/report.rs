@@ -62,6 +62,7 @@ impl Comparison {
     pub fn findings(&self) -> Vec<String> {
         let mut findings = vec![self.verdict()];
         findings.extend(self.rivals().into_iter().filter_map(|stack| self.harm_beyond(stack)));
+        findings.extend(self.today.iter().flat_map(|today| self.against_today(today)));
         findings.push(self.against_the_harmless());
         findings.push(format!("Usage alone, on perfectly packed nodes, would cost {}.", money(self.lower_bound_cost)));
         findings.extend(self.sweep.iter().find(|attempt| attempt.chosen).map(|attempt| {
@@ -85,6 +86,17 @@ impl Comparison {
         };
         let [stock, tuned, karpenter] = self.rivals().map(against);
         format!("Plimsoll costs {stock}, {tuned} and {karpenter}.")
+    }
+
+    fn against_today(&self, today: &Outcome) -> impl Iterator<Item = String> {
+        let [ours, theirs] = [self.of(Stack::Plimsoll), today].map(|outcome| money(outcome.cost));
+        let error_bar = self.recorded_mean_nodes.filter(|real| *real > 0.0).map(|real| {
+            let replayed = today.node_hours / self.hours;
+            let error = 100.0 * (replayed / real - 1.0);
+            format!("Today is replayed on {replayed:.1} nodes, and really had {real:.1}: an error of {error:+.0}%.")
+        });
+        let cost = format!("What the manifests run today costs {theirs}, against Plimsoll's {ours}.");
+        [cost].into_iter().chain(self.harm_beyond(today)).chain(error_bar)
     }
 
     fn rivals(&self) -> [&Outcome; 3] {

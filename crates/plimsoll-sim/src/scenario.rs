@@ -5,6 +5,7 @@ mod built_in;
 mod hpas;
 mod manifests;
 mod options;
+mod recorded;
 mod services;
 
 use std::sync::Mutex;
@@ -54,6 +55,8 @@ pub struct Scenario {
     pub(crate) options: Options,
     /// In place of Plimsoll's own. Plugins have caches, so each run takes a copy.
     pub(crate) profile: Option<Mutex<Profile>>,
+    /// How many nodes there really were, if a trace says.
+    pub(crate) mean_nodes: Option<f64>,
     pub(crate) synthetic: bool,
     warnings: Vec<String>,
 }
@@ -76,13 +79,21 @@ pub(crate) struct Period {
 
 impl Scenario {
     /// Puts traces together with a cluster's objects and node groups, any of which may be empty.
-    pub fn new(traces: Traces, objects: Vec<Object>, groups: Vec<NodeGroup>, options: Options) -> Result<Self, Error> {
+    pub fn new(
+        traces: Traces,
+        mut objects: Vec<Object>,
+        groups: Vec<NodeGroup>,
+        options: Options,
+    ) -> Result<Self, Error> {
         options.check()?;
         let mut warnings = Vec::new();
+        let sized = recorded::complete(&mut objects, &traces.history);
         let mut manifests = Manifests::sort_out(objects)?;
         manifests.others.retain(|object| !(options.same_sizes && matches!(object, Object::HybridScaler(_))));
         let mut services = services::from_traces(&traces, &mut manifests.residents, &options, &mut warnings)?;
         hpas::attach(manifests.hpas, &mut services, &mut warnings);
+        recorded::attach(&mut services, &traces, &sized, &options);
+        let mean_nodes = traces.history.mean_nodes().into_iter().map(|(_, count)| count).reduce(|a, b| a + b);
         let mode = options.jobs_as.unwrap_or(if services.is_empty() { JobMode::Gangs } else { JobMode::Borrowers });
         let jobs = traces.jobs.values().sorted_by_key(|job| job.submitted);
         let jobs = jobs.enumerate().map(|(index, job)| Batch::new(index, job, mode)).collect_vec();
@@ -101,6 +112,7 @@ impl Scenario {
             periods,
             options,
             profile: None,
+            mean_nodes,
             synthetic: false,
             warnings,
         };
@@ -129,6 +141,12 @@ impl Scenario {
             _ => None,
         };
         self.objects.iter().filter_map(target).collect()
+    }
+
+    /// The same as [`Comparison::hours`](crate::Comparison::hours).
+    #[doc(hidden)]
+    pub fn hours(&self) -> f64 {
+        self.duration().as_secs_f64() / 3600.0
     }
 
     /// How long the load lasts, without its pauses.

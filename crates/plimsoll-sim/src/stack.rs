@@ -3,6 +3,7 @@
 //! Every stack schedules with the core's engine, and hears of the cluster only what a watch, the metrics and the
 //! provider would tell it. In Plimsoll's stack the engine does everything else too.
 
+mod adoption;
 mod agents;
 mod cluster_autoscaler;
 mod driver;
@@ -10,10 +11,13 @@ mod karpenter;
 mod mirror;
 mod pod_autoscalers;
 
+use std::collections::BTreeSet;
+
 use jiff::{SignedDuration, Timestamp};
 use plimsoll_core::scheduling::Profile;
 use plimsoll_core::scheduling::plugins::{NodeResourcesFit, Strategy};
 
+pub use self::adoption::{Adoption, Today};
 use self::agents::Agents;
 use self::cluster_autoscaler::ClusterAutoscaler;
 use self::driver::Driver;
@@ -35,6 +39,8 @@ pub(crate) struct Trial {
     pub(crate) lends: bool,
     /// Whether Karpenter takes the place of Cluster Autoscaler.
     pub(crate) has_karpenter: bool,
+    /// Present for the manifests' own controllers, which then take the place of the stack's.
+    pub(crate) adoption: Option<Adoption>,
 }
 
 impl Trial {
@@ -42,6 +48,7 @@ impl Trial {
     pub(crate) fn run(&self, scenario: &Scenario, progress: impl Fn(u64)) -> Outcome {
         let workloads = vec![WorkloadOutcome::default(); scenario.services.len()];
         let title = if self.has_karpenter { "karpenter" } else { self.stack.name() };
+        let title = self.adoption.map_or(title, Adoption::title);
         let mut outcome = Outcome { name: self.stack, title, workloads, ..Outcome::default() };
         for period in &scenario.periods {
             let cluster = self.run_period(scenario, period, &progress);
@@ -74,20 +81,23 @@ impl Trial {
     }
 
     fn controllers(&self, cluster: &Cluster<'_>) -> Controllers {
+        if let Some(adoption) = self.adoption {
+            return adoption.controllers(cluster, self.thresholds);
+        }
         let stock = || Profile::stock(SCHEDULER);
         let driver = match self.stack {
             Stack::Static | Stack::Stock => Driver::scheduler(stock()),
             Stack::Tuned => {
                 Driver::scheduler(stock().with(Box::new(NodeResourcesFit::new(Strategy::MostAllocated, Vec::new())), 1))
             }
-            Stack::Plimsoll => Driver::plimsoll(cluster),
+            Stack::Plimsoll => Driver::plimsoll(cluster, Adoption::Scheduling),
         };
         let autoscales = matches!(self.stack, Stack::Stock | Stack::Tuned);
         let shares_sizes = cluster.scenario.options.same_sizes && (self.has_karpenter || self.stack == Stack::Plimsoll);
         let scale_down_below = autoscales.then_some(self.thresholds.scale_down_utilization);
         Controllers {
             driver,
-            karpenter: self.has_karpenter.then(Karpenter::new),
+            karpenter: self.has_karpenter.then(|| Karpenter::new(BTreeSet::new())),
             nodes: (self.stack != Stack::Plimsoll && !self.has_karpenter)
                 .then(|| ClusterAutoscaler::new(cluster.scenario.groups.len(), scale_down_below)),
             pods: if autoscales || shares_sizes {

@@ -1,6 +1,7 @@
 //! The live driver: watches feed the engine, and a writer carries out what it decides.
 
 mod api_server;
+mod bill;
 mod budget;
 mod clock;
 mod coalesce;

@@ -30,6 +30,13 @@ impl Report {
                 shown.iter().map(|(_, it)| format!("- **{}** {}", escape(&it.subject), escape(&it.evidence.join(" "))));
             parts.push(format!("<details><summary>Evidence</summary>\n\n{}\n\n</details>", evidence.format("\n")));
         }
+        if let Some(replay) = &self.replay {
+            parts.extend([
+                "### Further steps".to_owned(),
+                table(&replay.rows(), |column| column > 0),
+                escape(&replay.note()),
+            ]);
+        }
         if !self.caveats.is_empty() {
             parts.push("### Caveats".to_owned());
             parts.push(self.caveats.iter().map(|caveat| format!("- {}", escape(caveat))).join("\n"));

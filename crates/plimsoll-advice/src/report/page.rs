@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Advice, Kind, PART_TITLES, Report, WorkloadRow, dollars, saving};
 use crate::bill::Split;
+use crate::replay::Replay;
 use crate::sizing::amount;
 
 const TOP: usize = 6;
@@ -33,6 +34,7 @@ impl Report {
                     h1 { (self.verdict()) }
                     @if self.nodes > 0 { (self.figures()) (self.bill_chart()) }
                     (self.changes())
+                    @if let Some(replay) = &self.replay { (steps(replay)) }
                     @if !self.caveats.is_empty() {
                         h2 { "Caveats" }
                         ul .caveats { @for caveat in &self.caveats { li { (caveat) } } }
@@ -160,6 +162,18 @@ impl Report {
             }
             button #more type="button" hidden { "Show more" }
         }
+    }
+}
+
+fn steps(replay: &Replay) -> Markup {
+    let rows = replay.rows();
+    html! {
+        h2 { "What each further step would add" }
+        div .scroll { table {
+            tr { @for cell in &rows[0] { th { (cell) } } }
+            @for row in &rows[1..] { tr { @for cell in row { td { (cell) } } } }
+        } }
+        p .note { (replay.note()) }
     }
 }
 

@@ -34,6 +34,9 @@ impl Report {
             out.extend(advice.evidence.iter().filter(|_| all).map(|line| wrap(&format!("{indent}- "), line)));
         }
         out.extend(self.remainder(&shown).map(|rest| format!("\n{}", wrap("", &(rest + " --all lists them.")))));
+        if let Some(replay) = &self.replay {
+            out += &format!("\n{}{}", columns(replay.rows()), wrap("", &replay.note()));
+        }
         if !self.caveats.is_empty() {
             out += "\nCaveats\n";
             out.extend(self.caveats.iter().map(|caveat| wrap("- ", caveat)));

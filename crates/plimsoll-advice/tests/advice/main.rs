@@ -4,5 +4,6 @@ mod company;
 mod history;
 mod nodes;
 mod output;
+mod replay;
 mod sizing;
 mod world;

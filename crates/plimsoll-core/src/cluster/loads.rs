@@ -52,6 +52,15 @@ pub(crate) struct Reading {
     samples: VecDeque<(Timestamp, [f64; 2])>,
 }
 
+impl Cluster {
+    /// What a pod used when it was last measured, unless that is stale.
+    #[doc(hidden)]
+    pub fn usage_of(&self, pod: &Pod) -> Option<Usage> {
+        let mut histories = self.loads().histories.iter().map(|(_, history)| history);
+        histories.find_map(|it| it.measured(pod).filter(|_| self.now().duration_since(it.reported) <= MAX_AGE))
+    }
+}
+
 impl Loads {
     /// What `source` has said, if any of it is still of use.
     pub(crate) fn of(&self, source: &LoadSource) -> Option<&History> {

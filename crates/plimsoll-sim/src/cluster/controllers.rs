@@ -105,6 +105,10 @@ impl Cluster<'_> {
         if self.apps[app].demand.is_some() {
             let next = load.samples().get(index + 1).map_or(load.end(), |&(at, _)| at);
             self.agenda.add(next, Event::Sample { app, index: index + 1 });
+            let recorded = self.scenario.services[service].recorded.replicas_at(self.now);
+            if let Some(replicas) = recorded.filter(|replicas| *replicas != self.apps[app].workload.replicas) {
+                self.scale(app, replicas);
+            }
         } else {
             self.services.remove(&app);
             self.services_by_key.remove(&self.apps[app].workload.meta.key);

@@ -1,18 +1,21 @@
 //! The HorizontalPodAutoscalers that manifests give to traced workloads.
 
 use plimsoll_core::object::CPU;
+use plimsoll_core::units::Millicores;
 use plimsoll_core::workloads::HorizontalPodAutoscaler;
 use rustc_hash::FxHashMap;
 
 use super::services::{MAX_REPLICAS, Service};
 use crate::shape::Envelope;
 
-/// One that goes by its pods' CPU utilisation.
+/// One that goes by its pods' CPU.
 #[derive(Debug)]
 pub(crate) struct GivenHpa {
     pub(crate) object: HorizontalPodAutoscaler,
     pub(crate) bounds: (u32, u32),
     pub(crate) target_percent: u32,
+    /// What that is a percentage of, for a target that is an amount and so does not follow the request.
+    pub(crate) amount: Option<Millicores>,
 }
 
 impl GivenHpa {
@@ -21,7 +24,9 @@ impl GivenHpa {
         let target = rules.targets.iter().find(|it| it.resource == CPU && it.container.is_none())?;
         let min = rules.min.clamp(1, MAX_REPLICAS);
         let bounds = (min, rules.max.clamp(min, MAX_REPLICAS));
-        Some(Self { object, bounds, target_percent: target.utilization.filter(|percent| *percent > 0)? })
+        let amount = target.average.map(|it| Millicores(it.millis())).filter(|it| it.0 > 0);
+        let target_percent = target.utilization.or(amount.map(|_| 100)).filter(|percent| *percent > 0)?;
+        Some(Self { object, bounds, target_percent, amount })
     }
 }
 
@@ -36,7 +41,7 @@ pub(super) fn attach(hpas: Vec<HorizontalPodAutoscaler>, services: &mut [Service
         let requests_cpu = Envelope::of(&service.initial.template.spec).request.cpu_cores > 0.0;
         match GivenHpa::new(hpa).filter(|_| requests_cpu) {
             Some(hpa) => (service.hpa, service.scales_out) = (Some(hpa), true),
-            None => warnings.push(format!("the HPA {key} is left out: only a target of CPU utilisation is replayed")),
+            None => warnings.push(format!("the HPA {key} is left out: only a target of CPU is replayed")),
         }
     }
 }

@@ -8,6 +8,7 @@ use plimsoll_core::object::Caution;
 use plimsoll_core::units::parse_duration;
 
 use super::Error;
+use crate::stack::Today;
 
 /// How the simulated world behaves. Start from [`Options::default`].
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +44,9 @@ pub struct Options {
     pub same_sizes: bool,
     /// What given nodes cost for an hour, by name, where no group says.
     pub node_prices: BTreeMap<String, f64>,
+    /// Adds the stack `today` to a comparison.
+    #[doc(hidden)]
+    pub today: Option<Today>,
 }
 
 impl Default for Options {
@@ -62,6 +66,7 @@ impl Default for Options {
             spot_lifetime: Some(SignedDuration::from_hours(30 * 24)),
             same_sizes: false,
             node_prices: BTreeMap::new(),
+            today: None,
         }
     }
 }

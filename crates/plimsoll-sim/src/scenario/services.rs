@@ -6,6 +6,7 @@ use itertools::Itertools;
 use plimsoll_core::object::{Labels, Meta, ObjectKey, PodTemplate, Selector, Workload, WorkloadKind};
 
 use super::hpas::GivenHpa;
+use super::recorded::Recorded;
 use super::{Error, Options, Resident};
 use crate::shape::Envelope;
 use crate::trace::{GIB, Provision, Series, Traces, Usage};
@@ -30,6 +31,7 @@ pub(crate) struct Service {
     /// load would divide.
     pub(crate) scales_out: bool,
     pub(crate) hpa: Option<GivenHpa>,
+    pub(crate) recorded: Recorded,
     /// How it runs for good in the static stack. Where no one says, it is sized for its peak.
     pub(crate) provisioned: Workload,
     /// How it starts in the other stacks. This never depends on more than the first sample.
@@ -127,7 +129,15 @@ fn from_usage(name: &str, usage: &Series<Usage>, known: Option<Workload>, replic
     let rounded_up = Usage { cpu_cores: (peak.cpu_cores * 10.0).ceil() / 10.0, memory_bytes: peak.memory_bytes.ceil() };
     let provisioned = sized(rounded_up.max(Usage { cpu_cores: 0.1, memory_bytes: GIB / 8.0 }));
     let initial = sized((usage.samples()[0].1 * 2.0).max(FIRST_GUESS));
-    Service { name: name.to_owned(), load, scales_out: false, hpa: None, provisioned, initial }
+    Service {
+        name: name.to_owned(),
+        load,
+        scales_out: false,
+        hpa: None,
+        recorded: Recorded::default(),
+        provisioned,
+        initial,
+    }
 }
 
 fn from_rates(
@@ -154,7 +164,15 @@ fn from_rates(
         Workload { replicas: replicas.unwrap_or(needed), ..workload.clone() }
     };
     let (provisioned, initial) = (sized(peak), sized(2.0 * load.samples()[0].1.cpu_cores));
-    Ok(Service { name: name.to_owned(), load, scales_out: true, hpa: None, provisioned, initial })
+    Ok(Service {
+        name: name.to_owned(),
+        load,
+        scales_out: true,
+        hpa: None,
+        recorded: Recorded::default(),
+        provisioned,
+        initial,
+    })
 }
 
 /// With the limits that the file gives, if it has such columns.

@@ -11,6 +11,7 @@ use plimsoll_core::load::{self, LoadReport, NodeLoad, NodeReading};
 use plimsoll_core::nodes::{Inventory, NodeInput, Settings};
 use plimsoll_core::scheduling::{Backoff, Profile, Profiles};
 
+use super::Adoption;
 use crate::cluster::{Cluster, Refusal, Role, SCRAPE_PERIOD};
 use crate::scenario::SCHEDULER;
 use crate::trace::Usage;
@@ -41,18 +42,21 @@ impl Driver {
         Self { engine: Engine::new(Profiles::new(vec![profile]), Backoff::default()), feeds: None }
     }
 
-    /// With every controller, at its defaults.
-    pub(super) fn plimsoll(cluster: &Cluster<'_>) -> Self {
+    /// With the controllers that have been adopted, at their defaults.
+    pub(super) fn plimsoll(cluster: &Cluster<'_>, adoption: Adoption) -> Self {
         let now = cluster.now;
         let feeds = Feeds { usage: now, load: now, scan: now, inventory: Arc::default() };
         let given = cluster.scenario.profile.as_ref().and_then(|profile| Some(profile.lock().ok()?.clone()));
         let profiles = match given {
+            _ if adoption < Adoption::Scheduling => Profiles::new(vec![Profile::stock(SCHEDULER)]),
             Some(profile) => Profiles::new(vec![profile]).serving_all(),
             None => Profiles::new(vec![Profile::packing(SCHEDULER)]),
         };
         let mut driver = Self { engine: Engine::new(profiles, Backoff::default()), feeds: Some(feeds) };
         driver.engine.set_caution(cluster.scenario.options.caution);
-        driver.engine.scale_nodes(Settings::default());
+        if adoption >= Adoption::Nodes {
+            driver.engine.scale_nodes(Settings::default());
+        }
         let observe = |autoscaler| driver.observe(now, Input::Apply(autoscaler));
         match cluster.scenario.options.same_sizes {
             true => workloads::vertical_autoscalers(cluster.scenario).for_each(observe),

@@ -5,9 +5,12 @@
 mod disruption;
 mod solver;
 
+use std::collections::BTreeSet;
+
 use jiff::{SignedDuration, Timestamp};
 use plimsoll_core::engine::Input;
 use plimsoll_core::model::Model;
+use plimsoll_core::object::Name;
 use plimsoll_core::scheduling::Profiles;
 
 use self::disruption::Disruption;
@@ -30,9 +33,9 @@ pub(super) struct Karpenter {
 }
 
 impl Karpenter {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(lazy_pools: BTreeSet<Name>) -> Self {
         let model = Model::new(Profiles::new(Vec::new()));
-        Self { model, offerings: None, disruption: Disruption::default(), next_batch: None, next_scan: None }
+        Self { model, offerings: None, disruption: Disruption::new(lazy_pools), next_batch: None, next_scan: None }
     }
 
     pub(super) fn observe(&mut self, change: &Input, cluster: &Cluster<'_>) {

@@ -52,6 +52,13 @@ impl PodAutoscalers {
         scales.contains(&true).then(|| Self { scales, ..Self::new(scenario, thresholds, true) })
     }
 
+    /// The HPAs and VPAs of the manifests, and no others.
+    pub(super) fn as_given(scenario: &Scenario, thresholds: Thresholds) -> Option<Self> {
+        let has_one = |it: &Service| if it.scales_out { it.hpa.is_some() } else { it.recorded.has_vpa };
+        let scales = scenario.services.iter().map(has_one).collect_vec();
+        scales.contains(&true).then(|| Self { scales, ..Self::new(scenario, thresholds, false) })
+    }
+
     /// Call after each scrape, whose period is the HPA's.
     pub(super) fn step(&mut self, cluster: &mut Cluster<'_>) {
         let vertical_is_due = cluster.now >= self.vertical_round + vpa::PERIOD;
@@ -79,7 +86,7 @@ impl PodAutoscalers {
         let (target, (min, max)) = (own.saturating_add(swept).saturating_sub(usual).max(1), service.replica_bounds());
         let (mut census, mut cores) = (Census::default(), 0.0);
         for pod in live_pods(cluster, app).map(|(_, pod)| pod) {
-            census.request = pod.envelope.request.cpu();
+            census.request = service.hpa.as_ref().and_then(|hpa| hpa.amount).unwrap_or(pod.envelope.request.cpu());
             match pod.reported {
                 _ if pod.object.status.phase == Phase::Pending => census.unready += 1,
                 None => census.missing += 1,

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
 use jiff::SignedDuration;
 use plimsoll_advice::demo::Company;
-use plimsoll_advice::{Inputs, Report, Settings};
+use plimsoll_advice::{Inputs, Report, Settings, advise, advise_and_replay};
 use plimsoll_api::karpenter::Scope;
 use plimsoll_api::{manifests, snapshot};
 
@@ -57,6 +57,9 @@ pub(super) struct Args {
     /// Your Cluster Autoscaler's setting, for nodes that are not Karpenter's
     #[arg(long, value_name = "FRACTION", default_value_t = Settings::default().scale_down_threshold, value_parser = up_to(1.0))]
     scale_down_utilization_threshold: f64,
+    /// Also replay the history through each further step of adopting Plimsoll, which takes minutes
+    #[arg(long)]
+    replay: bool,
     /// How to print the result
     #[arg(short, long, value_enum, default_value_t, help_heading = "Output")]
     output: Format,
@@ -108,7 +111,16 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let bar = ProgressBar::new(PROGRESS_STEPS).with_style(style).with_finish(indicatif::ProgressFinish::AndClear);
     let inputs = args.inputs(prometheus.as_ref(), &bar).await?;
     bar.set_message("repacking");
-    let report = plimsoll_advice::advise(&inputs, &settings).map_err(Failure::bad_input)?;
+    let report = if args.replay {
+        bar.set_length(PROGRESS_STEPS);
+        advise_and_replay(&inputs, &settings, |share| {
+            bar.set_message("replaying");
+            bar.set_position((share * PROGRESS_STEPS as f64) as u64);
+        })
+    } else {
+        advise(&inputs, &settings)
+    };
+    let report = report.map_err(Failure::bad_input)?;
     bar.finish_and_clear();
 
     if let Some(mut file) = page {

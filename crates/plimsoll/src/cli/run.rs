@@ -178,6 +178,7 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     if args.runs(Controller::Workloads) {
         driver.scale_workloads(prometheus, &namespace, &mut registry);
     }
+    driver.publish_bill(args.provider.machines.pool_reader(Scope::HandedOver)?.prices, &mut registry);
     driver.poll(feeds, &mut registry);
 
     args.listen.serve(health, registry).await?;

@@ -17,7 +17,7 @@ use plimsoll_api::node_groups::GroupFiles;
 use plimsoll_core::nodes::NodeGroup;
 use plimsoll_core::object::{Caution, Object};
 use plimsoll_sim::trace::Traces;
-use plimsoll_sim::{Comparison, JobMode, Options, Scenario, Shortage};
+use plimsoll_sim::{Comparison, JobMode, Options, Scenario, Shortage, Today};
 use tracing::warn;
 
 use super::Output;
@@ -218,6 +218,8 @@ impl Args {
         let (nodes, files) = (nodes.collect::<Vec<_>>(), GroupFiles::take_from(&mut others, &reader));
         let mut inventory = files.and_then(|files| files.inventory(&reader, &nodes)).map_err(Failure::bad_input)?;
         let pool_files = karpenter::Objects::take_from(&mut others).map_err(Failure::bad_input)?;
+        let today = || Today { lazy_pools: pool_files.lazy_pools(), ..Today::default() };
+        options.today = (!self.filename.is_empty()).then(today);
         let mut sources = pools.add_to(&mut inventory, &pool_files, &nodes, Timestamp::now());
         if let Some(problem) = inventory.problems.first() {
             return Err(Failure::bad_input(problem));

@@ -3,6 +3,7 @@
 use futures::future::OptionFuture;
 use plimsoll_api::config::RateLimit;
 use plimsoll_api::kinds::Resource;
+use plimsoll_api::machines::Prices;
 use plimsoll_core::cluster::Cluster;
 use plimsoll_core::engine::{Action, Engine, Event, Input};
 use plimsoll_core::load::LoadReport;
@@ -123,6 +124,11 @@ impl Driver {
     pub(crate) fn watch(&mut self, resource: &'static Resource) {
         self.unlisted += 1;
         spawn_vital(Watch::new(self.api.clone(), resource, self.health.clone(), self.sender.clone()).run());
+    }
+
+    /// Starts publishing the bill as metrics.
+    pub(crate) fn publish_bill(&self, prices: Prices, registry: &mut Registry) {
+        super::bill::publish(prices, self.sender.clone(), registry);
     }
 
     /// Starts asking these sources for load.

@@ -53,7 +53,12 @@ fn manifests_give_the_pods_and_the_prices_and_every_output_is_written() {
         json(plimsoll(&[("usage.csv", USAGE), ("cluster.yaml", CLUSTER)], &[&["simulate"][..], &flags].concat()));
 
     let stacks = result["stacks"].as_array().unwrap();
-    assert!(stacks.iter().map(|stack| &stack["name"]).eq(["static", "stock", "tuned", "plimsoll", "karpenter"].iter()));
+    assert!(
+        stacks
+            .iter()
+            .map(|stack| &stack["name"])
+            .eq(["static", "stock", "tuned", "plimsoll", "karpenter", "today"].iter())
+    );
     let expected = [
         ("cost", 3.0),
         ("nodeHours", 1.0),
@@ -74,7 +79,7 @@ fn manifests_give_the_pods_and_the_prices_and_every_output_is_written() {
         "timestamp,stack,workload,replicas,cpu_request_cores,memory_request_bytes",
         "1767571200,static,shop/web,3,6.0,6442450944",
     ];
-    assert!(timeline.lines().take(2).eq(first) && timeline.lines().count() == 1 + 5 * 2, "{timeline}");
+    assert!(timeline.lines().take(2).eq(first) && timeline.lines().count() == 1 + 6 * 2, "{timeline}");
     let report = fs::read_to_string(report).unwrap();
     assert!(report.contains("<svg") && !report.contains("src=") && !report.contains("href="));
 }
@@ -96,4 +101,39 @@ fn bad_flags_are_refused_before_the_run() {
     assert_bad_input(run(&["--sold-out", "general-4@2h-1h"]), &["GROUP@FROM-TO"]);
     assert_bad_input(run(&["--report", "no/such/folder.html"]), &["creating no/such/folder.html"]);
     assert_bad_input(run(&["--timeline", "./usage.csv"]), &["would be overwritten"]);
+}
+
+#[test]
+fn today_has_the_injected_sidecars_and_follows_the_recorded_replicas() {
+    let more = "
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  {name: web-0, namespace: shop, ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: web, controller: true}]}
+spec: {containers: [{name: mesh, resources: {requests: {cpu: '1'}}}]}
+---
+apiVersion: batch/v1
+kind: CronJob
+metadata: {name: report, namespace: shop}
+spec: {jobTemplate: {spec: {template: {spec: {containers: [{name: app, resources: {requests: {cpu: '1'}}}]}}}}}
+";
+    let mut usage = "timestamp,workload,container,replicas,cpu_cores,memory_bytes\n".to_owned();
+    for (at, webs, reports) in [(0, 1, 0), (900, 1, 1), (1800, 2, 0), (2700, 2, 0)] {
+        usage.extend(["app", "proxy", "mesh"].map(|name| format!("{at},shop/web,{name},{webs},0.5,{webs}e8\n")));
+        usage += &format!("{at},shop/report,app,{reports},{reports},{reports}e8\n");
+    }
+    let files = [
+        ("usage.csv", &*usage),
+        ("nodes.csv", "timestamp,nodes\n0,1\n1800,2"),
+        ("c.yaml", &(CLUSTER.to_owned() + more)),
+    ];
+    let result = json(plimsoll(
+        &files,
+        &["simulate", "-f", "c.yaml", "--trace", "usage.csv", "--trace", "nodes.csv", "-o", "json"],
+    ));
+    let figure = |key: &str| result["stacks"][5][key].as_f64().unwrap();
+    // Three cores for each pod of web, and one for a quarter of an hour. A second node takes two minutes to boot.
+    assert!((figure("requestedCoreHours") - (3.0 * 1.5 + 0.25)).abs() < 0.2, "{:#}", result["stacks"][5]);
+    assert!((figure("usedCoreHours") - 1.75).abs() < 0.02 && result["recordedMeanNodes"] == 1.5, "{result:#}");
 }

@@ -6,10 +6,12 @@ use std::process::Command;
 use itertools::Itertools;
 use jiff::Timestamp;
 use plimsoll_advice::demo::Company;
-use plimsoll_testkit::{ControlPlane, Past, Prometheus, PrometheusOptions, merged, namespace, wait_for};
+use plimsoll_testkit::{
+    ControlPlane, MetricsApi, Past, Prometheus, PrometheusOptions, merged, namespace, node, pod, wait_for,
+};
 use serde_json::{Value, json};
 
-use crate::support::items;
+use crate::support::{items, plimsoll};
 
 /// The company's objects, with stand-ins for the definitions of its custom resources. No controller runs.
 fn install(plane: &ControlPlane, company: &Company) -> Vec<Value> {
@@ -123,5 +125,26 @@ fn a_reader_gets_advice_whose_every_patch_is_accepted() {
     let offline = ["-f", cluster.to_str().unwrap(), "-f", built.to_str().unwrap(), "--trace", &usage];
     for again in [advise(&["--trace", &usage]), advise(&offline)] {
         assert_eq!(items(&again["advice"]).filter(|it| it["patch"].is_string()).collect_vec(), [&Value::Null; 0]);
+    }
+}
+
+#[test]
+fn the_bill_is_a_metric_and_agrees_with_the_advice() {
+    let plane = ControlPlane::start();
+    let labels = json!({"metadata": {"labels": {"node.kubernetes.io/instance-type": "m6i.xlarge"}}});
+    plane.create(node("one").cpu("4").memory("16Gi").with(labels));
+    let web = plane.create(pod("web").cpu("2").memory("8Gi").spec(json!({"nodeName": "one"})));
+    let metrics = MetricsApi::install(&plane);
+    metrics.set_node("one", "1", "4Gi");
+    metrics.set_pod(&web, "500m", "2Gi");
+
+    let advice: Value = serde_json::from_str(&run(plane.kubeconfig(), &["advise", "-o", "json"])).unwrap();
+    assert!(has_caveat(&advice, "metrics-server"));
+    let running = plimsoll(&plane).start();
+    for (state, share) in [("used", 0.125), ("idle", 0.375), ("unrequested", 0.5)] {
+        let series = format!(r#"plimsoll_monthly_cost{{payer="default",state="{state}"}}"#);
+        for cost in [wait_for(&series, || running.metric(&series)), advice["bill"][state].as_f64().unwrap()] {
+            assert!((cost - share * 0.192 * 730.0).abs() < 0.01, "{state} is {cost}");
+        }
     }
 }

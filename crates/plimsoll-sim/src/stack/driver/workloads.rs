@@ -10,7 +10,7 @@ use plimsoll_core::workloads::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::cluster::{Cluster, PodId, Refusal, SCRAPE_PERIOD};
+use crate::cluster::{Cluster, PodId, Refusal, Role, SCRAPE_PERIOD};
 use crate::scenario::{Scenario, Service};
 use crate::shape::shares;
 
@@ -21,7 +21,7 @@ pub(super) fn missing_scalers(scenario: &Scenario) -> impl Iterator<Item = Objec
     scenario.services.iter().filter(move |service| !scaled.contains(&service.initial.meta.key)).flat_map(|service| {
         let (key, (min, max)) = (&service.initial.meta.key, service.replica_bounds());
         let mut spec = ScalerSpec::new(TargetRef::workload(service.initial.kind, key.name.clone()), min, max);
-        spec.mode = if service.hpa.is_some() { Mode::SizeOnly } else { Mode::Auto };
+        spec.mode = if service.hpa.is_some() || service.recorded.sets_replicas() { Mode::SizeOnly } else { Mode::Auto };
         let scaler = HybridScaler::new(Meta::named(key.sibling(format!("{} (simulated)", key.name))), spec);
         service.hpa.iter().map(|hpa| hpa.object.clone().into()).chain([scaler.into()])
     })
@@ -40,7 +40,11 @@ pub(super) fn usage(cluster: &Cluster<'_>) -> WorkloadInput {
     let mut pods = FxHashMap::with_capacity_and_hasher(cluster.pods.len(), Default::default());
     for pod in cluster.services.iter().flat_map(|&app| &cluster.apps[app].pods).map(|&pod| &cluster.pods[pod]) {
         let Some(used) = pod.reported else { continue };
-        let containers = shares(&pod.object.spec).map(|(container, share)| ContainerUsage {
+        let Role::Service(service) = cluster.apps[pod.app].role else { continue };
+        let recorded = &cluster.scenario.services[service].recorded;
+        let shares =
+            shares(&pod.object.spec).map(|(it, by_request)| (it, recorded.share_of(&it.name).unwrap_or(by_request)));
+        let containers = shares.map(|(container, share)| ContainerUsage {
             name: container.name.clone(),
             cpu: Millicores::from_cores(used.cpu_cores * share.cpu_cores),
             memory: Bytes((used.memory_bytes * share.memory_bytes) as i64),

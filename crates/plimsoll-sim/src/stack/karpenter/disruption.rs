@@ -1,17 +1,17 @@
 //! Consolidation: empty nodes, then several nodes into one, then single nodes. Any saving is enough.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use plimsoll_core::model::Model;
 use plimsoll_core::nodes::{Pool, RemovalReason};
-use plimsoll_core::object::{Name, TaintEffect};
+use plimsoll_core::object::{Name, POOL_LABEL, TaintEffect};
 
 use super::launch;
 use super::solver::{Claim, Offerings, pool, price};
 use crate::catalogue;
-use crate::cluster::{Cluster, DISRUPTED_TAINT, MachineId};
+use crate::cluster::{Cluster, DISRUPTED_TAINT, Machine, MachineId};
 use crate::stack::mirror::{blocks, movable_pods, set_taint};
 
 const VALIDATION_TIME: SignedDuration = SignedDuration::from_secs(15);
@@ -22,6 +22,8 @@ const DISRUPTED: (&str, TaintEffect) = (DISRUPTED_TAINT, TaintEffect::NoSchedule
 
 #[derive(Default)]
 pub(super) struct Disruption {
+    /// The pools from which only empty nodes go.
+    lazy_pools: BTreeSet<Name>,
     /// Until when nothing would be found, if nothing changes.
     settled_until: Option<Timestamp>,
     /// Until when each machine is kept for the pending pods that were planned there.
@@ -33,6 +35,10 @@ pub(super) struct Disruption {
 }
 
 impl Disruption {
+    pub(super) fn new(lazy_pools: BTreeSet<Name>) -> Self {
+        Self { lazy_pools, ..Self::default() }
+    }
+
     pub(super) fn note_change(&mut self) {
         self.settled_until = None;
     }
@@ -97,12 +103,15 @@ impl Disruption {
         let pods = |machine| movable_pods(cluster, machine).count();
         let gain = |id: MachineId| cluster.machines[id].hourly_price / (1 + pods(id)) as f64;
         let candidates = cluster.machines.iter().map(|(id, _)| id).filter(|&id| self.is_candidate(model, cluster, id));
-        let (empty, others): (Vec<_>, Vec<_>) =
+        let (empty, mut others): (Vec<_>, Vec<_>) =
             candidates.sorted_by(|&a, &b| gain(b).total_cmp(&gain(a))).partition(|&id| pods(id) == 0);
         let empty = self.within_budget(cluster, &empty, RemovalReason::Empty);
         if !empty.is_empty() {
             return Some(empty);
         }
+        let is_lazy =
+            |machine: &Machine| machine.node.meta.labels.get(POOL_LABEL).is_some_and(|it| self.lazy_pools.contains(it));
+        others.retain(|&id| !is_lazy(&cluster.machines[id]));
         let is_allowed = |id| !self.within_budget(cluster, &[id], RemovalReason::Underutilized).is_empty();
         let mut merged = self.within_budget(cluster, &others, RemovalReason::Underutilized);
         let mut passes = |candidates: &[MachineId]| self.test(model, offerings, cluster, candidates).is_some();
