@@ -2,6 +2,7 @@
 
 mod batch;
 mod built_in;
+mod devices;
 mod hpas;
 mod manifests;
 mod options;
@@ -82,13 +83,14 @@ impl Scenario {
     pub fn new(
         traces: Traces,
         mut objects: Vec<Object>,
-        groups: Vec<NodeGroup>,
+        mut groups: Vec<NodeGroup>,
         options: Options,
     ) -> Result<Self, Error> {
         options.check()?;
         let mut warnings = Vec::new();
         let sized = recorded::complete(&mut objects, &traces.history);
         let mut manifests = Manifests::sort_out(objects)?;
+        warnings.extend(devices::count(&mut manifests, &mut groups));
         manifests.others.retain(|object| !(options.same_sizes && matches!(object, Object::HybridScaler(_))));
         let mut services = services::from_traces(&traces, &mut manifests.residents, &options, &mut warnings)?;
         hpas::attach(manifests.hpas, &mut services, &mut warnings);

@@ -68,7 +68,6 @@ impl Manifests {
             (spec.scheduler_name, spec.unsupported) = (SCHEDULER.into(), None);
             spec.gates.clear();
             spec.volumes.clear();
-            spec.resource_claims = Box::default();
             workload.template.spec = pod.spec;
             workload.claim_templates.clear();
         }
