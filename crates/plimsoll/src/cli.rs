@@ -8,6 +8,8 @@ mod config;
 mod crds;
 mod explain;
 mod export_trace;
+#[cfg(test)]
+mod flags_page;
 mod freeze;
 mod hand_over;
 mod migrate;
