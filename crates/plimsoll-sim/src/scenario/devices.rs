@@ -2,7 +2,7 @@
 
 use plimsoll_core::cluster::{Cluster, SizedPod};
 use plimsoll_core::nodes::NodeGroup;
-use plimsoll_core::object::{Meta, Name, Node, Object, ObjectKey, Pod, ResourceClaim};
+use plimsoll_core::object::{Meta, Name, Node, Object, ObjectKey, ResourceClaim};
 use plimsoll_core::quantity::Quantity;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -29,7 +29,7 @@ pub(super) fn count(manifests: &mut Manifests, groups: &mut [NodeGroup]) -> Opti
     }
     for workload in manifests.residents.iter_mut().map(|resident| &mut resident.workload) {
         if !workload.template.spec.resource_claims.is_empty() {
-            let pod = SizedPod::new(Pod { spec: workload.template.spec.clone(), ..Pod::default() });
+            let pod = SizedPod::new(workload.new_pod("probe"));
             let spec = Arc::make_mut(&mut workload.template.spec);
             for (class, count) in cluster.claimed_devices(&pod) {
                 let before = spec.overhead.get(&counted(&class)).unwrap_or_default();

@@ -36,7 +36,7 @@ impl Manifests {
         for object in objects {
             match object {
                 Object::Pod(pod) if pod.is_finished() || is_remade(&pod.meta) => {}
-                Object::Pod(pod) => sorted.residents.push(stand_in(pod)),
+                Object::Pod(pod) => sorted.residents.push(resident_of(pod)),
                 Object::Workload(workload) if workload.kind == WorkloadKind::Job || is_remade(&workload.meta) => {}
                 Object::Workload(workload) => sorted.residents.push(Resident { workload, loose: None }),
                 Object::Node(node) => sorted.nodes.push(healthy(node)),
@@ -75,7 +75,7 @@ impl Manifests {
     }
 }
 
-fn stand_in(Pod { meta, spec, .. }: Pod) -> Resident {
+fn resident_of(Pod { meta, spec, .. }: Pod) -> Resident {
     let template = PodTemplate { labels: meta.labels.clone(), annotations: meta.annotations.clone(), spec };
     let selector = plimsoll_core::object::Selector::of_labels(&meta.labels);
     let (kind, named) = (WorkloadKind::StatefulSet, Meta::named(meta.key.clone()));
