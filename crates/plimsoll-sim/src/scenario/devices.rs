@@ -58,8 +58,8 @@ pub(super) fn count(manifests: &mut Manifests, groups: &mut [NodeGroup]) -> Opti
         }
     }
     has_claims.then(|| {
-        "A resource claim counts as a number of its class's devices. Its selectors, constraints, alternatives and shares \
-         are not simulated."
+        "A resource claim counts as a number of its class's devices. Its selectors, constraints and alternatives are \
+         not simulated, and devices that can be shared never run out."
             .into()
     })
 }

@@ -95,7 +95,8 @@ fn the_manual_shows_what_the_example_prints() {
 fn a_simulation_buys_devices_for_claims() {
     let usage =
         "timestamp,workload,cpu_cores,memory_bytes\n2026-01-05T00:00:00Z,serve,1,1e9\n2026-01-05T00:15:00Z,serve,1,1e9";
-    let files = [("cluster.yaml", include_str!("../../../../examples/devices.yaml")), ("usage.csv", usage)];
+    let cluster = include_str!("../../../../examples/devices.yaml").replace("allowMultipleAllocations: true, ", "");
+    let files = [("cluster.yaml", cluster.as_str()), ("usage.csv", usage)];
     let result = json(plimsoll(&files, &["simulate", "-f", "cluster.yaml", "--trace", "usage.csv", "-o", "json"]));
     // Five replicas would fit on one node, were it not for its two cards.
     for stack in [1, 3].map(|index| &result["stacks"][index]) {
