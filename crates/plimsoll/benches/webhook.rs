@@ -1,4 +1,4 @@
-//! What the webhook adds to the creation of a pod, against a real API server. docs/sizing.md has the results.
+//! What the webhook adds to the creation of a pod, against a real API server. docs/performance.md has the results.
 
 use plimsoll_testkit::*;
 use serde_json::{Value, json};
