@@ -205,7 +205,8 @@ impl Replay {
             "The replay of today is {:+.1}% from the cost of {bill}, which is the error bar. Each step starts from \
              today's nodes, and its harm is over the whole history. The patches were sized on that same history, and \
              leave every pin in place.",
-            100.0 * self.error
+            // Adding zero drops the sign of an error that rounds to none.
+            (1000.0 * self.error).round() / 10.0 + 0.0
         )
     }
 }
