@@ -3,7 +3,7 @@
 
 use axum::routing::post;
 use itertools::Itertools;
-use plimsoll_testkit::{ControlPlane, deployment, free_port, merged, node, pod, wait_within};
+use plimsoll_testkit::{Api, ControlPlane, deployment, free_port, merged, node, pod, wait_within};
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::process::Command;
@@ -46,8 +46,11 @@ pub(crate) fn compare() {
 
 /// From each creation's request until a watch shows the pod bound, the shortest first. Pods arrive at a fixed pace.
 fn waits(plane: &ControlPlane, run: &str) -> Vec<Duration> {
-    let changes = plane.watch(&format!("/api/v1/namespaces/default/pods?labelSelector=run%3D{run}"));
+    let path = format!("/api/v1/namespaces/default/pods?resourceVersion=0&labelSelector=run%3D{run}");
+    let api = Api::clone(plane);
     let bound = thread::spawn(move || {
+        // A busy API server ends watches early.
+        let changes = std::iter::repeat_with(|| api.watch(&path)).take(20).flatten();
         let bound = changes.filter(|pod| pod["spec"]["nodeName"].is_string());
         let names = bound.map(|pod| pod["metadata"]["name"].as_str().unwrap().to_owned()).unique();
         names.map(|name| (name, Instant::now())).take(ARRIVALS as usize).collect::<HashMap<_, _>>()
