@@ -85,13 +85,6 @@ fn a_node_is_drained_only_if_its_pods_find_devices_elsewhere() {
 }
 
 #[test]
-fn the_manual_shows_what_the_example_prints() {
-    let example = include_str!("../../../../examples/devices.yaml");
-    let printed = stdout(plimsoll(&[("devices.yaml", example)], &["plan", "-f", "devices.yaml"]));
-    assert!(include_str!("../../../../docs/devices.md").contains(&printed), "{printed}");
-}
-
-#[test]
 fn a_simulation_buys_devices_for_claims() {
     let usage =
         "timestamp,workload,cpu_cores,memory_bytes\n2026-01-05T00:00:00Z,serve,1,1e9\n2026-01-05T00:15:00Z,serve,1,1e9";

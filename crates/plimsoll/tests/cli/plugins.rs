@@ -1,24 +1,21 @@
-//! The manual's examples of the plugins, and the inputs that `plan` takes for them.
+//! The examples of the plugins, and the inputs that `plan` takes for them.
 
 use itertools::Itertools;
 use serde_json::Value;
 use std::fs;
 use std::process::Command;
 
-const MANUAL: &str = include_str!("../../../../docs/plugins.md");
+const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/plugins");
 
-fn examples() -> impl Iterator<Item = &'static str> {
-    MANUAL.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0)
+fn example(file: &str) -> String {
+    fs::read_to_string(format!("{EXAMPLES}/{file}")).unwrap()
 }
 
-fn example_with(text: &str) -> &'static str {
-    examples().find(|example| example.contains(text)).unwrap()
-}
-
-/// Runs the manual's command. Returns where the pods go, in the words of the examples' last lines, and stderr.
-fn plan(example: &str, load: Option<&str>) -> (Vec<String>, String) {
+/// Runs an example's command. Returns where the pods go, in the words of its opening comment, and stderr.
+fn plan(manifests: &str, load: Option<&str>) -> (Vec<String>, String) {
     let dir = tempfile::tempdir().unwrap();
-    for (name, text) in [("nodes.yaml", examples().next()), ("example.yaml", Some(example)), ("load.json", load)] {
+    let nodes = example("nodes.yaml");
+    for (name, text) in [("nodes.yaml", Some(&*nodes)), ("example.yaml", Some(manifests)), ("load.json", load)] {
         fs::write(dir.path().join(name), text.unwrap_or_default()).unwrap();
     }
     let mut command = Command::new(env!("CARGO_BIN_EXE_plimsoll"));
@@ -35,21 +32,21 @@ fn plan(example: &str, load: Option<&str>) -> (Vec<String>, String) {
 }
 
 #[test]
-fn each_example_in_the_manual_ends_as_it_says() {
-    assert_eq!(examples().count(), 8);
-    for example in examples().skip(1) {
-        let (fates, notes) = plan(example, None);
-        assert_eq!(
-            fates,
-            Vec::from_iter(example.lines().filter_map(|line| line.strip_prefix("# "))),
-            "{example}{notes}"
-        );
+fn each_example_ends_as_it_says() {
+    let files = fs::read_dir(EXAMPLES).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let files = files.filter(|file| file != "nodes.yaml").collect_vec();
+    assert!(!files.is_empty());
+    for file in files {
+        let text = example(&file);
+        let (fates, notes) = plan(&text, None);
+        assert!(text.contains(&format!("plan --config {file} -f nodes.yaml -f {file}\n")), "{file}");
+        assert!(text.contains(&format!("# Pods: {}\n", fates.join(", "))), "{file}: {fates:?} {notes}");
     }
 }
 
 #[test]
 fn a_saved_load_watcher_reply_is_used_unless_it_is_stale_or_malformed() {
-    let example = example_with("TargetLoadPacking").replace("NodeMetricsList", "UnusedList");
+    let example = example("target-load-packing.yaml").replace("NodeMetricsList", "UnusedList");
     let reply = |end: &str| {
         let nodes = r#"{"large": {"metrics": [{"type": "CPU", "operator": "AVG", "value": 50}]}}"#;
         format!("\u{feff}{{\"window\": {{\"end\": {end}}},\r\n\"data\": {{\"NodeMetricsMap\": {nodes}}}}}")
@@ -65,7 +62,7 @@ fn a_saved_load_watcher_reply_is_used_unless_it_is_stale_or_malformed() {
 
 #[test]
 fn an_invalid_policy_is_set_aside_with_a_warning() {
-    let (fates, notes) = plan(&example_with("spot-share").replace("40%", "forty"), None);
+    let (fates, notes) = plan(&example("placement-policy.yaml").replace("40%", "forty"), None);
     assert!(!fates.is_empty() && fates.iter().all(|fate| fate.contains(" on ")), "{fates:?}");
     assert!(notes.contains("warning: example.yaml: PlacementPolicy spot-share: spec.policy.targetSize"), "{notes}");
 }

@@ -1,4 +1,7 @@
 //! NodeResourceTopologyMatch: avoids nodes whose kubelet would refuse the pod for lack of NUMA alignment.
+//!
+//! A pod counts as reported once the object's fingerprint matches the node's pods, or a new object arrives after the
+//! kubelet has admitted the pod. If the exporter gives no fingerprint, any new object counts.
 
 mod planes;
 
