@@ -7,12 +7,12 @@ use plimsoll_api::machines::Prices;
 use plimsoll_core::cluster::{Cluster, SizedPod};
 use plimsoll_core::nodes::limits::GPU_RESOURCE;
 use plimsoll_core::object::{CPU, MEMORY, Name, Node, Resources};
+use plimsoll_core::units::HOURS_A_MONTH;
 use plimsoll_core::workloads::PerResource;
 use plimsoll_sim::list_price;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::HOURS_A_MONTH;
 use crate::fleet::Fleet;
 use crate::report::cents;
 use crate::sizing::Review;

@@ -11,7 +11,8 @@ use plimsoll_api::{cluster_api, karpenter};
 use plimsoll_core::cluster::{Cluster, NodeId};
 use plimsoll_core::moves::{Blocker, pins};
 use plimsoll_core::nodes::{GROUP_LABEL, Inventory, NodeGroup, RemovalReason, taints};
-use plimsoll_core::object::{Name, Node, ObjectKey, POOL_LABEL, Resources, ZONE_LABEL};
+use plimsoll_core::object::{ARCH_LABEL, CLOUD_GROUP_LABELS, Name, Node, ObjectKey, POOL_LABEL, Resources, ZONE_LABEL};
+use plimsoll_core::units::HOURS_A_MONTH;
 use plimsoll_sim::list_price;
 use plimsoll_sim::trace::history::{History, NodeKind};
 use rustc_hash::FxHashMap;
@@ -19,20 +20,9 @@ use serde_json::Value;
 
 use crate::report::Caveats;
 use crate::workloads::{Subject, is_overhead};
-use crate::{Error, HOURS_A_MONTH, Inputs, Settings};
+use crate::{Error, Inputs, Settings};
 
-/// The labels by which clouds and installers name a node's group.
-const GROUP_LABELS: [&str; 7] = [
-    "eks.amazonaws.com/nodegroup",
-    "alpha.eksctl.io/nodegroup-name",
-    "cloud.google.com/gke-nodepool",
-    "kubernetes.azure.com/agentpool",
-    "agentpool",
-    "kops.k8s.io/instancegroup",
-    GROUP_LABEL,
-];
 const CONTROL_PLANE_LABELS: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
-const ARCH_LABEL: &str = "kubernetes.io/arch";
 
 pub(crate) struct Fleet {
     pub machines: FxHashMap<Name, Machine>,
@@ -253,7 +243,8 @@ struct Member<'a> {
 
 impl Member<'_> {
     fn group_name(&self) -> Name {
-        let labelled = || GROUP_LABELS.iter().find_map(|label| self.node.meta.labels.get(label));
+        let labelled =
+            || CLOUD_GROUP_LABELS.iter().chain([&GROUP_LABEL]).find_map(|label| self.node.meta.labels.get(label));
         self.group.map(|group| &group.id).or_else(labelled).cloned().unwrap_or("unnamed".into())
     }
 }

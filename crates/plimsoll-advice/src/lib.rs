@@ -30,8 +30,6 @@ use fleet::Fleet;
 use report::{Caveats, WorkloadRow};
 use usage::Past;
 
-const HOURS_A_MONTH: f64 = 730.0;
-
 /// Works out the bill and the advice.
 pub fn advise(inputs: &Inputs, settings: &Settings) -> Result<Report, Error> {
     work_out(inputs, settings, None)

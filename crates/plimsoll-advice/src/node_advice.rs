@@ -4,15 +4,16 @@ use itertools::Itertools;
 use plimsoll_core::cluster::Cluster;
 use plimsoll_core::moves::Blocker;
 use plimsoll_core::object::{ObjectKey, Resources};
+use plimsoll_core::units::HOURS_A_MONTH;
 use plimsoll_sim::figures::{counted, money};
 use plimsoll_sim::list_price;
 
+use crate::Settings;
 use crate::fleet::{Autoscaler, Brake, Family, Fleet, Pin, utilisation};
 use crate::patch::{Patch, add};
 use crate::report::{Advice, Caveats, Kind, Risk};
 use crate::savings::{GroupSavings, HIGHER_THRESHOLD, Savings};
 use crate::workloads::{Subject, is_overhead};
-use crate::{HOURS_A_MONTH, Settings};
 
 /// The share of their nodes from which DaemonSets are worth a word.
 const HEAVY_OVERHEAD: f64 = 0.15;

@@ -6,6 +6,7 @@ use std::thread;
 
 use itertools::Itertools;
 use plimsoll_core::object::{Object, WorkloadKind};
+use plimsoll_core::units::HOURS_A_MONTH;
 use plimsoll_core::workloads::{HorizontalPodAutoscaler, OtherAutoscaler};
 use plimsoll_sim::figures::{count, hours, percent};
 use plimsoll_sim::trace::Traces;
@@ -18,7 +19,7 @@ use crate::fleet::Fleet;
 use crate::report::{cents, dollars, saving};
 use crate::sizing::Review;
 use crate::usage::Past;
-use crate::{HOURS_A_MONTH, Inputs, Settings};
+use crate::{Inputs, Settings};
 
 /// Each step's name, its title, whether the patches are applied, and how much Plimsoll does.
 const STEPS: [(&str, &str, bool, Adoption); 5] = [

@@ -9,11 +9,11 @@ use std::fmt::Display;
 
 use itertools::{Itertools, izip};
 use plimsoll_core::object::{Name, Requirements, ResourceList};
+use plimsoll_core::units::HOURS_A_MONTH;
 use plimsoll_core::workloads::{PerResource, Resource};
 use plimsoll_sim::figures::{counted, hours, money};
 use serde::Serialize;
 
-use crate::HOURS_A_MONTH;
 use crate::bill::Bill;
 use crate::patch::{self, Patch};
 use crate::replay::Replay;

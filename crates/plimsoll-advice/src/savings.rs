@@ -17,16 +17,16 @@ use std::sync::Arc;
 use itertools::Itertools;
 use plimsoll_core::cluster::{Cluster, SizedPod};
 use plimsoll_core::object::{Meta, Name, Object, ObjectKey, Pod, PodSpec, Resources};
-use plimsoll_core::units::{Bytes, Millicores};
+use plimsoll_core::units::{Bytes, HOURS_A_MONTH, Millicores};
 use plimsoll_core::workloads::{PerResource, Resource};
 use plimsoll_sim::list_price;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::shard::Shard;
+use crate::Settings;
 use crate::fleet::{Autoscaler, Family, Fleet};
 use crate::sizing::{Review, requests};
 use crate::workloads::Subject;
-use crate::{HOURS_A_MONTH, Settings};
 
 /// What Cluster Autoscaler's threshold is raised to.
 pub(crate) const HIGHER_THRESHOLD: f64 = 0.7;

@@ -59,6 +59,8 @@ pub(crate) use lineage::Lineage;
 pub(crate) use locality::MODEL_LABELS;
 pub use locality::{HyperNode, Level, Locality, NameMatch, NetworkLevels};
 pub use meta::{Meta, Name, ObjectKey, Owner};
+#[doc(hidden)]
+pub use node::{ARCH_LABEL, CLOUD_GROUP_LABELS, OS_LABEL, REGION_LABEL};
 pub use node::{HOSTNAME_LABEL, Image, Node, POOL_LABEL, Taint, TaintEffect, Threshold, Toleration, ZONE_LABEL};
 pub use placement_policy::{DELETION_COST_ANNOTATION, PlacementPolicy, TargetSize};
 pub use pod::{

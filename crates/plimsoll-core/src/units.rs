@@ -6,6 +6,10 @@ use std::{fmt, time::Duration};
 
 use crate::quantity::Quantity;
 
+/// The month by which clouds quote their prices.
+#[doc(hidden)]
+pub const HOURS_A_MONTH: f64 = 730.0;
+
 /// CPU, in thousandths of a core.
 #[derive(
     Clone,

@@ -4,8 +4,8 @@ use itertools::Itertools;
 use kube::ResourceExt;
 use plimsoll_core::nodes::{GroupOptions, NodeGroup};
 use plimsoll_core::object::{
-    Attribute, CPU, Device, EPHEMERAL_STORAGE, Labels, MEMORY, Meta, Name, Node, PODS, PoolId, ResourceSlice,
-    Resources, Taint, TaintEffect, ZONE_LABEL,
+    ARCH_LABEL, Attribute, CPU, Device, EPHEMERAL_STORAGE, Labels, MEMORY, Meta, Name, Node, OS_LABEL, PODS, PoolId,
+    ResourceSlice, Resources, Taint, TaintEffect, ZONE_LABEL,
 };
 use plimsoll_core::quantity::Quantity;
 use std::sync::Arc;
@@ -16,8 +16,6 @@ use crate::node_groups::DEFAULT_MAX_PODS;
 use crate::wire::given;
 
 const CAPACITY: &str = "capacity.cluster-autoscaler.kubernetes.io";
-const OS_LABEL: &str = "kubernetes.io/os";
-const ARCH_LABEL: &str = "kubernetes.io/arch";
 const PRICE: &str = "plimsoll.dev/hourly-price";
 
 /// An annotation whose value cannot be used.

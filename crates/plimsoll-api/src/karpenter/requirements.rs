@@ -2,15 +2,12 @@
 
 use itertools::Itertools;
 use plimsoll_core::nodes::{CAPACITY_TYPE_LABEL, INSTANCE_TYPE_LABEL};
-use plimsoll_core::object::{Name, POOL_LABEL, ZONE_LABEL};
+use plimsoll_core::object::{ARCH_LABEL, Name, OS_LABEL, POOL_LABEL, REGION_LABEL, ZONE_LABEL};
 use serde::{Deserialize, Serialize};
 
 use super::pool::NodePool;
 use crate::InvalidField;
 
-pub(super) const ARCH_LABEL: &str = "kubernetes.io/arch";
-pub(super) const OS_LABEL: &str = "kubernetes.io/os";
-pub(super) const REGION_LABEL: &str = "topology.kubernetes.io/region";
 pub(super) const ZONE_ID_LABEL: &str = "topology.k8s.aws/zone-id";
 pub(super) const FIELD: &str = "spec.template.spec.requirements";
 
@@ -44,7 +41,8 @@ const CLOUDS: [&str; 5] = [
 /// How many combinations of its own labels a pool may offer.
 const MOST_VARIANTS: usize = 64;
 
-/// `minValues` is left out: a claim names the types that were planned for, however few.
+/// A node selector's requirement, with Karpenter's `Gte` and `Lte` too. `minValues` is left out: a claim names the
+/// types that were planned for, however few.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(super) struct Requirement {
     pub key: Name,

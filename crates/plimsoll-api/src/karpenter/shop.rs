@@ -2,7 +2,9 @@
 
 use itertools::{Itertools, iproduct};
 use plimsoll_core::nodes::{CAPACITY_TYPE_LABEL, INSTANCE_TYPE_LABEL, NodeGroup, Pool};
-use plimsoll_core::object::{Labels, Meta, Name, Node, PODS, POOL_LABEL, ZONE_LABEL};
+use plimsoll_core::object::{
+    ARCH_LABEL, Labels, Meta, Name, Node, OS_LABEL, PODS, POOL_LABEL, REGION_LABEL, ZONE_LABEL,
+};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,7 +14,7 @@ use super::class::NodeClass;
 use super::members::Member;
 use super::offering::{Offering, variant_name};
 use super::pool::NodePool;
-use super::requirements::{ARCH_LABEL, FIELD, OS_LABEL, REGION_LABEL, Requirements, ZONE_ID_LABEL, is_clouds};
+use super::requirements::{FIELD, Requirements, ZONE_ID_LABEL, is_clouds};
 use crate::InvalidField;
 use crate::machines::{CapacityType, InstanceType, PriceSource};
 

@@ -24,8 +24,8 @@ use crate::model::Model;
 use crate::moves::{Blocker, Harm, Move, Pinned, Rescheduler, could_opt_in, is_annotated_to_stay, would_move};
 use crate::object::{CPU, HOSTNAME_LABEL, MEMORY, Name, Node, ObjectKey, VolumeClaim};
 use crate::tuning::moves::MOST_PATIENCE;
+use crate::units::HOURS_A_MONTH;
 
-const HOURS_A_MONTH: f64 = 730.0;
 const KARPENTER_LABELS: [&str; 2] = ["karpenter.sh/nodepool", "karpenter.sh/provisioner-name"];
 
 /// A node that can go.

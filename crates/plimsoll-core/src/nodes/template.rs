@@ -17,24 +17,19 @@ use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
 use crate::model::Model;
 use crate::object::offer::LentResources;
 use crate::object::{
-    CsiNode, EPHEMERAL_STORAGE, HOSTNAME_LABEL, Labels, Meta, Name, Node, ObjectKey, PODS, Pod, ResourceSlice,
-    Resources, StorageCapacity, WorkloadKind, ZONE_LABEL, is_extended,
+    CLOUD_GROUP_LABELS, CsiNode, EPHEMERAL_STORAGE, HOSTNAME_LABEL, Labels, Meta, Name, Node, ObjectKey, PODS, Pod,
+    ResourceSlice, Resources, StorageCapacity, WorkloadKind, ZONE_LABEL, is_extended,
 };
 use crate::units::{Bytes, Millicores};
 
-/// Labels in which groups that are otherwise alike differ: their zone, and the names that providers give them.
-const DISTINGUISHING_LABELS: [&str; 12] = [
+/// Labels in which groups that are otherwise alike differ: their zone and their name. Clouds name them by
+/// [`CLOUD_GROUP_LABELS`] too.
+const DISTINGUISHING_LABELS: [&str; 6] = [
     ZONE_LABEL,
     "topology.kubernetes.io/region",
     "failure-domain.beta.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/region",
     "topology.k8s.aws/zone-id",
-    "eks.amazonaws.com/nodegroup",
-    "alpha.eksctl.io/nodegroup-name",
-    "cloud.google.com/gke-nodepool",
-    "kubernetes.azure.com/agentpool",
-    "agentpool",
-    "kops.k8s.io/instancegroup",
     GROUP_LABEL,
 ];
 
@@ -264,7 +259,9 @@ impl Template {
     pub(super) fn is_similar(&self, other: &Self, ignored: &[Name]) -> bool {
         let counts = |(key, _): &(&Name, &Name)| {
             let is_zone = key.starts_with("topology.") && key.ends_with("/zone");
-            !is_zone && !DISTINGUISHING_LABELS.contains(&key.as_str()) && !ignored.contains(key)
+            let distinguishes =
+                DISTINGUISHING_LABELS.iter().chain(CLOUD_GROUP_LABELS).any(|label| *label == key.as_str());
+            !is_zone && !distinguishes && !ignored.contains(key)
         };
         let close = |a: &Resources, b: &Resources, tolerance: f64| {
             let near =

@@ -12,6 +12,21 @@ pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 /// The label that names a node's NodePool.
 pub const POOL_LABEL: &str = "karpenter.sh/nodepool";
+/// The label that names a node's region.
+pub const REGION_LABEL: &str = "topology.kubernetes.io/region";
+/// The label that names a node's architecture, such as `arm64`.
+pub const ARCH_LABEL: &str = "kubernetes.io/arch";
+/// The label that names a node's operating system.
+pub const OS_LABEL: &str = "kubernetes.io/os";
+/// The labels by which clouds and installers name a node's group.
+pub const CLOUD_GROUP_LABELS: &[&str] = &[
+    "eks.amazonaws.com/nodegroup",
+    "alpha.eksctl.io/nodegroup-name",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+    "agentpool",
+    "kops.k8s.io/instancegroup",
+];
 
 /// A machine that runs pods.
 #[derive(Clone, Debug, Default, PartialEq)]

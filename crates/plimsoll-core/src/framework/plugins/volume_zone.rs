@@ -2,9 +2,7 @@
 
 use crate::cluster::{Cluster, NodeSet, SizedPod};
 use crate::framework::{Change, Feasible, Plugin, Point, Reason, Wake};
-use crate::object::{Kind, Name, ZONE_LABEL};
-
-const REGION_LABEL: &str = "topology.kubernetes.io/region";
+use crate::object::{Kind, Name, REGION_LABEL, ZONE_LABEL};
 
 /// Each label of a volume, with the label that a node without it is judged by.
 const LABELS: [(&str, &str); 4] = [
