@@ -63,13 +63,13 @@ pub(crate) struct Family {
 #[derive(Clone, PartialEq)]
 pub(crate) enum Autoscaler {
     /// With what keeps it from consolidating.
-    Karpenter(Vec<Brake>),
+    Karpenter(Vec<Restriction>),
     /// Or nothing at all, which cannot be told from outside.
     ClusterAutoscaler,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Brake {
+pub(crate) enum Restriction {
     WhenEmpty,
     Never,
     Budget,
@@ -160,18 +160,22 @@ impl Fleet {
         if written.is_none() {
             caveats.name("The NodePool could not be read, so it is taken to consolidate onto today's types", name);
         }
-        let brakes = written.filter(|pool| !karpenter::Scope::Annotated.covers(pool)).map_or(Vec::new(), |pool| {
-            let (disruption, shared) = (&pool["spec"]["disruption"], own.filter_map(|it| it.pool.as_ref()).next());
-            let brakes = [
-                (Brake::WhenEmpty, disruption["consolidationPolicy"] == "WhenEmpty"),
-                (Brake::Never, disruption["consolidateAfter"] == "Never"),
-                (Brake::Budget, shared.is_some_and(|it| it.removals_allowed(RemovalReason::Underutilized, 1) == 0)),
-            ];
-            brakes.into_iter().filter_map(|(brake, is_on)| is_on.then_some(brake)).collect()
-        });
+        let restrictions =
+            written.filter(|pool| !karpenter::Scope::Annotated.covers(pool)).map_or(Vec::new(), |pool| {
+                let (disruption, shared) = (&pool["spec"]["disruption"], own.filter_map(|it| it.pool.as_ref()).next());
+                let restrictions = [
+                    (Restriction::WhenEmpty, disruption["consolidationPolicy"] == "WhenEmpty"),
+                    (Restriction::Never, disruption["consolidateAfter"] == "Never"),
+                    (
+                        Restriction::Budget,
+                        shared.is_some_and(|it| it.removals_allowed(RemovalReason::Underutilized, 1) == 0),
+                    ),
+                ];
+                restrictions.into_iter().filter_map(|(restriction, is_on)| is_on.then_some(restriction)).collect()
+            });
         let subject = Subject::new(karpenter::API_VERSION, "NodePool", ObjectKey::global(name.clone()));
         let for_sale = if for_sale.is_empty() { self.copies(members) } else { for_sale };
-        Family::new(subject, Autoscaler::Karpenter(brakes), members, for_sale)
+        Family::new(subject, Autoscaler::Karpenter(restrictions), members, for_sale)
     }
 
     /// Keeps each group's minimum, or one node where that is not known.

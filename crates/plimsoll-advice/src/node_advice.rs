@@ -9,7 +9,7 @@ use plimsoll_sim::figures::{counted, money};
 use plimsoll_sim::list_price;
 
 use crate::Settings;
-use crate::fleet::{Autoscaler, Brake, Family, Fleet, Pin, utilisation};
+use crate::fleet::{Autoscaler, Family, Fleet, Pin, Restriction, utilisation};
 use crate::patch::{Patch, add};
 use crate::report::{Advice, Caveats, Kind, Risk};
 use crate::savings::{GroupSavings, HIGHER_THRESHOLD, Savings};
@@ -31,7 +31,9 @@ pub(crate) fn all(
     for (subject, saved) in &savings.groups {
         let families = fleet.families.iter().filter(|family| family.subject == *subject).collect_vec();
         match &families[0].autoscaler {
-            Autoscaler::Karpenter(brakes) if !brakes.is_empty() => advice.push(consolidation(subject, brakes, saved)),
+            Autoscaler::Karpenter(restrictions) if !restrictions.is_empty() => {
+                advice.push(consolidation(subject, restrictions, saved))
+            }
             Autoscaler::Karpenter(_) if saved.consolidation > LOOSE_PACKING * saved.cost => caveats.add(format!(
                 "Packed anew, {subject} would cost {} a month less. No setting explains that, so it is not counted.",
                 monthly(saved.consolidation)
@@ -94,27 +96,27 @@ fn prerequisite(saved: &GroupSavings) -> Option<String> {
     })
 }
 
-fn consolidation(pool: &Subject, brakes: &[Brake], saved: &GroupSavings) -> Advice {
-    let describe = |brake: &Brake| match brake {
-        Brake::WhenEmpty => "change consolidationPolicy from WhenEmpty to WhenEmptyOrUnderutilized",
-        Brake::Never => "change consolidateAfter from Never to 15m",
-        Brake::Budget => "raise the disruption budget that allows no node to go",
+fn consolidation(pool: &Subject, restrictions: &[Restriction], saved: &GroupSavings) -> Advice {
+    let describe = |restriction: &Restriction| match restriction {
+        Restriction::WhenEmpty => "change consolidationPolicy from WhenEmpty to WhenEmptyOrUnderutilized",
+        Restriction::Never => "change consolidateAfter from Never to 15m",
+        Restriction::Budget => "raise the disruption budget that allows no node to go",
     };
     let summary = format!(
         "Let Karpenter consolidate: {}. Until then, smaller requests free no nodes.",
-        brakes.iter().map(describe).join(", and ")
+        restrictions.iter().map(describe).join(", and ")
     );
     let mut advice = Advice::new(Kind::Consolidation, pool, summary, saved.consolidation, Risk::Medium);
     let [before, after] = saved.nodes.map(|nodes| counted(nodes as u64, "node"));
     advice.evidence.push(format!("At today's requests, the pods of {before} could be repacked onto {after}."));
     advice.evidence.extend(prerequisite(saved));
     advice.evidence.push("Karpenter will evict pods to do so, within their PodDisruptionBudgets.".to_owned());
-    let operation = |brake: &Brake| match brake {
-        Brake::WhenEmpty => Some(add("/spec/disruption/consolidationPolicy", "WhenEmptyOrUnderutilized")),
-        Brake::Never => Some(add("/spec/disruption/consolidateAfter", "15m")),
-        Brake::Budget => None,
+    let operation = |restriction: &Restriction| match restriction {
+        Restriction::WhenEmpty => Some(add("/spec/disruption/consolidationPolicy", "WhenEmptyOrUnderutilized")),
+        Restriction::Never => Some(add("/spec/disruption/consolidateAfter", "15m")),
+        Restriction::Budget => None,
     };
-    let operations = Some(brakes.iter().filter_map(operation).collect_vec()).filter(|all| !all.is_empty());
+    let operations = Some(restrictions.iter().filter_map(operation).collect_vec()).filter(|all| !all.is_empty());
     advice.attach(operations.and_then(|operations| Patch::operations(pool, operations)).into_iter().collect());
     advice
 }

@@ -7,6 +7,7 @@
 //! ```
 
 mod budgets;
+mod catalogue;
 mod claim;
 mod class;
 mod hand_over;
@@ -14,7 +15,6 @@ mod members;
 mod offering;
 mod pool;
 mod requirements;
-mod shop;
 
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -32,9 +32,9 @@ pub use pool::ClassRef;
 use crate::InvalidField;
 use crate::machines::{InstanceTypes, PriceSource, Prices};
 use crate::manifests::{Document, InvalidFile};
+use catalogue::Catalogue;
 use members::Member;
 use pool::NodePool;
-use shop::Shop;
 
 /// That of NodePools and NodeClaims.
 pub const API_VERSION: &str = "karpenter.sh/v1";
@@ -137,10 +137,10 @@ impl Reader {
             let members = members.remove(&name).unwrap_or_default();
             let room = MOST_GROUPS.saturating_sub(inventory.groups.len());
             let read = self.usable(written).and_then(|pool| {
-                let shop = Shop::new(self, &pool, &objects.classes, nodes)?;
+                let catalogue = Catalogue::new(self, &pool, &objects.classes, nodes)?;
                 let shared = Arc::new(pool.shared(Some(now).filter(|_| self.scope != Scope::All))?);
-                let groups = shop.groups(&shared, &members, room, &mut sources)?;
-                inventory.gpu_label = inventory.gpu_label.take().or(shop.gpu_label());
+                let groups = catalogue.groups(&shared, &members, room, &mut sources)?;
+                inventory.gpu_label = inventory.gpu_label.take().or(catalogue.gpu_label());
                 Ok(groups)
             });
             inventory.groups.extend(read.unwrap_or_else(|problem| {

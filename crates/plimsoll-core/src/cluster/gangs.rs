@@ -1,13 +1,13 @@
 //! Which pods belong to which gang, and how far each has got.
 
-mod stand_ins;
+mod expected_pods;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub(crate) use stand_ins::{is_stand_in, stand_in};
+pub(crate) use expected_pods::{is_stand_in, stand_in};
 
 use super::{Cluster, NodeId, Seat, SizedPod, Store, Tenure, Turn};
 use crate::object::{

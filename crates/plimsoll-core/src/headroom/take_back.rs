@@ -16,7 +16,7 @@ use crate::units::{Bytes, Millicores};
 /// Stalls are averaged over ten seconds, so they outlast their cause. One victim must have time to show.
 const STALL_COOL_DOWN: SignedDuration = SignedDuration::from_secs(30);
 /// A disruption budget can refuse for ever. After this long a borrower gets another chance.
-const PARDON_AFTER: SignedDuration = SignedDuration::from_mins(10);
+const GIVE_UP_AFTER: SignedDuration = SignedDuration::from_mins(10);
 /// An accepted eviction frees nothing if the kubelet does not hear of it.
 const MEMORY_DUE_AFTER: SignedDuration = SignedDuration::from_secs(10);
 /// A throttled process is slow to exit too, and holds its memory until it has.
@@ -47,7 +47,7 @@ pub enum EvictionReason {
 }
 
 #[derive(Clone, Debug)]
-struct Assessment {
+struct Victim {
     uid: Name,
     since: Timestamp,
     reason: EvictionReason,
@@ -59,7 +59,7 @@ struct Assessment {
 #[derive(Clone, Debug, Default)]
 pub(super) struct TakeBack {
     settings: TakeBackSettings,
-    assessments: BTreeMap<ObjectKey, Assessment>,
+    victims: BTreeMap<ObjectKey, Victim>,
     cpu_pressure_since: Option<Timestamp>,
     overcommitted_since: [Option<Timestamp>; 2],
     memory_victim_at: Option<Timestamp>,
@@ -70,29 +70,27 @@ impl TakeBack {
         Self { settings, ..Self::default() }
     }
 
-    fn assessment(&self, pod: &Pod) -> Option<&Assessment> {
-        self.assessments.get(pod.key())
+    fn victim(&self, pod: &Pod) -> Option<&Victim> {
+        self.victims.get(pod.key())
     }
 
     pub(super) fn note_refusal(&mut self, eviction: &Eviction) {
-        if let Some(assessment) =
-            self.assessments.get_mut(&eviction.pod).filter(|assessment| assessment.uid == eviction.uid)
-        {
-            assessment.refused = true;
+        if let Some(victim) = self.victims.get_mut(&eviction.pod).filter(|victim| victim.uid == eviction.uid) {
+            victim.refused = true;
         }
     }
 
-    /// Drops the assessments on borrowers that have gone, or have waited too long.
+    /// Drops the victims that have gone, or have waited too long.
     pub(super) fn forget(&mut self, now: Timestamp, borrowers: &[&Pod]) {
-        self.assessments.retain(|key, assessment| {
-            let present = borrowers.iter().any(|pod| pod.key() == key && pod.meta.uid == assessment.uid);
-            present && now.duration_since(assessment.since) < PARDON_AFTER
+        self.victims.retain(|key, victim| {
+            let present = borrowers.iter().any(|pod| pod.key() == key && pod.meta.uid == victim.uid);
+            present && now.duration_since(victim.since) < GIVE_UP_AFTER
         });
     }
 
     pub(super) fn evictions(&self, now: Timestamp, borrowers: &[&Pod]) -> Vec<Eviction> {
         let eviction = |pod: &&Pod| {
-            let reason = self.assessment(pod)?.reason;
+            let reason = self.victim(pod)?.reason;
             // Evicting a pod that is already on its way out shortens its grace period.
             let lingers = |deadline| now.duration_until(deadline) > SignedDuration::from_secs(2);
             let needed = pod.meta.deleted.is_none_or(|end| reason == EvictionReason::MemoryPressure && lingers(end));
@@ -103,16 +101,16 @@ impl TakeBack {
 
     /// Changes the limits of a borrower that has to go, and that still holds `held`.
     pub(super) fn enforce(&self, now: Timestamp, pod: &Pod, held: Bytes, limits: &mut Confinement) {
-        let Some(assessment) = self.assessment(pod) else { return };
-        let (urgent, emptied) = (assessment.reason == EvictionReason::MemoryPressure, held <= LEAST_MEMORY);
-        let overdue = urgent && !emptied && now.duration_since(assessment.since) >= MEMORY_DUE_AFTER;
-        limits.kill = overdue || (assessment.refused && !pod.is_terminating());
+        let Some(victim) = self.victim(pod) else { return };
+        let (urgent, emptied) = (victim.reason == EvictionReason::MemoryPressure, held <= LEAST_MEMORY);
+        let overdue = urgent && !emptied && now.duration_since(victim.since) >= MEMORY_DUE_AFTER;
+        limits.kill = overdue || (victim.refused && !pod.is_terminating());
         if limits.kill {
             limits.memory = limits.memory.and(Some(held.max(LEAST_MEMORY)));
         }
         if limits.kill && emptied {
             limits.cpu = limits.cpu.and(Some(LEAST_CPU));
-        } else if urgent || assessment.refused {
+        } else if urgent || victim.refused {
             limits.cpu = limits.cpu.map(|ceiling| ceiling.max(CPU_TO_EXIT));
         }
     }
@@ -123,7 +121,7 @@ impl TakeBack {
             return;
         }
         let hurried = |loan: &&Loan<'_>| {
-            self.assessment(loan.pod).is_some_and(|assessment| assessment.reason == EvictionReason::MemoryPressure)
+            self.victim(loan.pod).is_some_and(|victim| victim.reason == EvictionReason::MemoryPressure)
         };
         let staying = memory.loans.iter().filter(|loan| loan.used > 0 && !hurried(loan));
         let staying = staying.sorted_by_key(|loan| {
@@ -141,7 +139,7 @@ impl TakeBack {
             }
             excess -= loan.used;
             self.memory_victim_at = Some(now);
-            self.condemn(now, loan.pod, EvictionReason::MemoryPressure);
+            self.evict(now, loan.pod, EvictionReason::MemoryPressure);
         }
     }
 
@@ -153,7 +151,7 @@ impl TakeBack {
         if has_lasted(&mut self.cpu_pressure_since, pressed, now, self.settings.cpu_pressure_period) {
             let staying = cpu.loans.iter().filter(|loan| !self.is_leaving(loan.pod));
             if let Some(victim) = staying.min_by_key(|loan| (loan.pod.priority(), Reverse(loan.used), loan.pod.key())) {
-                self.condemn(now, victim.pod, EvictionReason::CpuPressure);
+                self.evict(now, victim.pod, EvictionReason::CpuPressure);
             }
         }
         pressed
@@ -166,19 +164,18 @@ impl TakeBack {
         let since = &mut self.overcommitted_since[usize::from(balance.resource == Resource::Memory)];
         if has_lasted(since, over, now, self.settings.overcommit_period) {
             while let Some(victim) = overcommit_victim(&staying, lendable, 1.0) {
-                self.condemn(now, staying.remove(victim).pod, EvictionReason::Overcommit);
+                self.evict(now, staying.remove(victim).pod, EvictionReason::Overcommit);
             }
         }
     }
 
     fn is_leaving(&self, pod: &Pod) -> bool {
-        pod.is_terminating() || self.assessment(pod).is_some()
+        pod.is_terminating() || self.victim(pod).is_some()
     }
 
-    fn condemn(&mut self, now: Timestamp, pod: &Pod, reason: EvictionReason) {
-        let refused = self.assessment(pod).is_some_and(|assessment| assessment.refused);
-        self.assessments
-            .insert(pod.key().clone(), Assessment { uid: pod.meta.uid.clone(), since: now, reason, refused });
+    fn evict(&mut self, now: Timestamp, pod: &Pod, reason: EvictionReason) {
+        let refused = self.victim(pod).is_some_and(|victim| victim.refused);
+        self.victims.insert(pod.key().clone(), Victim { uid: pod.meta.uid.clone(), since: now, reason, refused });
     }
 }
 

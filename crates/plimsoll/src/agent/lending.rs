@@ -22,7 +22,7 @@ use crate::live::ApiServer;
 
 const SAMPLE_PERIOD: Duration = Duration::from_secs(5);
 /// How often the few things that cannot wait for the next sample are looked at.
-const GLANCE_PERIOD: Duration = Duration::from_millis(250);
+const QUICK_CHECK_PERIOD: Duration = Duration::from_millis(250);
 
 pub(super) struct Lending {
     lender: Lender,
@@ -69,7 +69,7 @@ impl Lending {
         let (mut due, mut stepped, mut arrivals) = (Instant::now(), Instant::now(), 0);
         loop {
             tokio::select! {
-                () = tokio::time::sleep(GLANCE_PERIOD) => {}
+                () = tokio::time::sleep(QUICK_CHECK_PERIOD) => {}
                 eviction = self.evictor.failure() => {
                     self.lender.eviction_failed(&eviction);
                     due = Instant::now();

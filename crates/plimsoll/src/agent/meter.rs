@@ -30,14 +30,14 @@ pub(super) struct Meter {
     procfs: PathBuf,
     node: NodeRate,
     /// The node's again, over a much shorter time.
-    glance: NodeRate,
+    recent: NodeRate,
     pods: FxHashMap<Name, Rate>,
 }
 
 impl Meter {
     pub(super) fn new(cgroup_root: &Path, procfs: &Path) -> Self {
         let (root, procfs) = (Cgroup(cgroup_root.into()), procfs.into());
-        Self { root, procfs, node: NodeRate::default(), glance: NodeRate::default(), pods: FxHashMap::default() }
+        Self { root, procfs, node: NodeRate::default(), recent: NodeRate::default(), pods: FxHashMap::default() }
     }
 
     /// Samples every pod that has a cgroup.
@@ -71,7 +71,7 @@ impl Meter {
 
     /// The node's CPU use over the last moment. This is cheap enough to ask several times a second.
     pub(super) fn cpu(&mut self, now: Instant) -> Option<Millicores> {
-        self.glance.update(Sampling { now, shortest_interval: MOMENT }, &self.root, &self.procfs)
+        self.recent.update(Sampling { now, shortest_interval: MOMENT }, &self.root, &self.procfs)
     }
 
     /// The node's memory in use and its free memory. This is cheap enough to ask several times a second.

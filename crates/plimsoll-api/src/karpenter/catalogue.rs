@@ -24,19 +24,19 @@ const ON_AZURE: [(&str, &str); 3] = [("category", "family"), ("family", "series"
 
 type Pairs = Vec<(Name, Name)>;
 
-pub(super) struct Shop<'a> {
+pub(super) struct Catalogue<'a> {
     reader: &'a Reader,
     pool: &'a NodePool,
     class: NodeClass,
     requirements: Requirements,
-    /// The label key of each attribute that the catalogue describes.
+    /// The label key of each attribute that the instance types describe.
     keys: BTreeMap<&'static str, Name>,
     /// The labels of each zone that is known of, whether or not the pool allows it.
     zones: BTreeMap<Name, Pairs>,
     variants: Vec<Pairs>,
 }
 
-impl<'a> Shop<'a> {
+impl<'a> Catalogue<'a> {
     pub(super) fn new(
         reader: &'a Reader,
         pool: &'a NodePool,
@@ -55,9 +55,9 @@ impl<'a> Shop<'a> {
         };
         let keys = reader.instance_types.attributes().map(|it| (it, key(it).into())).collect();
         let (zones, variants) = (zones(&requirements, &class, nodes), requirements.variants()?);
-        let shop = Self { reader, pool, class, requirements, keys, zones, variants };
-        shop.check_keys()?;
-        Ok(shop)
+        let catalogue = Self { reader, pool, class, requirements, keys, zones, variants };
+        catalogue.check_keys()?;
+        Ok(catalogue)
     }
 
     /// A requirement that cannot be judged might rule out any machine.

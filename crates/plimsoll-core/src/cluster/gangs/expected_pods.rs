@@ -1,4 +1,4 @@
-//! Pods that stand for those which a gang has announced and not yet made.
+//! The pods that a gang has announced and not yet made. They exist only in the model.
 
 use std::sync::Arc;
 
@@ -9,14 +9,14 @@ use crate::object::{
 };
 use crate::quantity::Quantity;
 
-/// Ends a stand-in's name. No real pod can have a space in its own.
+/// Ends an expected pod's name. No real pod can have a space in its own.
 const SUFFIX: &str = " (expected)";
 /// The most pieces that an amount is cut into.
 const MOST_PIECES: i64 = 4096;
 /// The size of a piece where there are no devices to count by.
 const PIECE: [(&str, i64); 2] = [(CPU, 1000), (MEMORY, 4 << 30)];
 
-/// The key of one of the stand-ins for this object's pods.
+/// The key of one of the pods that this object expects.
 pub(crate) fn stand_in(owner: &ObjectKey, index: usize) -> ObjectKey {
     owner.sibling(format!("{}-{index}{SUFFIX}", owner.name))
 }
