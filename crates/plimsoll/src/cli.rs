@@ -12,6 +12,7 @@ mod export_trace;
 mod flags_page;
 mod freeze;
 mod hand_over;
+mod listing;
 mod migrate;
 mod plan;
 mod restore;

@@ -4,11 +4,11 @@ use jiff::Timestamp;
 use plimsoll_api::karpenter;
 use plimsoll_api::kinds::{RESOURCES, Resource};
 use plimsoll_api::snapshot::Snapshot;
-use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::listing::list;
 use crate::failure::Failure;
-use crate::live::{self, ApiError, ApiServer, Call, RawSink};
+use crate::live::{self, ApiError, ApiServer, RawSink};
 
 const METRICS: &[&str] = &["metrics.k8s.io/v1beta1"];
 const CLUSTER_API: &[&str] = &["cluster.x-k8s.io/v1beta2", "cluster.x-k8s.io/v1beta1"];
@@ -64,14 +64,9 @@ async fn list_extra(
     plural: &'static str,
     versions: &[&'static str],
 ) -> Result<Option<(&'static str, Vec<Box<RawValue>>)>, ApiError> {
-    #[derive(Deserialize)]
-    struct List {
-        items: Option<Vec<Box<RawValue>>>,
-    }
     for version in versions {
-        match api.fetch::<List>(Call::read("list", plural, &format!("/apis/{version}/{plural}"))).await {
-            Err(error) if error.status == Some(404) => {}
-            list => return Ok(Some((version, list?.items.unwrap_or_default()))),
+        if let Some(items) = list(api, None, version, plural).await? {
+            return Ok(Some((version, items)));
         }
     }
     Ok(None)

@@ -2,13 +2,13 @@
 
 use kube::core::PartialObjectMeta;
 use plimsoll_core::object::{Namespace, ObjectKey};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
+use super::listing::list;
 use crate::connection::ConnectionArgs;
 use crate::failure::Failure;
-use crate::live::{ApiError, ApiServer, Call, MERGE_PATCH, group_url, object_url};
+use crate::live::{ApiError, ApiServer, Call, MERGE_PATCH, object_url};
 use crate::table::count;
 
 /// Stop every resize, scaling and move in a namespace
@@ -93,24 +93,6 @@ impl Scope {
         api_version: &str,
         plural: &'static str,
     ) -> Result<Vec<T>, ApiError> {
-        #[derive(Deserialize)]
-        struct Page<T> {
-            metadata: kube::core::ListMeta,
-            items: Option<Vec<T>>,
-        }
-        let within = self.namespace.as_ref().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
-        let (mut all, mut token) = (Vec::new(), String::new());
-        loop {
-            let url = format!("{}{within}/{plural}?limit=500&continue={token}", group_url(api_version));
-            let page: Page<T> = match api.fetch(Call::read("list", plural, &url)).await {
-                Err(error) if error.status == Some(404) => return Ok(all),
-                page => page?,
-            };
-            all.extend(page.items.into_iter().flatten());
-            token = page.metadata.continue_.unwrap_or_default();
-            if token.is_empty() {
-                return Ok(all);
-            }
-        }
+        list(api, self.namespace.as_deref(), api_version, plural).await.map(Option::unwrap_or_default)
     }
 }

@@ -5,9 +5,10 @@ use plimsoll_api::migrate::{Migration, migrate, read_files};
 use serde_json::Value;
 use std::path::PathBuf;
 
+use super::listing;
 use crate::connection::ConnectionArgs;
 use crate::failure::{Context, Failure};
-use crate::live::{ApiServer, Call, group_url};
+use crate::live::ApiServer;
 
 /// A kind with its API version and plural.
 type Listed = (&'static str, &'static str, &'static str);
@@ -73,21 +74,18 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
 
 async fn list(args: &Args) -> Result<Vec<Value>, Failure> {
     let api = ApiServer::connect(&args.connection).await?;
-    let scope = args.namespace.as_ref().map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
     let mut objects = Vec::new();
     for (kind, api_version, plural) in AUTOSCALERS.into_iter().chain(SURROUNDINGS) {
-        let url = format!("{}{scope}/{plural}", group_url(api_version));
-        let mut list = match api.fetch::<Value>(Call::read("list", plural, &url)).await {
-            Err(error) if error.status == Some(404) => continue,
+        let listed = match listing::list::<Value>(&api, args.namespace.as_deref(), api_version, plural).await {
             Err(error) if error.status == Some(403) && SURROUNDINGS.iter().any(|it| it.0 == kind) => {
                 eprintln!("note: no {kind} is taken into account: {error}");
                 continue;
             }
             outcome => outcome.map_err(Failure::other)?,
         };
-        for object in list["items"].as_array_mut().into_iter().flatten() {
+        for mut object in listed.into_iter().flatten() {
             object["kind"] = kind.into();
-            objects.push(object.take());
+            objects.push(object);
         }
     }
     Ok(objects)
