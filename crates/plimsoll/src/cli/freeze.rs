@@ -1,7 +1,7 @@
 //! `plimsoll freeze` and `plimsoll unfreeze`.
 
 use kube::core::PartialObjectMeta;
-use plimsoll_core::object::{Namespace, ObjectKey};
+use plimsoll_core::object::{Name, Namespace, ObjectKey};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
@@ -47,7 +47,20 @@ pub(super) struct Scope {
 }
 
 pub(super) async fn run(scope: &Scope, frozen: bool) -> Result<(), Failure> {
-    scope.set_frozen(&scope.connect().await?, frozen).await
+    let refused = scope.set_frozen(&scope.connect().await?, frozen).await?;
+    fail_if_any(&refused, frozen)
+}
+
+/// Fails if a namespace has refused to be set so.
+pub(super) fn fail_if_any(refused: &[Name], frozen: bool) -> Result<(), Failure> {
+    match refused.len() {
+        0 => Ok(()),
+        failed => Err(Failure::other(format!("{} could not be {}", count(failed, "namespace"), state(frozen)))),
+    }
+}
+
+fn state(frozen: bool) -> &'static str {
+    if frozen { "frozen" } else { "unfrozen" }
 }
 
 impl Scope {
@@ -55,8 +68,8 @@ impl Scope {
         ApiServer::connect(&self.connection.clone().writing(true)).await
     }
 
-    /// One namespace that refuses does not stop the rest.
-    pub(super) async fn set_frozen(&self, api: &ApiServer, frozen: bool) -> Result<(), Failure> {
+    /// One namespace that refuses does not stop the rest. Returns those that refused.
+    pub(super) async fn set_frozen(&self, api: &ApiServer, frozen: bool) -> Result<Vec<Name>, Failure> {
         let names = match &self.namespace {
             Some(name) => vec![name.clone()],
             None => {
@@ -65,7 +78,7 @@ impl Scope {
             }
         };
         let patch = json!({"metadata": {"annotations": {Namespace::FROZEN_ANNOTATION: frozen.then_some("true")}}});
-        let (done, mut failed) = (if frozen { "frozen" } else { "unfrozen" }, 0);
+        let (done, mut refused) = (state(frozen), Vec::new());
         for name in names {
             let url = object_url("v1", "namespaces", &ObjectKey::global(name.as_str()));
             match api.write(Call::patch("namespaces", &url, MERGE_PATCH, &patch)).await {
@@ -76,14 +89,11 @@ impl Scope {
                 }
                 Err(error) => {
                     eprintln!("namespace/{name}: {error}");
-                    failed += 1;
+                    refused.push(name.into());
                 }
             }
         }
-        match failed {
-            0 => Ok(()),
-            _ => Err(Failure::other(format!("{} could not be {done}", count(failed, "namespace")))),
-        }
+        Ok(refused)
     }
 
     /// The objects of one kind in these namespaces; none if the cluster lacks the kind.

@@ -4,7 +4,7 @@ use futures::{StreamExt, stream};
 use kube::core::PartialObjectMeta;
 use plimsoll_api::kinds::RESOURCES;
 use plimsoll_core::cluster::Cluster;
-use plimsoll_core::object::{Container, Kind, Object, ObjectKey, Pod, Resize, WorkloadKind};
+use plimsoll_core::object::{Container, Kind, Name, Object, ObjectKey, Pod, Resize, WorkloadKind};
 use plimsoll_core::units::parse_duration;
 use plimsoll_core::workloads::{HybridScaler, Mode, OriginalResources};
 use serde_json::value::RawValue;
@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
-use super::freeze::Scope;
+use super::freeze::{Scope, fail_if_any};
 use crate::failure::Failure;
 use crate::live::{ApiServer, Call};
 use crate::table::{count, printable};
@@ -48,13 +48,20 @@ enum Outcome {
 
 type Outcomes = BTreeMap<ObjectKey, Outcome>;
 
+/// The namespaces that are now frozen. In any other, the controller would only size the pods again.
+struct Frozen<'a> {
+    scope: &'a Scope,
+    refused: &'a [Name],
+}
+
 pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let (api, mut outcomes) = (args.scope.connect().await?, Outcomes::new());
-    args.scope.set_frozen(&api, true).await?;
+    let refused = args.scope.set_frozen(&api, true).await?;
+    let frozen = Frozen { scope: &args.scope, refused: &refused };
     // The first pass does not wait, as this may be an incident. The second undoes what was already on its way.
-    restore(&api, &args.scope, &mut outcomes).await?;
-    wait_for_scalers(&api, args).await?;
-    restore(&api, &args.scope, &mut outcomes).await?;
+    restore(&api, &frozen, &mut outcomes).await?;
+    wait_for_scalers(&api, &frozen, args.timeout).await?;
+    restore(&api, &frozen, &mut outcomes).await?;
 
     super::print(|out| {
         outcomes.iter().try_for_each(|(ObjectKey { namespace, name }, outcome)| {
@@ -74,7 +81,7 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     let failed = outcomes.values().filter(|outcome| matches!(outcome, Outcome::Failed(_))).count();
     eprintln!("{} restored. `plimsoll unfreeze` lets Plimsoll act again.", count(outcomes.len() - failed, "pod"));
     match failed {
-        0 => Ok(()),
+        0 => fail_if_any(&refused, true),
         _ => Err(Failure::other(format!(
             "{} could not be restored in place; a replacement gets its template's size",
             count(failed, "pod")
@@ -82,11 +89,11 @@ pub(super) async fn run(args: &Args) -> Result<(), Failure> {
     }
 }
 
-async fn restore(api: &ApiServer, scope: &Scope, outcomes: &mut Outcomes) -> Result<(), Failure> {
+async fn restore(api: &ApiServer, frozen: &Frozen<'_>, outcomes: &mut Outcomes) -> Result<(), Failure> {
     // A pod that has gone since the last pass needs nothing.
     outcomes.retain(|_, outcome| !matches!(outcome, Outcome::Failed(_)));
     let mut resizes = Vec::new();
-    for (pod, original) in changed_pods(api, scope).await? {
+    for (pod, original) in changed_pods(api, frozen).await? {
         let Some(original) = original else {
             outcomes.insert(pod.key().clone(), Outcome::Failed("nothing tells its original size".into()));
             continue;
@@ -115,9 +122,9 @@ async fn resize(api: &ApiServer, pod: Pod, containers: Vec<Container>, success: 
 }
 
 /// The pods that Plimsoll has changed at some time, with what they had before if that can be told.
-async fn changed_pods(api: &ApiServer, scope: &Scope) -> Result<Vec<(Pod, Option<OriginalResources>)>, Failure> {
+async fn changed_pods(api: &ApiServer, frozen: &Frozen<'_>) -> Result<Vec<(Pod, Option<OriginalResources>)>, Failure> {
     let mut pods = Vec::new();
-    for (object, json) in list(api, scope, Kind::Pod).await? {
+    for (object, json) in list(api, frozen, Kind::Pod).await? {
         if let Object::Pod(pod) = object
             && !(pod.is_finished() || pod.is_terminating())
             && (pod.meta.annotations.get(OriginalResources::ANNOTATION).is_some() || was_resized_by_plimsoll(&json))
@@ -130,7 +137,10 @@ async fn changed_pods(api: &ApiServer, scope: &Scope) -> Result<Vec<(Pod, Option
     if pods.iter().any(|(_, recorded)| recorded.is_none()) {
         let mut cluster = Cluster::default();
         for kind in [WorkloadKind::ReplicaSet, WorkloadKind::StatefulSet] {
-            list(api, scope, Kind::Workload(kind)).await?.into_iter().for_each(|(workload, _)| cluster.apply(workload));
+            list(api, frozen, Kind::Workload(kind))
+                .await?
+                .into_iter()
+                .for_each(|(workload, _)| cluster.apply(workload));
         }
         for (pod, original) in pods.iter_mut().filter(|(_, recorded)| recorded.is_none()) {
             let workload = cluster.catalog().controller_of(&pod.meta);
@@ -148,15 +158,15 @@ fn was_resized_by_plimsoll(json: &RawValue) -> bool {
 }
 
 /// A scaler that says it is frozen has sent its last resize.
-async fn wait_for_scalers(api: &ApiServer, args: &Args) -> Result<(), Failure> {
+async fn wait_for_scalers(api: &ApiServer, frozen: &Frozen<'_>, timeout: Duration) -> Result<(), Failure> {
     let is_acting = |scaler: &HybridScaler| {
         scaler.spec.as_ref().is_ok_and(|spec| matches!(spec.mode, Mode::Auto | Mode::SizeOnly))
             && scaler.status.condition("Ready").is_some_and(|ready| ready.holds)
     };
-    let deadline = Instant::now() + args.timeout;
+    let deadline = Instant::now() + timeout;
     loop {
         sleep(LOOK_EVERY).await;
-        let scalers = list(api, &args.scope, Kind::HybridScaler).await?;
+        let scalers = list(api, frozen, Kind::HybridScaler).await?;
         let acting = scalers.iter().filter(|(it, _)| matches!(it, Object::HybridScaler(it) if is_acting(it))).count();
         if acting == 0 {
             return Ok(());
@@ -169,12 +179,12 @@ async fn wait_for_scalers(api: &ApiServer, args: &Args) -> Result<(), Failure> {
 }
 
 /// Each object of a kind, with its JSON. One that cannot be read is left out aloud.
-async fn list(api: &ApiServer, scope: &Scope, kind: Kind) -> Result<Vec<(Object, Box<RawValue>)>, Failure> {
+async fn list(api: &ApiServer, frozen: &Frozen<'_>, kind: Kind) -> Result<Vec<(Object, Box<RawValue>)>, Failure> {
     let Some(resource) = RESOURCES.iter().find(|resource| resource.kind == kind) else { return Ok(Vec::new()) };
-    let items = scope.list::<Box<RawValue>>(api, resource.api_versions[0], resource.plural).await;
+    let items = frozen.scope.list::<Box<RawValue>>(api, resource.api_versions[0], resource.plural).await;
     let decoded = items.map_err(Failure::other)?.into_iter().filter_map(|json| {
         let object = resource.decode(json.get());
         Some((object.inspect_err(|error| eprintln!("warning: a {} is left out: {error}", resource.name)).ok()?, json))
     });
-    Ok(decoded.collect())
+    Ok(decoded.filter(|(object, _)| !frozen.refused.contains(&object.meta().key.namespace)).collect())
 }

@@ -32,6 +32,26 @@ metadata: {name: mine}
 spec: {scaleTargetRef: {kind: Deployment, name: api}, mode: Recommend, interval: 1}
 "#;
 
+const RESTORER: &str = r#"
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: restorer}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: restorer}
+rules:
+- {apiGroups: ["*"], resources: ["*"], verbs: [list]}
+- {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
+- {apiGroups: [""], resources: [namespaces], resourceNames: [default], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: restorer}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: restorer}
+subjects: [{kind: ServiceAccount, name: restorer, namespace: default}]
+"#;
+
 fn sizing(value: Option<&str>) -> Value {
     json!({"metadata": {"labels": {"plimsoll.dev/sizing": value}}})
 }
@@ -106,7 +126,15 @@ fn one_label_sizes_a_namespace_and_restore_undoes_it() {
     let web = plane.list("/api/v1/namespaces/default/pods").remove(2);
     let web = format!("/api/v1/namespaces/default/pods/{}", web["metadata"]["name"].as_str().unwrap());
     plane.patch(&web, json!({"metadata": {"annotations": {"plimsoll.dev/original-resources": null}}}));
-    command(&plane, &["restore", "-A"]);
+    // A managed cluster may let nobody change its own namespaces, which must not keep the others from being restored.
+    plane.apply(RESTORER);
+    let mut restore = Command::new(env!("CARGO_BIN_EXE_plimsoll"));
+    restore.args(["restore", "-A"]).env("KUBECONFIG", plane.kubeconfig_as("default", "restorer"));
+    let rights = ["auth", "can-i", "--list", "--as=system:serviceaccount:default:restorer"];
+    wait_for("the rights to be in force", || plane.kubectl(&rights).contains("pods/resize"));
+    let restored = restore.output().unwrap();
+    let notes = String::from_utf8_lossy(&restored.stderr);
+    assert!(restored.status.code() == Some(1) && notes.contains("namespace/kube-system: "), "{notes}");
     assert_eq!(cpu_requests(), ["100m"; 3]);
 
     let mut mistyped = Command::new(env!("CARGO_BIN_EXE_plimsoll"));
