@@ -12,7 +12,8 @@ Look here for a flag and its default, under the commands that take it. This page
 
 fn line(flag: &Arg) -> Option<String> {
     let takes_value = flag.get_action().takes_values();
-    let choices = flag.get_possible_values().iter().map(|it| it.get_name().to_owned()).join("|");
+    let shown = if flag.is_hide_possible_values_set() { Vec::new() } else { flag.get_possible_values() };
+    let choices = shown.iter().map(|it| it.get_name().to_owned()).join("|");
     let value = flag.get_value_names().filter(|_| choices.is_empty()).map_or(choices, |names| names.join(","));
     let value = if takes_value { format!("={value}") } else { String::new() };
     let defaults = flag.get_default_values().iter().filter(|_| takes_value).map(|it| it.to_string_lossy()).join(",");
