@@ -4,6 +4,7 @@ use itertools::Itertools;
 use plimsoll_core::cluster::{SizedPod, Tenure};
 use plimsoll_core::model::Model;
 use plimsoll_core::object::{Name, ObjectKey, Resize};
+use plimsoll_core::scheduling::plugins::{CapacityScheduling, Coscheduling, GangScheduling, PlacementPolicies};
 use plimsoll_core::scheduling::{Diagnosis, Gang};
 use std::{cmp::Reverse, sync::Arc};
 
@@ -104,11 +105,13 @@ fn for_pod(model: &mut Model, pod: &SizedPod, diagnosis: &Diagnosis) -> Vec<Stri
 /// For the filters whose answer lies in other objects than the pod and the node.
 fn advice(plugin: &str) -> Option<&'static str> {
     Some(match plugin {
-        "CapacityScheduling" => {
+        CapacityScheduling::NAME => {
             "Raise that bound of the ElasticQuota or the Queue, or end some of the pods that count towards it."
         }
-        "Coscheduling" | "GangScheduling" => "Create the PodGroup and the rest of its members, or lower its minMember.",
-        "PlacementPolicy" => "Make the PlacementPolicy BestEffort, or change its targetSize.",
+        Coscheduling::NAME | GangScheduling::NAME => {
+            "Create the PodGroup and the rest of its members, or lower its minMember."
+        }
+        PlacementPolicies::NAME => "Make the PlacementPolicy BestEffort, or change its targetSize.",
         "NodeResourceTopologyMatch" => "Lower its requests to what one NUMA zone has left.",
         "LoadCeiling" => "Wait for the load to fall, or raise the ceiling in the LoadCeiling plugin's args.",
         "VolumeBinding" | "VolumeZone" => "Give its claims volumes that a node with room can reach.",

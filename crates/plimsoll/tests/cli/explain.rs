@@ -54,6 +54,17 @@ fn the_suggested_request_is_the_largest_that_fits() {
 }
 
 #[test]
+fn a_pod_that_a_placement_policy_holds_back_is_told_to_change_it() {
+    let policy = "---
+{apiVersion: placement-policy.scheduling.x-k8s.io/v1alpha1, kind: PlacementPolicy, metadata: {name: spot},
+ spec: {enforcementMode: Strict, podSelector: {}, nodeSelector: {matchLabels: {zone: c}},
+        policy: {action: Must, targetSize: 100%}}}
+";
+    let changes = explain("pod/web", &format!("{NODES}{policy}{}", pod("web", "1", "")))["changes"].to_string();
+    assert!(changes.contains("Make the PlacementPolicy BestEffort"), "{changes}");
+}
+
+#[test]
 fn several_obstacles_on_one_node_are_all_named() {
     let shy = "affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: \
                [{topologyKey: zone, labelSelector: {matchLabels: {app: db}}}]}}, nodeSelector: {zone: c}";
