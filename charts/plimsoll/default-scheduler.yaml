@@ -1,5 +1,6 @@
 # Values that make Plimsoll the default scheduler, with the plugins and weights of its own profile.
 scheduler:
+  enabled: true
   config:
     profiles:
     - schedulerName: default-scheduler
