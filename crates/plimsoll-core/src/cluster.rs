@@ -40,7 +40,7 @@ pub use catalog::Catalog;
 pub(crate) use census::NodeCounts;
 pub use devices::Devices;
 pub(crate) use devices::{UNCOUNTED, Wanted, extended_claim_key, extended_requests, order_for};
-pub(crate) use gangs::{Gangs, NATIVE_API, Tally, VOLCANO_API, is_stand_in, stand_in};
+pub(crate) use gangs::{Gangs, NATIVE_API, Tally, VOLCANO_API, expected_pod, is_expected_pod};
 pub use journal::{Changed, Journal};
 pub use ledger::Column;
 pub(crate) use loads::{History, Loads};

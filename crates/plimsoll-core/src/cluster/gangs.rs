@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub(crate) use expected_pods::{is_stand_in, stand_in};
+pub(crate) use expected_pods::{expected_pod, is_expected_pod};
 
 use super::{Cluster, NodeId, Seat, SizedPod, Store, Tenure, Turn};
 use crate::object::{

@@ -19,12 +19,12 @@ pub(crate) struct Placement {
     /// See [`Preemption::cost`].
     pub(crate) cost: u64,
     /// The room that those also free for the rest of its gang's `minResources`.
-    pub(crate) stand_ins: Vec<(Arc<SizedPod>, NodeId)>,
+    pub(crate) expected_pods: Vec<(Arc<SizedPod>, NodeId)>,
 }
 
 impl Placement {
     pub(crate) fn free(pod: &Arc<SizedPod>, node: NodeId) -> Self {
-        Self { pod: pod.clone(), node, victims: Vec::new(), cost: 0, stand_ins: Vec::new() }
+        Self { pod: pod.clone(), node, victims: Vec::new(), cost: 0, expected_pods: Vec::new() }
     }
 
     pub(crate) fn preempted(pod: &Arc<SizedPod>, Preemption { node, victims, cost, .. }: Preemption) -> Self {

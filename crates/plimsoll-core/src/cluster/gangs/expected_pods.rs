@@ -17,11 +17,11 @@ const MOST_PIECES: i64 = 4096;
 const PIECE: [(&str, i64); 2] = [(CPU, 1000), (MEMORY, 4 << 30)];
 
 /// The key of one of the pods that this object expects.
-pub(crate) fn stand_in(owner: &ObjectKey, index: usize) -> ObjectKey {
+pub(crate) fn expected_pod(owner: &ObjectKey, index: usize) -> ObjectKey {
     owner.sibling(format!("{}-{index}{SUFFIX}", owner.name))
 }
 
-pub(crate) fn is_stand_in(key: &ObjectKey) -> bool {
+pub(crate) fn is_expected_pod(key: &ObjectKey) -> bool {
     key.name.ends_with(SUFFIX)
 }
 
@@ -30,7 +30,12 @@ impl Cluster {
     ///
     /// Nothing says what shape the real ones will have. With no member to go by, they are taken to be the quorum, or
     /// the quorum less a launcher, if that `divides` the devices evenly. Otherwise each has one device, or one core.
-    pub(crate) fn stand_ins(&self, gang: &ObjectKey, members: &[Arc<SizedPod>], divides: bool) -> Vec<Arc<SizedPod>> {
+    pub(crate) fn expected_pods(
+        &self,
+        gang: &ObjectKey,
+        members: &[Arc<SizedPod>],
+        divides: bool,
+    ) -> Vec<Arc<SizedPod>> {
         let Some(group) = self.pod_group(gang) else { return Vec::new() };
         let mut rest = group.min_resources.clone().with(PODS, 0);
         members.iter().for_each(|member| rest -= member.requests());
@@ -68,7 +73,7 @@ impl Cluster {
             let requests = rest.iter().map(|(name, amount)| (name, quantity(name, share(amount)))).collect();
             let container =
                 Container { resources: Requirements { requests, ..Default::default() }, ..Default::default() };
-            let meta = Meta::named(stand_in(gang, index as usize));
+            let meta = Meta::named(expected_pod(gang, index as usize));
             SizedPod::new(Pod {
                 meta,
                 spec: Arc::new(PodSpec { containers: vec![container], ..spec.clone() }),

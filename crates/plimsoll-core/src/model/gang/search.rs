@@ -120,18 +120,22 @@ impl Model {
     fn free_min_resources(&mut self, search: &Search<'_>, gang: &Gang, placements: &mut [Placement]) -> bool {
         let members = placements.iter().map(|placement| placement.pod.clone()).collect_vec();
         let preempts = matches!(search.means, Means::Preemption);
-        let stand_ins = if preempts { self.cluster().stand_ins(&gang.key, &members, false) } else { Vec::new() };
+        let expected_pods =
+            if preempts { self.cluster().expected_pods(&gang.key, &members, false) } else { Vec::new() };
         let everywhere = Scope::of(self.cluster().node_set().clone());
-        let search =
-            Search { held: FxHashMap::default(), candidates: (CANDIDATES / stand_ins.len().max(1)).max(4), ..*search };
-        let found = self.seat_members(&search, &stand_ins, 0, stand_ins.len(), &everywhere);
+        let search = Search {
+            held: FxHashMap::default(),
+            candidates: (CANDIDATES / expected_pods.len().max(1)).max(4),
+            ..*search
+        };
+        let found = self.seat_members(&search, &expected_pods, 0, expected_pods.len(), &everywhere);
         let (Ok(found), Some(first)) = (found, placements.first_mut()) else { return false };
-        self.unplace_all(stand_ins.iter().map(|pod| pod.key()));
+        self.unplace_all(expected_pods.iter().map(|pod| pod.key()));
         for Placement { pod, node, victims, .. } in found {
             first.victims.extend(victims);
-            first.stand_ins.push((pod, node));
+            first.expected_pods.push((pod, node));
         }
-        !first.stand_ins.is_empty() && self.cluster().lacking_min_resource(&gang.key).is_none()
+        !first.expected_pods.is_empty() && self.cluster().lacking_min_resource(&gang.key).is_none()
     }
 
     /// Seats each piece in the best of its own domains, and then the other members.

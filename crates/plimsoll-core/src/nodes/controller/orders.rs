@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Context;
-use crate::cluster::{Cluster, NodeId, Tenure, is_stand_in};
+use crate::cluster::{Cluster, NodeId, Tenure, is_expected_pod};
 use crate::controller::WriteFailure;
 use crate::event::{Event, Reference};
 use crate::nodes::fleet::{Fleet, Group, Health, Lost};
@@ -247,7 +247,7 @@ impl Orders {
                         .seat(key)
                         .is_none_or(|seat| seat.is_earmarked || (seat.tenure == Tenure::Held && pod.gang().is_some()))
             }
-            None => is_stand_in(key) || round.outgrown.iter().any(|pod| resized_key(pod) == *key),
+            None => is_expected_pod(key) || round.outgrown.iter().any(|pod| resized_key(pod) == *key),
         };
         let replacements = self.bookings.extract_if(.., |booking| booking.replaces.is_some());
         let expected = |booking: &NewNode| additions.iter().any(|node| node.replaces == booking.replaces);

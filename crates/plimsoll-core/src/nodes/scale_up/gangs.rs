@@ -100,7 +100,7 @@ impl PendingGang {
     fn seat_stand_ins(&self, model: &mut Model, market: &mut Market) -> Result<(), String> {
         let (cluster, key) = (model.cluster(), &self.gang.key);
         let seated = cluster.members_of(key).filter(|pod| cluster.seat(pod.key()).is_some()).cloned().collect_vec();
-        let pods = cluster.stand_ins(key, &seated, false);
+        let pods = cluster.expected_pods(key, &seated, false);
         seat_close(model, market, &Gang::of_all(key.clone(), pods.clone()));
         match market.explain(model, &pods).into_iter().next() {
             Some(unhelped) => Err(unhelped.why),

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::gangs::PendingGang;
 use super::market::{Market, is_hypothetical};
-use crate::cluster::{Cluster, SizedPod, stand_in};
+use crate::cluster::{Cluster, SizedPod, expected_pod};
 use crate::deadlines::has_passed;
 use crate::model::Model;
 use crate::model::gang::{Gang, Nearness};
@@ -56,14 +56,14 @@ pub(super) fn open(model: &mut Model) -> Vec<Request> {
     }
     let request = |request: &ProvisioningRequest| {
         let made = consumers.get(&request.meta.key).copied().unwrap_or(0);
-        Request { request: request.clone(), pods: stand_ins(cluster, request, made) }
+        Request { request: request.clone(), pods: expected_pods(cluster, request, made) }
     };
     let requests = open.into_iter().sorted_by_key(|it| (it.meta.created, &it.meta.key)).map(request).collect_vec();
     requests.iter().flat_map(|it| it.pods.iter().flatten()).for_each(|pod| model.cluster_mut().apply(Pod::clone(pod)));
     requests
 }
 
-fn stand_ins(cluster: &Cluster, request: &ProvisioningRequest, made: usize) -> Result<Vec<Arc<SizedPod>>, String> {
+fn expected_pods(cluster: &Cluster, request: &ProvisioningRequest, made: usize) -> Result<Vec<Arc<SizedPod>>, String> {
     let (key, mut pods) = (&request.meta.key, Vec::new());
     if request.pod_sets.iter().map(|(_, count)| u64::from(*count)).sum::<u64>() > MOST_PODS {
         return Err(format!("it asks for more than the limit of {MOST_PODS} pods"));
@@ -81,7 +81,7 @@ fn stand_ins(cluster: &Cluster, request: &ProvisioningRequest, made: usize) -> R
         let mut pod = Pod { meta, spec: Arc::new(spec), ..Pod::default() };
         cluster.admit(&mut pod).map_err(|error| error.to_string())?;
         for _ in 0..*count {
-            pod.meta.key = stand_in(key, pods.len());
+            pod.meta.key = expected_pod(key, pods.len());
             pods.push(SizedPod::new(pod.clone()));
         }
     }
@@ -148,7 +148,7 @@ pub(super) fn serve_unadmitted(model: &mut Model, market: &mut Market) {
             continue;
         }
         let seats = |divides| {
-            let pods = model.cluster().stand_ins(&group.meta.key, &[], divides);
+            let pods = model.cluster().expected_pods(&group.meta.key, &[], divides);
             let whole = Nearness { locality: group.terms.locality.clone(), anchor: None };
             let gang = Gang { whole, ..Gang::of_all(ObjectKey::global(group.meta.key.to_string()), pods) };
             PendingGang::of_all(gang).seat_alone(model, market).is_ok()

@@ -224,10 +224,10 @@ impl Scheduler {
     ) {
         self.release_gang(cx, gang);
         let until = after(cx.model.cluster().now(), terms.wait);
-        for Placement { pod, node, stand_ins, .. } in placements {
+        for Placement { pod, node, expected_pods, .. } in placements {
             cx.moves.reservations.hold(cx.model, pod, *node, Origin::Gang, until);
-            for (stand_in, node) in stand_ins {
-                let placeholder = SizedPod::placeholder(placeholder_key(stand_in.key()), stand_in);
+            for (expected_pod, node) in expected_pods {
+                let placeholder = SizedPod::placeholder(placeholder_key(expected_pod.key()), expected_pod);
                 cx.moves.reservations.hold(cx.model, &placeholder, *node, Origin::Vacancy(gang.key.clone()), until);
             }
         }

@@ -99,7 +99,7 @@ impl Admission {
         self.searches += 1;
         let key = ObjectKey::global(group.meta.key.to_string());
         [true, false].into_iter().any(|divides| {
-            let pods = model.cluster().stand_ins(&group.meta.key, &[], divides);
+            let pods = model.cluster().expected_pods(&group.meta.key, &[], divides);
             !pods.is_empty() && model.placements(&Gang::of_all(key.clone(), pods), Means::Preemption).is_ok()
         })
     }
