@@ -36,6 +36,13 @@ impl Diagnosis {
         self.rejections.last().filter(|last| last.reason.is_error).map(|last| &*last.reason.text)
     }
 
+    /// The nodes that this plugin was the first to refuse.
+    pub(crate) fn refused_by(&self, plugin: &str) -> NodeSet {
+        let mut refused = NodeSet::default();
+        self.rejections.iter().filter(|it| it.plugin == plugin).for_each(|it| refused |= &it.nodes);
+        refused
+    }
+
     /// The refused nodes on which deleting pods might help.
     pub(crate) fn curable(&self) -> NodeSet {
         let [mut curable, mut incurable] = [NodeSet::default(), NodeSet::default()];

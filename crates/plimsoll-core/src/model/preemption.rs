@@ -1,7 +1,8 @@
 //! Finding the least harmful pods to delete, so that a more important one fits.
 
+mod harm;
+
 use itertools::Itertools;
-use jiff::Timestamp;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::{cmp::Reverse, fmt, hash::BuildHasher, sync::Arc};
 
@@ -9,6 +10,7 @@ use super::losses::{Losses, stranded};
 use crate::cluster::{Cluster, NodeId, NodeSet, Seat, SizedPod, Tenure};
 use crate::framework::{Diagnosis, Histogram, VictimRule};
 use crate::model::Model;
+use harm::{Harm, started};
 
 /// A node on which a pod would fit once some pods are gone.
 #[derive(Clone, Debug)]
@@ -108,20 +110,26 @@ impl Model {
         let (wanted, start) = (rule.candidates(nodes.len()).min(most), FxBuildHasher.hash_one(pod.key()) as usize);
         nodes.rotate_left(start.checked_rem(curable.len()).unwrap_or(0));
 
-        let (mut candidates, mut any_within_budget) = (Vec::new(), false);
+        let (mut best, mut compared, mut any_within_budget) = (None::<(Harm, Preemption)>, 0, false);
         // A profile without gangs chooses exactly as kube-scheduler does.
         let mut losses = self.profiles().judge(pod).coscheduling().map(|_| Losses::default());
+        let (waits, full) = (rule.time_to_end(self.cluster(), &[]).is_some(), diagnosis.refused_by("NodeResourcesFit"));
         for node in nodes {
-            if let Some(candidate) = self.trial(|model| model.victims_on(node, pod, rule, &mut losses, &mut failures)) {
-                any_within_budget |= candidate.violations == 0;
-                candidates.push(candidate);
+            let least = || Harm::least(self.cluster(), node, full.contains(node).then_some(pod), losses.is_some());
+            if !waits && best.as_ref().is_some_and(|(harm, _)| least().is_some_and(|least| *harm < least)) {
+                compared += 1;
+            } else if let Some(found) = self.trial(|it| it.victims_on(node, pod, rule, &mut losses, &mut failures)) {
+                (compared, any_within_budget) = (compared + 1, any_within_budget || found.violations == 0);
+                let harm = Harm::of(&found, waits);
+                if best.as_ref().is_none_or(|(known, _)| harm < *known) {
+                    best = Some((harm, found));
+                }
             }
-            if any_within_budget && candidates.len() >= wanted {
+            if any_within_budget && compared >= wanted {
                 break;
             }
         }
-        let waits = rule.time_to_end(self.cluster(), &[]).is_some();
-        candidates.into_iter().min_by_key(|it| (waits.then_some(it.cost), it.harm())).ok_or(failures)
+        best.map(|(_, preemption)| preemption).ok_or(failures)
     }
 
     /// Takes every allowed pod off the node, then puts back as many as the preemptor leaves room for.
@@ -197,30 +205,9 @@ impl Model {
     }
 }
 
-impl Preemption {
-    /// kube-scheduler's order of preference among nodes, with the work that is lost after priority: lower is better.
-    fn harm(&self) -> impl Ord + use<> {
-        let top = self.victims.first().map(|victim| (victim.priority(), started(victim)));
-        let offset_priorities = self.victims.iter().map(|victim| i64::from(victim.priority()) - i64::from(i32::MIN));
-        (
-            self.violations,
-            top.map(|(priority, _)| priority),
-            self.cost,
-            offset_priorities.sum::<i64>(),
-            self.victims.len(),
-            top.map(|(_, started)| Reverse(started)),
-            self.node,
-        )
-    }
-}
-
 /// Sorts the most important pod first.
 fn importance(pod: &SizedPod) -> impl Ord {
     (Reverse(pod.priority()), started(pod), pod.key())
-}
-
-fn started(pod: &SizedPod) -> Timestamp {
-    pod.status.started.unwrap_or(Timestamp::MAX)
 }
 
 /// Unplaces the pods that the rule allows, and returns them most important first.
