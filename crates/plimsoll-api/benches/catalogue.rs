@@ -4,7 +4,7 @@
 use jiff::Timestamp;
 use plimsoll_api::karpenter::{Objects, Reader};
 use plimsoll_core::model::Model;
-use plimsoll_core::nodes::{CAPACITY_TYPE_LABEL, INSTANCE_TYPE_LABEL, Inventory, Settings, Survey};
+use plimsoll_core::nodes::{CAPACITY_TYPE_LABEL, INSTANCE_TYPE_LABEL, Inventory, NewNode, Settings, Survey};
 use plimsoll_core::object::*;
 use plimsoll_core::scheduling::{Profile, Profiles};
 use plimsoll_core::units::{Bytes, Millicores};
@@ -78,7 +78,15 @@ fn run(model: Model, objects: &Objects) -> (Duration, String) {
     let plan = Survey::new(model, &inventory, Settings::default()).plan();
     assert!(plan.unhelped.is_empty() && plan.additions.len() + plan.removals.len() > 0);
     let (groups, bought, replaced) = (inventory.groups.len(), plan.additions.len(), plan.removals.len());
-    (started.elapsed(), format!("{groups} groups made in {expanded:.0?}; {bought} nodes bought, {replaced} replaced"))
+    let took = started.elapsed();
+    let price = |node: &NewNode| inventory.groups.iter().find(|group| group.id == node.group)?.hourly_price;
+    let cost: f64 = plan.additions.iter().filter_map(price).sum();
+    let saving: f64 = plan.removals.iter().filter_map(|removal| removal.hourly_saving).sum();
+    let planned = match bought {
+        0 => format!("{replaced} nodes replaced, to save ${saving:.2} an hour"),
+        _ => format!("{bought} nodes bought, for ${cost:.2} an hour"),
+    };
+    (took, format!("{groups} groups made in {expanded:.0?}; {planned}"))
 }
 
 fn main() {

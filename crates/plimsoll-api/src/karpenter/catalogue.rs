@@ -110,17 +110,24 @@ impl<'a> Catalogue<'a> {
             _ => {}
         }
         let mut groups = BTreeMap::new();
-        for (shape, zone, &capacity_type, variant) in iproduct!(types, &zones, &capacity_types, 0..self.variants.len())
-        {
+        let place = |(zone, &capacity_type, variant): (&Option<&Name>, &CapacityType, usize)| {
             let offering = Offering {
                 pool: shared.name.clone(),
-                instance_type: shape.name.clone(),
+                instance_type: Name::default(),
                 zone: zone.cloned(),
                 capacity_type,
                 variant: variant_name(&self.variants, variant),
             };
-            let group = group(&offering, Some(self.template(shape, &offering, variant)), u32::MAX);
-            groups.extend(group.hourly_price.map(|_| (group.id.clone(), group)));
+            (self.offering_labels(&offering, variant), offering)
+        };
+        let places = iproduct!(&zones, &capacity_types, 0..self.variants.len()).map(place).collect_vec();
+        for shape in types {
+            let machine = self.machine(shape);
+            for (labels, offering) in &places {
+                let offering = Offering { instance_type: shape.name.clone(), ..offering.clone() };
+                let group = group(&offering, Some(labelled(&machine, labels)), u32::MAX);
+                groups.extend(group.hourly_price.map(|_| (group.id.clone(), group)));
+            }
         }
         if groups.is_empty() {
             return lacks("instance type that has a price");
@@ -133,7 +140,8 @@ impl<'a> Catalogue<'a> {
             offering.zone.take_if(|_| zones == [None]);
             member.clone().join(groups.entry(offering.id()).or_insert_with(|| {
                 let shape = self.reader.instance_types.get(&offering.instance_type);
-                group(&offering, shape.map(|shape| self.template(shape, &offering, variant)), 0)
+                let labels = self.offering_labels(&offering, variant);
+                group(&offering, shape.map(|shape| labelled(&self.machine(shape), &labels)), 0)
             }));
         }
         Ok(groups.into_values().collect())
@@ -185,8 +193,16 @@ impl<'a> Catalogue<'a> {
         [CapacityType::OnDemand, CapacityType::Spot].into_iter().filter(is_allowed).collect()
     }
 
-    fn template(&self, shape: &InstanceType, offering: &Offering, variant: usize) -> Node {
-        let spec = &self.pool.spec.template.spec;
+    /// A node of an instance type, without the labels of any one offering.
+    fn machine(&self, shape: &InstanceType) -> Node {
+        let (capacity, allocatable) = self.class.size(shape);
+        let meta = Meta { labels: self.type_labels(shape).collect(), ..Meta::default() };
+        let taints = self.pool.spec.template.spec.taints.clone();
+        Node { meta, taints, capacity, allocatable, ready: true, ..Node::default() }
+    }
+
+    /// The labels that do not follow from the instance type.
+    fn offering_labels(&self, offering: &Offering, variant: usize) -> Labels {
         let fixed = [
             (POOL_LABEL, offering.pool.clone()),
             (CAPACITY_TYPE_LABEL, Name::new_static(offering.capacity_type.name())),
@@ -194,13 +210,18 @@ impl<'a> Catalogue<'a> {
         ];
         let fixed = fixed.into_iter().chain(offering.zone.clone().map(|zone| (ZONE_LABEL, zone)));
         let of_zone = offering.zone.iter().filter_map(|zone| self.zones.get(zone)).flatten();
-        let labels = (self.type_labels(shape).chain(fixed.map(|(key, value)| (Name::new_static(key), value))))
-            .chain(of_zone.chain(&self.variants[variant]).cloned())
-            .chain([spec.node_class_ref.label()]);
-        let ((capacity, allocatable), meta) =
-            (self.class.size(shape), Meta { labels: labels.collect(), ..Meta::default() });
-        Node { meta, taints: spec.taints.clone(), capacity, allocatable, ready: true, ..Node::default() }
+        let class = self.pool.spec.template.spec.node_class_ref.label();
+        let fixed = fixed.map(|(key, value)| (Name::new_static(key), value));
+        fixed.chain(of_zone.chain(&self.variants[variant]).cloned()).chain([class]).collect()
     }
+}
+
+/// A copy of the node with these labels too. There are thousands to make, and merging them in order spares the sort.
+fn labelled(node: &Node, labels: &Labels) -> Node {
+    let merged = node.meta.labels.iter().merge_by(labels.iter(), |own, added| own.0 <= added.0);
+    let mut labelled = node.clone();
+    labelled.meta.labels = merged.map(|(key, value)| (key.clone(), value.clone())).collect();
+    labelled
 }
 
 /// The zones of the class's subnets, else those that the requirements name, else those of the nodes.

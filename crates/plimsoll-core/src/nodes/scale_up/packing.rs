@@ -7,7 +7,7 @@ mod knapsack;
 mod problem;
 mod unit_prices;
 
-use std::borrow::Borrow;
+use itertools::Itertools;
 
 use knapsack::{Item, Knapsack};
 pub(super) use problem::{BinType, ItemType, fits};
@@ -25,6 +25,10 @@ const MOST_PASSES: usize = 24;
 const WASTE_CHARGED: f64 = 0.3;
 /// A purchase within this factor of its pods' value is tuned no further.
 const GOOD_ENOUGH: f64 = 1.015;
+/// The part of a pod's [`value`] that is its resources at their unit prices.
+const SHARED: f64 = 0.98;
+/// Carrying on greedily is taken to cost at most so many times what the next node's value for money would make it.
+const DEAREST_FINISH: f64 = 1.5;
 
 /// What buying only one bin would come to.
 #[derive(Clone, Debug, Default)]
@@ -46,6 +50,8 @@ pub(super) struct Packing {
     value: Vec<f64>,
     /// Its value, plus a premium if it is hard to pack. It then goes early, while there are pods to fill in beside it.
     worth: Vec<f64>,
+    /// The greatest worth of any kind, as a multiple of its value.
+    most_premium: f64,
     /// For each bin the kinds that it may take, the dearest first. Kinds that have run out are dropped now and then.
     candidates: Vec<Vec<usize>>,
     run_out: usize,
@@ -56,20 +62,29 @@ pub(super) struct Packing {
 impl Packing {
     /// Every kind must take some of one resource and fit where it is eligible. Every bin must have a price above zero.
     pub(super) fn new(bins: Vec<BinType>, kinds: Vec<ItemType>, mut waiting: Vec<usize>) -> Self {
-        let mut demand = vec![0.0; kinds.first().map_or(0, |kind| kind.size.len())];
         for (kind, waiting) in kinds.iter().zip(&mut waiting) {
             if !kind.eligible.contains(&true) {
                 *waiting = 0;
             }
-            demand.iter_mut().zip(&kind.size).for_each(|(demand, size)| *demand += *size as f64 * *waiting as f64);
         }
-        let unit_prices = unit_prices(&bins, &demand);
+        let unit_prices = unit_prices(&bins, &demand(&kinds, &waiting));
         let value: Vec<_> = kinds.iter().map(|kind| value(kind, &bins, &unit_prices)).collect();
         let mut order: Vec<_> = (0..kinds.len()).collect();
         order.sort_by(|&a, &b| value[b].total_cmp(&value[a]));
         let of_bin = |bin| order.iter().copied().filter(|&kind| kinds[kind].eligible[bin]).collect();
         let (candidates, proposals) = ((0..bins.len()).map(of_bin).collect(), vec![None; bins.len()]);
-        Self { bins, kinds, waiting, unit_prices, worth: value.clone(), value, candidates, run_out: 0, proposals }
+        Self {
+            bins,
+            kinds,
+            waiting,
+            unit_prices,
+            worth: value.clone(),
+            most_premium: 1.0,
+            value,
+            candidates,
+            run_out: 0,
+            proposals,
+        }
     }
 
     /// Finds the premiums by packing everything a few times over. Buying the fullest node first leaves the awkward
@@ -81,27 +96,26 @@ impl Packing {
             return;
         }
         self.proposals.fill(None);
-        let mut best = (f64::INFINITY, self.worth.clone());
+        let mut best = (f64::INFINITY, self.worth.clone(), self.most_premium);
         for _ in 0..passes {
             let (mut run, mut cost, mut packed) = (self.clone(), 0.0, 0.0);
             while let Some(bin) = run.best_buy(bins) {
-                let (pods, price) = (run.proposal(bin).items.clone(), self.bins[bin].price);
-                let value: f64 = pods.iter().map(|&(kind, count)| self.value[kind] * count as f64).sum();
-                for (kind, count) in pods {
+                let (Pattern { items, value, .. }, price) = (run.buy(bin), self.bins[bin].price);
+                for (kind, count) in items {
                     let waste = self.value[kind] * (price / value - 1.0).max(0.0);
                     self.worth[kind] += WASTE_CHARGED * waste * count as f64 / self.waiting[kind] as f64;
-                    (0..count).for_each(|_| run.placed(kind));
+                    self.most_premium = self.most_premium.max(self.worth[kind] / self.value[kind]);
                 }
                 (cost, packed) = (cost + price, packed + value);
             }
             if cost < best.0 {
-                best = (cost, run.worth);
+                best = (cost, run.worth, run.most_premium);
             }
             if cost <= packed * GOOD_ENOUGH {
                 break;
             }
         }
-        self.worth = best.1;
+        (_, self.worth, self.most_premium) = best;
     }
 
     pub(super) fn kind(&self, kind: usize) -> &ItemType {
@@ -146,49 +160,69 @@ impl Packing {
 
     /// The bin among `bins` of which to buy the next node.
     pub(super) fn best_buy(&mut self, bins: &[usize]) -> Option<usize> {
-        let best = loop {
-            if let Some(&unseen) = bins.iter().find(|&&bin| self.proposals[bin].is_none()) {
-                self.proposal(unseen);
-                continue;
-            }
-            let (best, _) = self.best_of(bins.iter().filter_map(|&bin| Some((bin, self.proposals[bin].as_ref()?))))?;
-            if self.is_current(best) {
-                break best;
-            }
-            self.proposal(best);
-        };
-        Some(self.cheaper_finish(bins).unwrap_or(best))
+        let best = self.best_next(bins)?;
+        Some(self.cheaper_finish(bins, best).unwrap_or(best))
+    }
+
+    /// The bin whose next node would be the best value, whatever that leaves over.
+    fn best_next(&mut self, bins: &[usize]) -> Option<usize> {
+        loop {
+            let best = self.best_of(bins.iter().filter_map(|&bin| Some((bin, self.proposals[bin].as_ref()?))));
+            let (best, reached) = best.map(|(bin, pattern)| (bin, pattern.worth / self.bins[bin].price)).unzip();
+            // A bin that would be a worse buy even if it were full is not worth filling.
+            let unseen = bins.iter().filter(|&&bin| self.proposals[bin].is_none());
+            let value = |bin: &BinType| SHARED * bin.value(&self.unit_prices) / bin.price + (1.0 - SHARED);
+            let ceilings = unseen.map(|&bin| (bin, self.most_premium * value(&self.bins[bin])));
+            let hopeful = ceilings.filter(|&(_, ceiling)| reached.is_none_or(|reached| ceiling >= reached - TOLERANCE));
+            match hopeful.max_by(|a, b| a.1.total_cmp(&b.1)) {
+                Some((bin, _)) => self.proposal(bin),
+                None if self.is_current(best?) => return best,
+                None => self.proposal(best?),
+            };
+        }
     }
 
     /// The pattern that is worth most for its node's price. Of equals the larger wins, since every node has overheads.
-    fn best_of<C: Borrow<Pattern>>(&self, patterns: impl Iterator<Item = (usize, C)>) -> Option<(usize, C)> {
-        let merit =
-            |(bin, pattern): &(usize, C)| (pattern.borrow().worth / self.bins[*bin].price, pattern.borrow().worth);
-        patterns.filter(|(_, pattern)| !pattern.borrow().items.is_empty()).reduce(|best, next| {
+    fn best_of<'a>(&self, patterns: impl Iterator<Item = (usize, &'a Pattern)>) -> Option<(usize, &'a Pattern)> {
+        let merit = |(bin, pattern): &(usize, &Pattern)| (pattern.worth / self.bins[*bin].price, pattern.worth);
+        patterns.filter(|(_, pattern)| !pattern.items.is_empty()).reduce(|best, next| {
             let ((best_ratio, best_worth), (ratio, worth)) = (merit(&best), merit(&next));
             let tied = (ratio - best_ratio).abs() <= TOLERANCE;
             if (tied && worth > best_worth * (1.0 + TOLERANCE)) || (!tied && ratio > best_ratio) { next } else { best }
         })
     }
 
-    /// One node that takes every pod left for less than carrying on greedily would cost.
-    fn cheaper_finish(&mut self, bins: &[usize]) -> Option<usize> {
+    /// One node that takes every pod left for less than carrying on greedily, from `next`, would cost.
+    fn cheaper_finish(&mut self, bins: &[usize], next: usize) -> Option<usize> {
         let left = self.waiting.iter().zip(&self.value);
         let (pods, value) = left.fold((0, 0.0), |sum, (count, value)| (sum.0 + count, sum.1 + *count as f64 * value));
-        let mut finishers: Vec<_> = bins.iter().copied().filter(|&bin| value <= 1.1 * self.bins[bin].price).collect();
-        finishers.retain(|&bin| self.proposal(bin).count() == pods);
-        let finisher = finishers.into_iter().min_by(|&a, &b| self.bins[a].price.total_cmp(&self.bins[b].price))?;
+        let dearest = self.bins[next].price * (1.0 + DEAREST_FINISH * value / self.proposal(next).value);
+        let in_question = bins.iter().copied().filter(|&bin| (value / 1.1..=dearest).contains(&self.bins[bin].price));
+        let in_question = in_question.sorted_by(|&a, &b| self.bins[a].price.total_cmp(&self.bins[b].price));
+        if in_question.len() == 0 {
+            return None;
+        }
+        let demand = demand(&self.kinds, &self.waiting);
+        let has_room = |bin: &BinType| demand.iter().zip(&bin.room).all(|(need, room)| *need <= (*room).max(0) as f64);
+        let finisher =
+            in_question.into_iter().find(|&bin| has_room(&self.bins[bin]) && self.proposal(bin).count() == pods)?;
 
-        let (mut waiting, mut greedy_cost) = (self.waiting.clone(), 0.0);
-        let fill = |bin: usize, waiting: &[usize]| (bin, self.fill(bin, waiting));
-        while let Some((bin, pattern)) = self.best_of(bins.iter().map(|&bin| fill(bin, &waiting))) {
+        let (mut run, mut greedy_cost) = (self.clone(), 0.0);
+        while let Some(bin) = run.best_next(bins) {
             greedy_cost += self.bins[bin].price;
             if greedy_cost >= self.bins[finisher].price * (1.0 - TOLERANCE) {
                 return Some(finisher);
             }
-            pattern.items.iter().for_each(|&(kind, count)| waiting[kind] -= count);
+            run.buy(bin);
         }
         None
+    }
+
+    /// Gives the pods of a bin's proposal their place, and returns it.
+    fn buy(&mut self, bin: usize) -> Pattern {
+        let pattern = self.proposal(bin).clone();
+        pattern.items.iter().for_each(|&(kind, count)| (0..count).for_each(|_| self.placed(kind)));
+        pattern
     }
 
     /// What at most `most` nodes of one bin would take.
@@ -229,6 +263,14 @@ impl Packing {
     }
 }
 
+/// What the waiting pods take together, by resource.
+fn demand(kinds: &[ItemType], waiting: &[usize]) -> Vec<f64> {
+    let total = |resource: usize| {
+        kinds.iter().zip(waiting).map(|(kind, count)| kind.size[resource] as f64 * *count as f64).sum()
+    };
+    (0..kinds.first().map_or(0, |kind| kind.size.len())).map(total).collect()
+}
+
 /// Mostly the pod's resources at their unit prices. A little is what it would cost on nodes filled with its like, so
 /// that a pod which asks only for resources in surplus is still worth placing.
 fn value(kind: &ItemType, bins: &[BinType], unit_prices: &[f64]) -> f64 {
@@ -239,5 +281,5 @@ fn value(kind: &ItemType, bins: &[BinType], unit_prices: &[f64]) -> f64 {
     let eligible = bins.iter().zip(&kind.eligible).filter(|(_, eligible)| **eligible);
     let alone = eligible.map(|(bin, _)| alone(bin)).reduce(f64::min).unwrap_or(0.0);
     let shared: f64 = kind.size.iter().zip(unit_prices).map(|(size, price)| *size as f64 * price).sum();
-    0.98 * shared + 0.02 * alone
+    SHARED * shared + (1.0 - SHARED) * alone
 }

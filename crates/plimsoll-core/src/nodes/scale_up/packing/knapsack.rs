@@ -58,6 +58,8 @@ struct Partial {
 /// The choice of pods for one node.
 pub(super) struct Knapsack<'a> {
     bin: &'a BinType,
+    /// See [`BinType::value`].
+    capacity: f64,
     /// Turns an amount of each resource into a weighted fraction of the node.
     scale: SmallVec<[f64; 4]>,
     items: Vec<Item<'a>>,
@@ -72,7 +74,7 @@ impl<'a> Knapsack<'a> {
             item.shares = item.size.iter().zip(&scale).map(|(size, scale)| *size as f64 * scale).collect();
             item.length_squared = item.shares.iter().map(|share| share * share).sum();
         }
-        Self { bin, scale, items }
+        Self { bin, capacity: bin.value(unit_prices), scale, items }
     }
 
     /// One greedy pass.
@@ -88,7 +90,7 @@ impl<'a> Knapsack<'a> {
     }
 
     fn is_full(&self, partial: &Partial) -> bool {
-        partial.value >= FULL * self.bin.price
+        partial.value >= FULL * self.capacity
     }
 
     fn greedy(&self, closeness: i32) -> Partial {
@@ -153,6 +155,6 @@ impl<'a> Knapsack<'a> {
     fn pattern(&self, mut partial: Partial) -> Pattern {
         partial.packed.sort_unstable();
         let items = partial.packed.chunk_by(|a, b| a == b).map(|run| (self.items[run[0]].kind, run.len())).collect();
-        Pattern { items, worth: partial.worth }
+        Pattern { items, value: partial.value, worth: partial.worth }
     }
 }

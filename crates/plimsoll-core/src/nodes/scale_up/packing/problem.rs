@@ -16,6 +16,11 @@ impl BinType {
         // A price above zero keeps ratios finite when a group is free.
         Self { room: room.to_vec(), price: price.max(1e-6) }
     }
+
+    /// What its room comes to at these prices, which is about the most that its items can.
+    pub(super) fn value(&self, unit_prices: &[f64]) -> f64 {
+        self.room.iter().zip(unit_prices).map(|(room, price)| *room as f64 * price).sum()
+    }
 }
 
 /// Items that are interchangeable.
@@ -35,6 +40,7 @@ pub(in crate::nodes::scale_up) struct ItemType {
 pub(in crate::nodes::scale_up) struct Pattern {
     /// Each type, with how many of it, the largest first.
     pub items: Vec<(usize, usize)>,
+    pub(super) value: f64,
     pub(super) worth: f64,
 }
 
