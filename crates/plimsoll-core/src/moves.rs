@@ -27,7 +27,7 @@ pub(crate) use executor::{Progress, Purpose, Step};
 pub use harm::Harm;
 pub use policy::Blocker;
 pub(crate) use policy::{Fate, Policy, is_annotated_to_stay, would_move};
-pub(crate) use replacements::{Replacements, unplaced};
+pub(crate) use replacements::{Replacements, Sizer, unplaced};
 pub(crate) use rescheduler::{Move, Pinned, Rescheduler, assume};
 pub(crate) use reservations::{Notice, Origin, Reservations, placeholder_key};
 pub use surge::{SURGE_DEADLINE, SURGE_LABEL, SURGE_OWNER, SurgeAction};

@@ -39,7 +39,7 @@ impl Engine {
     }
 
     fn consult_workloads(&mut self) {
-        self.shared.moves.replacements.sized_by_scaler = Arc::new(self.workloads.sized_targets().collect());
+        self.shared.moves.replacements.sizers = Arc::new(self.workloads.sized_targets().collect());
         self.shared.moves.outgrown = self.workloads.lacking_room().cloned().collect();
     }
 

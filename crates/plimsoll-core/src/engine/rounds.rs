@@ -13,7 +13,7 @@ impl Engine {
         self.with_workloads(|workloads, cx| workloads.open_round(cx, usage));
     }
 
-    /// Runs one more scaler of the open round, and says whether the round is still open.
+    /// Takes one small step of the open round, and says whether the round is still open.
     pub fn continue_round(&mut self, now: Timestamp) -> bool {
         self.shared.model.cluster_mut().advance(now);
         let mut is_open = false;

@@ -57,6 +57,9 @@ pub enum Remedy {
     /// Buy a node, and then move the pod there.
     #[display("buy a node for it")]
     BuyNode,
+    /// Evict a pod that is down for lack of memory, without waiting for a node or for the disruption budget.
+    #[display("restart it elsewhere")]
+    Restart,
 }
 
 /// A remedy, with what it would cost.
@@ -163,6 +166,18 @@ impl Moves {
         }
         let own = candidates.iter().find(|it| it.pod.key() == pod.key());
         remedies.extend(own.zip(node_for_it).map(|(it, cost)| priced(Remedy::BuyNode, cost, it.harm, None)));
+        // Such a pod serves nothing where it is, and each of its starts puts its neighbours at risk.
+        let is_dying = pod.is_unready() && pod.status.containers.iter().any(|it| it.oom_killed.is_some());
+        if let Some(it) = own.filter(|_| is_dying && misfit.lacks_room) {
+            let (cluster, pods) = (model.cluster(), model.cluster().bound_pods());
+            let own_move = remedies.iter().find(|it| matches!(it.remedy, Remedy::MoveIt(_))).cloned();
+            let will_find_room = own_move.is_some() || node_for_it.is_some() || cluster.is_on_karpenter_node(pod);
+            if let Some(own_move) = own_move.filter(|_| self.budget.allows_resize(cluster.now(), pods).is_ok()) {
+                remedies = vec![own_move];
+            } else if will_find_room && !self.budget.is_paused() && self.budget.moves_per_hour(pods) > 0 {
+                remedies = vec![priced(Remedy::Restart, 0.0, it.harm, None)];
+            }
+        }
         remedies.sort_by(|a, b| a.total.total_cmp(&b.total));
         let has_movable = candidates.iter().any(|it| would_help(model.cluster(), &misfit, it));
         let replacement = has_movable.then(|| unplaced(pod, to_buy_for));

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::surge::is_detached;
 use crate::cluster::Cluster;
 use crate::deadlines::has_passed;
-use crate::object::{DisruptionBudget, Meta, Name, ObjectKey, Phase, Pod, VolumeSource};
+use crate::object::{DisruptionBudget, Meta, Name, ObjectKey, POOL_LABEL, Phase, Pod, VolumeSource};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const SAFE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
@@ -237,5 +237,13 @@ impl Pod {
     /// A manifest says nothing of readiness, so only a pod that is known to run can be known not to be ready.
     pub(super) fn is_unready(&self) -> bool {
         self.status.phase == Phase::Running && self.status.ready_since.is_none()
+    }
+}
+
+impl Cluster {
+    /// Whether the pod runs on a node of a NodePool.
+    pub(crate) fn is_on_karpenter_node(&self, pod: &Pod) -> bool {
+        let node = pod.node.as_ref().and_then(|name| self.node(self.node_id(name)?));
+        node.is_some_and(|node| node.meta.labels.get(POOL_LABEL).is_some())
     }
 }

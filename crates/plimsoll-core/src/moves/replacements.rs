@@ -1,7 +1,7 @@
 //! How large a workload's pods are when they are created, which a running pod may no longer show.
 
 use jiff::Timestamp;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 use crate::cluster::{Cluster, SizedPod};
@@ -18,7 +18,14 @@ pub(crate) struct Replacements {
     /// Each workload's newest pod.
     newest: Arc<FxHashMap<WorkloadKey, Admitted>>,
     /// The workloads whose new pods are given their siblings' present size before they are placed.
-    pub sized_by_scaler: Arc<FxHashSet<WorkloadKey>>,
+    pub sizers: Arc<FxHashMap<WorkloadKey, Sizer>>,
+}
+
+/// What sets the size of a workload's pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sizer {
+    HybridScaler,
+    VerticalPodAutoscaler,
 }
 
 impl Replacements {
@@ -38,10 +45,13 @@ impl Replacements {
 
     /// Whether a HybridScaler or a VPA sizes the pod.
     pub(crate) fn is_scaled(&self, pod: &Pod, cluster: &Cluster) -> bool {
-        let is_target = |meta: &Meta| meta.workload().is_some_and(|it| self.sized_by_scaler.contains(&it));
-        !self.sized_by_scaler.is_empty()
-            && (is_target(&pod.meta)
-                || cluster.catalog().controller_of(&pod.meta).is_some_and(|it| is_target(&it.meta)))
+        self.sizer_of(pod, cluster).is_some()
+    }
+
+    pub(crate) fn sizer_of(&self, pod: &Pod, cluster: &Cluster) -> Option<Sizer> {
+        let of_owner = |meta: &Meta| self.sizers.get(&meta.workload()?).copied();
+        let find = || of_owner(&pod.meta).or_else(|| of_owner(&cluster.catalog().controller_of(&pod.meta)?.meta));
+        (!self.sizers.is_empty()).then(find).flatten()
     }
 
     /// The pod that would replace this one if it were evicted: as large as the pod, its template or its newest sibling.

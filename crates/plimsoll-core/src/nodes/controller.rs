@@ -84,14 +84,13 @@ impl NodeController {
     }
 
     pub(crate) fn observe(&mut self, cx: &mut Context, update: &Update) {
-        let mut has_landed = false;
         match update {
             Update::Node { id, before: None, after: Some(node) } => self.welcome(cx, *id, node),
             Update::Pod { before, after: Some(pod) } => {
                 cx.moves.replacements.see(pod);
-                let was = before.as_ref().map(|(pod, _)| pod);
-                has_landed = pod.node.as_ref().is_some_and(|node| self.drains.unneeded.contains_key(node))
-                    && was.is_none_or(|was| was.node != pod.node);
+                if before.as_ref().is_none_or(|(was, _)| was.node != pod.node) {
+                    self.drains.see_arrival(cx.cluster(), pod);
+                }
             }
             Update::Other(Kind::Workload(kind), key) if cx.cluster().catalog().workload(*kind, key).is_none() => {
                 cx.moves.replacements.forget(*kind, key);
@@ -100,8 +99,6 @@ impl NodeController {
         }
         match update {
             _ if is_load(cx.cluster(), update) => self.note_load(cx.time()),
-            // A short job would be over before a later round, and its node would seem never to have been needed.
-            _ if has_landed => self.note_change(),
             Update::Pod { .. } | Update::Status | Update::Claim { .. } => self.churn(cx.time()),
             Update::Other(Kind::Workload(_) | Kind::FinishedMember | Kind::ResourceQuota, _) => self.churn(cx.time()),
             _ => self.note_change(),

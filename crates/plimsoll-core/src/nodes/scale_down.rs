@@ -21,9 +21,9 @@ use super::scale_up::{Market, NewNode};
 use super::survey::{Plan, Round};
 use crate::cluster::{Cluster, NodeId, NodeSet, SizedPod};
 use crate::model::Model;
-use crate::moves::{Blocker, Harm, Move, Pinned, Rescheduler, could_opt_in, is_annotated_to_stay, would_move};
+use crate::moves::{Blocker, Harm, Move, Pinned, Rescheduler, Sizer, could_opt_in, is_annotated_to_stay, would_move};
 use crate::object::{CPU, HOSTNAME_LABEL, MEMORY, Name, Node, ObjectKey, VolumeClaim};
-use crate::tuning::moves::MOST_PATIENCE;
+use crate::tuning::moves::{MOST_PATIENCE, VPA_EVICTIONS};
 use crate::units::HOURS_A_MONTH;
 
 const KARPENTER_LABELS: [&str; 2] = ["karpenter.sh/nodepool", "karpenter.sh/provisioner-name"];
@@ -67,12 +67,12 @@ struct Candidate<'a> {
     member: &'a Member,
     utilisation: f64,
     threshold: f64,
-    /// How many pods would have to leave it, and how many of those are under a HybridScaler.
+    /// How many pods would have to leave it, and how many of those move only for a price.
     pods: usize,
-    scaled_pods: usize,
+    priced_pods: usize,
     harm: Harm,
-    /// What removing or replacing it has to save an hour. A pod under a HybridScaler will soon have another size, so it
-    /// is moved only for a saving that makes up for the harm.
+    /// What removing or replacing it has to save an hour. A pod whose size follows its load will soon have another, so it
+    /// is moved only for a saving that makes up for the harm. So is any pod in a pool.
     least_saving: f64,
 }
 
@@ -85,10 +85,10 @@ impl Candidate<'_> {
         self.pods == 0
     }
 
-    /// The threshold leaves room for requests that are only guesses. A HybridScaler's are measured, and are judged by
-    /// their recent peak, so it doubles for them.
+    /// The threshold leaves room for requests that are only guesses. It doubles for those that are measured, which are
+    /// judged by their recent peak, and in a pool, whose owners come from a Karpenter that has none.
     fn is_under_used(&self) -> bool {
-        self.utilisation < self.threshold * (1.0 + self.scaled_pods as f64 / self.pods.max(1) as f64)
+        self.utilisation < self.threshold * (1.0 + self.priced_pods as f64 / self.pods.max(1) as f64)
     }
 
     fn busy(&self) -> Unremovable {
@@ -103,7 +103,7 @@ impl Candidate<'_> {
             }
             _ if self.member.outdated.is_some() => Ok(()),
             _ if !self.is_under_used() => Err(self.busy()),
-            _ if price(self.group) < self.least_saving => Err(Unremovable::Cheap(self.scaled_pods)),
+            _ if price(self.group) < self.least_saving => Err(Unremovable::Cheap(self.priced_pods)),
             _ => Ok(()),
         }
     }
@@ -165,7 +165,7 @@ pub(super) fn plan(model: &mut Model, market: &mut Market, plan: &mut Plan) {
         // That a well-used node's pods fit nowhere else is no news.
         let is_busy = matches!(why, Unremovable::Pod(_, Blocker::NoRoom | Blocker::Load))
             && candidate.member.outdated.is_none()
-            && candidate.scaled_pods > 0
+            && candidate.priced_pods > 0
             && candidate.utilisation >= candidate.threshold;
         (candidate.name().clone(), if is_busy { candidate.busy() } else { why })
     }));
@@ -236,11 +236,15 @@ fn candidates<'a>(cluster: &Cluster, round: &'a Round, kept: &mut Vec<(Name, Unr
             return None;
         }
         let (utilisation, threshold) = utilisation(cluster, id, group, member, round);
-        let is_scaled = leavers(id).map(|pod| usize::from(round.moves.replacements.is_scaled(pod, cluster)));
-        let (pods, scaled_pods) = is_scaled.fold((0, 0), |(pods, scaled), one| (pods + 1, scaled + one));
-        let least_saving = Harm(scaled_pods as f64).price(bill / running.max(1) as f64);
+        // Where no threshold holds consolidation back, the price of evictions has to.
+        let evictions = |pod: &Arc<SizedPod>| match round.moves.replacements.sizer_of(pod, cluster) {
+            Some(Sizer::VerticalPodAutoscaler) => Some(VPA_EVICTIONS),
+            sizer => (sizer.is_some() || group.pool.is_some()).then_some(1.0),
+        };
+        let (pods, priced_pods) = (leavers(id).count(), leavers(id).filter_map(evictions).count());
+        let least_saving = Harm(leavers(id).filter_map(evictions).sum()).price(bill / running.max(1) as f64);
         let harm = leavers(id).map(|pod| Harm::of(pod, cluster, false)).sum();
-        Some(Candidate { id, group, member, utilisation, threshold, pods, scaled_pods, harm, least_saving })
+        Some(Candidate { id, group, member, utilisation, threshold, pods, priced_pods, harm, least_saving })
     };
     round.fleet.members().filter(staying).filter_map(candidate).collect_vec()
 }

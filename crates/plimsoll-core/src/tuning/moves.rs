@@ -7,6 +7,9 @@ use crate::object::per_resource::PerResource;
 
 /// What one eviction has to save an hour, as a share of what the average pod costs.
 pub(crate) const EVICTION_PRICE: f64 = 0.2;
+/// How many evictions moving a pod under a VPA counts as. On a fuller node its next resize may find no room, and a VPA
+/// then evicts it again.
+pub(crate) const VPA_EVICTIONS: f64 = 3.0;
 /// For how many unneeded times a saving that is only just worth its evictions waits. A larger one waits less.
 pub(crate) const MOST_PATIENCE: f64 = 6.0;
 /// For so long, being throttled harms a pod less than a restart does.
@@ -29,11 +32,17 @@ pub(crate) const HIDDEN_DEMAND: f64 = 1.2;
 /// Moving a pod that is smaller than its neighbours, and lacks fewer millicores than this, relieves nobody.
 pub(crate) const LEAST_RELIEF: f64 = 200.0;
 
+/// A node whose pods divide badly is replaced only for a clear gain: by so many nodes, for this share of the usual budget.
+/// Taking every such saving costs half as many evictions again on bursty load, and more money too.
+pub(crate) const MOST_ROOMY_NODES: usize = 2;
+pub(crate) const ROOMY_BUDGET: f64 = 0.9;
 /// The most nodes that are replaced together.
 pub(crate) const MOST_MERGED: usize = 4;
 
 /// Pods on one node share its spare room, so each further node has to save this share of the price.
 pub(crate) const FURTHER_NODE: f64 = 0.05;
+/// The same in a purchase for pods whose sizes change: the room that each node strands, in average pods.
+pub(crate) const STRANDED_PODS: f64 = 1.5;
 
 /// The time for a HybridScaler to see the taint, and to give a pod's CPU to its other replicas.
 pub(crate) const HAND_OVER: Duration = Duration::from_secs(70);

@@ -29,6 +29,10 @@ pub(crate) const SPREAD_SHARE: f64 = 0.1;
 pub(crate) const RECENT_HALF_LIFE: i64 = 2 * HOUR;
 /// The one that a limit has to clear spans a weekly job.
 pub(crate) const LASTING_HALF_LIFE: i64 = 7 * DAY;
+/// Where a request has to cover a weekly job, its peak is held until a day after it was due again.
+pub(crate) const WEEKLY_PEAK_HELD: i64 = 8 * DAY;
+/// A peak of this share of the last one is taken to be that one, come again.
+pub(crate) const SAME_PEAK: f64 = 0.8;
 
 /// A size changes once the share of it that is wrong, summed over time, comes to this many seconds. So a large
 /// difference goes at once, and a small one only when it has lasted long enough to be worth a write.

@@ -1,5 +1,6 @@
 //! All the HybridScalers of a cluster, and which of them may act on which target.
 
+mod members;
 mod round;
 
 use itertools::Itertools;
@@ -19,6 +20,7 @@ use super::resizer::Resizer;
 use super::scaler::Scaler;
 use super::usage::{Contention, UsageWanted};
 use crate::cluster::{Cluster, SizedPod, Update};
+use crate::moves::Sizer;
 use crate::moves::{Choice, Purpose};
 use crate::object::scaler::{HybridScaler, ScalerStatus};
 use crate::object::{Kind, Object, ObjectKey, Pod, WorkloadKind};
@@ -188,7 +190,9 @@ impl Workloads {
 
     /// What would be done for each scaler that recommends more than one of its pods has room for.
     pub(crate) fn choices(&self, cx: &mut Context) -> Vec<Choice> {
-        let members = self.members(cx.cluster());
+        let mut gathering = members::Gathering::new(self, cx.cluster());
+        gathering.sort(cx.cluster(), usize::MAX);
+        let members = gathering.into_members();
         self.scalers.values().zip(members).filter_map(|(scaler, members)| scaler.foresee(cx, &members.pods)).collect()
     }
 
@@ -211,12 +215,13 @@ impl Workloads {
     }
 
     /// The workloads whose new pods are sized by their usage before they are placed, here or by a VPA.
-    pub(crate) fn sized_targets(&self) -> impl Iterator<Item = (WorkloadKind, ObjectKey)> {
+    pub(crate) fn sized_targets(&self) -> impl Iterator<Item = ((WorkloadKind, ObjectKey), Sizer)> {
         let own = self.scalers.iter().filter_map(|(key, scaler)| {
             let target = &scaler.spec.as_ref().ok().filter(|spec| spec.mode.resizes())?.target;
             Some((target.resizable_kind()?, key.sibling(target.name.clone())))
         });
-        own.chain(self.autoscalers.vertical_targets().filter_map(TargetKey::resizable))
+        let theirs = self.autoscalers.vertical_targets().filter_map(TargetKey::resizable);
+        own.map(|it| (it, Sizer::HybridScaler)).chain(theirs.map(|it| (it, Sizer::VerticalPodAutoscaler)))
     }
 
     pub(crate) fn statuses(&self) -> impl Iterator<Item = (&ObjectKey, &ScalerStatus)> {

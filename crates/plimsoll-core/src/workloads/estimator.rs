@@ -23,7 +23,7 @@ use crate::object::{Caution, Container};
 use crate::tuning::Margins;
 use crate::tuning::sizing::{
     KILL_REMEMBERED, LEAST_REQUEST, LIMIT_MARGIN, LIMIT_WARM_UP, MEMORY_MARGIN, MIB, PATIENCE, PRESSURE_MARGIN,
-    RUN_HALF_LIFE, RUN_MARGIN, START_HALF_LIFE, THROTTLING_REMEMBERED, WARM_UP,
+    RUN_HALF_LIFE, RUN_MARGIN, SAME_PEAK, START_HALF_LIFE, THROTTLING_REMEMBERED, WARM_UP, WEEKLY_PEAK_HELD,
 };
 
 /// For this long after a container was held back, the series may still describe its old size.
@@ -45,6 +45,8 @@ pub(super) struct Estimator {
     /// What the busiest replica uses while others are unmeasured, when the total says too little about it.
     busiest_known: f64,
     peaks: Peaks,
+    /// Of memory. Not stored: until it comes again, the lasting peak has to do.
+    weekly_peak: Floor,
     /// CPU over all replicas; memory in each.
     floor: PerResource<Floor>,
     limit_after_kill: Floor,
@@ -119,6 +121,7 @@ impl Estimator {
             skew: 1.0,
             busiest_known: 0.0,
             peaks: Peaks::default(),
+            weekly_peak: Floor::default(),
             floor: PerResource::default(),
             limit_after_kill: Floor::default(),
             limit_after_throttling: Floor::default(),
@@ -190,6 +193,9 @@ impl Estimator {
         let elapsed = if self.sampled == 0 { 0 } else { since(self.sampled, now).min(HOUR) };
         (self.watched, self.sampled) = (self.watched.saturating_add(elapsed), now);
         self.peaks.observe(now, memory);
+        if memory >= SAME_PEAK * self.weekly_peak.at(now) {
+            self.weekly_peak = Floor { amount: memory.max(self.weekly_peak.at(now)), until: now + WEEKLY_PEAK_HELD };
+        }
         match self.forecast {
             Some(_) => self.level.observe(now, cpu, elapsed),
             None => self.level = Level::at(cpu),
@@ -224,7 +230,9 @@ impl Estimator {
         // Other replicas that die before they are resized say nothing of the new size.
         self.kills_answered = now.max(at);
         let failed = limit.unwrap_or(request.max(self.peaks.expected(now)));
-        let raised = Resource::Memory.on_grid((1.5 * failed).max(failed + 128.0 * MIB));
+        // A container that outgrows its node may well be on its way to the highest peak that it is known to have had.
+        let known = if limit.is_none() { self.weekly_peak.at(now).max(self.peaks.lasting()) } else { 0.0 };
+        let raised = Resource::Memory.on_grid((1.5 * failed).max(failed + 128.0 * MIB).max(known));
         self.floor.memory.raise(now, raised, HOUR);
         self.want.request.memory = self.want.request.memory.max(raised);
         if limit.is_some() {
@@ -279,7 +287,8 @@ impl Estimator {
         margins: Margins,
     ) {
         let now = moment.now;
-        let memory = self.memory_peak(now) * target.memory.map_or(margins.memory.1, f64::recip);
+        let weekly = if margins.covers_peaks { self.weekly_peak.at(now) } else { 0.0 };
+        let memory = self.memory_peak(now).max(weekly) * target.memory.map_or(margins.memory.1, f64::recip);
         // The forecast has a margin of its own, which is that of the middle step.
         let caution = if target.cpu.is_some() { 1.0 } else { margins.cpu / Caution::Medium.margins().cpu };
         let cpu = caution * self.cpu(now, replicas, target.cpu) * self.busiest_share(serving);
@@ -401,6 +410,7 @@ impl<H: Into<stored::Head>> From<stored::Estimator<H>> for Estimator {
             skew: other.skew,
             busiest_known: other.busiest_known,
             peaks: other.peaks.into(),
+            weekly_peak: Floor::default(),
             floor: other.floor.map(Into::into),
             limit_after_kill: other.limit_after_kill.into(),
             kills_answered: other.kills_answered,

@@ -32,6 +32,7 @@ use super::target::Target;
 use super::usage::{ContainerHistory, Contention, Reading, Samples, Usage};
 use crate::cluster::SizedPod;
 use crate::event::Severity;
+use crate::framework::plugins::LoadCeiling;
 use crate::moves::Choice;
 use crate::object::per_resource::{PerResource, Resource, requests};
 use crate::object::scaler::{HybridScaler, Scale, ScalerStatus};
@@ -87,6 +88,8 @@ pub(super) struct Scaler {
     partial_since: Option<Seconds>,
     /// When a replica was last added or a pod evicted for want of room.
     escalated: Seconds,
+    /// When one of its pods last left a node that had run out of memory.
+    left_full_node: Seconds,
     /// The most millicores that one pod has used.
     busiest: FadingPeak,
     /// The size in the last event.
@@ -124,6 +127,7 @@ impl Scaler {
             unhindered: true,
             partial_since: None,
             escalated: 0,
+            left_full_node: 0,
             busiest: FadingPeak::new(3 * DAY),
             announced: PerResource::default(),
         };
@@ -401,8 +405,7 @@ impl Scaler {
         let one_is_leaving = target.replicas > 1 && target.pods.iter().any(|pod| enforce::is_drained(cx, pod));
         let cluster = cx.model.cluster();
         let mut margins = spec.policy.caution.unwrap_or(cluster.caution()).margins();
-        // Another scheduler goes by requests alone, and would pack pods on what they use asleep.
-        margins.covers_daily_peak |= !cx.model.profiles().serves(&Pod { spec: target.pod.clone(), ..Pod::default() });
+        margins.covers_peaks |= !is_room_kept(cx, target);
         let real = Situation {
             now: cx.now(),
             spec,
@@ -468,4 +471,13 @@ fn infer_originals(cx: &Context, resizer: &mut Resizer, pods: &[&Pod]) {
 fn checked(meta: &Meta, spec: Result<ScalerSpec, InvalidSpec>) -> Result<Arc<ScalerSpec>, InvalidSpec> {
     label::check(meta)?;
     spec.and_then(|spec| spec.validate().map(|()| Arc::new(spec)))
+}
+
+/// Whether nodes keep room for the peaks of the target's pods. A scheduler without the load ceiling goes by requests alone,
+/// and so does a Karpenter that consolidates. Either would pack pods on what they use asleep.
+fn is_room_kept(cx: &Context, target: &Target) -> bool {
+    let (pod, profiles) = (Pod { spec: target.pod.clone(), ..Pod::default() }, cx.model.profiles());
+    let is_left_to_karpenter =
+        || cx.moves.supply.is_none() && target.pods.iter().any(|it| cx.cluster().is_on_karpenter_node(it));
+    profiles.serves(&pod) && profiles.judge(&pod).plugin::<LoadCeiling>().is_some() && !is_left_to_karpenter()
 }

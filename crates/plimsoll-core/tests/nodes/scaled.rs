@@ -67,3 +67,19 @@ fn drains_leave_a_third_of_the_budget_once_a_pod_has_had_to_move_to_grow() {
     let mut budget = Budget::default();
     assert_eq!(turns.map(|(hour, spender)| spend_all(&mut budget, hour, spender)), [9, 9, 6, 3, 9]);
 }
+
+#[test]
+fn such_pods_are_bought_fewer_and_larger_nodes_if_those_cost_little_more() {
+    for (is_scaled, sizes) in [(false, [4, 0]), (true, [0, 1])] {
+        let pools = [pool("small", 4, 16).price(1.0), pool("large", 16, 64).price(4.2)];
+        let mut world = World::new(pools, Settings::default());
+        let web = Workload { kind: WorkloadKind::Deployment, ..replica_set("web", 16, spec(1000, 256)) };
+        if is_scaled {
+            let spec = ScalerSpec::new(TargetRef::workload(WorkloadKind::Deployment, "web"), 16, 16);
+            world.apply(HybridScaler::new(Meta::named(ObjectKey::new("default", "web")), spec));
+        }
+        world.apply(web);
+        world.run(5);
+        assert_eq!((world.sizes(), world.pending()), (sizes.to_vec(), 0));
+    }
+}

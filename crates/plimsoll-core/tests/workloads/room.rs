@@ -181,3 +181,56 @@ fn the_other_replicas_take_over_the_cpu_of_one_whose_node_is_being_drained() {
     assert!((before..before + 200).contains(&world.size().0), "the one that leaves needs no more: {:?}", world.size());
     assert!(world.total_cpu() - world.size().0 >= 4000, "{}", world.total_cpu());
 }
+
+#[test]
+fn a_weekly_peak_of_memory_stays_requested_where_no_node_keeps_room_for_it() {
+    let request_six_days_after = |is_karpenters: bool| {
+        let mut world = World::new(web(1, "cpu=1 memory=8Gi", ""), spec(1, 1));
+        if is_karpenters {
+            world.leave_to_karpenter();
+        }
+        for (mib, minutes) in [(1000, DAY), (4000, HOUR), (1000, 6 * DAY)] {
+            world.demand = vec![(100, mib)];
+            world.run(minutes);
+        }
+        world.size().1
+    };
+    assert!(request_six_days_after(false) < 1500);
+    assert!(request_six_days_after(true) >= 4000);
+}
+
+#[test]
+fn a_pod_that_is_down_for_lack_of_memory_is_restarted_if_something_will_buy_it_a_node() {
+    let evictions = |is_karpenters: bool, is_paused: bool| {
+        let mut world = World::on_nodes(&[4], web(1, "cpu=1 memory=1Gi", ""), spec(1, 1));
+        world.add_neighbour("large", "memory=63Gi", Some("n0"));
+        if is_karpenters {
+            world.leave_to_karpenter();
+        }
+        world.engine.budget_mut().set_paused(is_paused);
+        world.demand = vec![(100, 900)];
+        world.run(10);
+        let (mut pod, killed) = (world.pod().clone(), Some(world.now));
+        pod.status.containers = vec![ContainerStatus { name: "app".into(), oom_killed: killed, ..Default::default() }];
+        pod.status.ready_since = None;
+        world.apply(pod);
+        world.run(2);
+        world.evicted().len()
+    };
+    assert_eq!([evictions(true, false), evictions(false, false), evictions(true, true)], [1, 0, 0]);
+}
+
+#[test]
+fn a_pod_that_its_node_killed_leaves_it_although_its_request_could_grow_there() {
+    let mut world = World::on_nodes(&[4], web(1, "cpu=1 memory=1Gi", ""), spec(1, 1));
+    world.add_node(4);
+    world.demand = vec![(100, 900)];
+    world.run(10);
+    let (mut pod, killed) = (world.pod().clone(), Some(world.now));
+    pod.status.containers = vec![ContainerStatus { name: "app".into(), oom_killed: killed, ..Default::default() }];
+    pod.status.ready_since = None;
+    world.apply(pod);
+    world.settle();
+    assert_eq!((world.evicted(), world.pod().node.as_deref()), (vec!["web-0001"], Some("n1")));
+    assert!(world.size().1 >= 1536);
+}

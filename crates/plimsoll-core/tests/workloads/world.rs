@@ -3,6 +3,7 @@
 use jiff::SignedDuration;
 use plimsoll_core::engine::{Action, Engine, Input};
 use plimsoll_core::object::*;
+use plimsoll_core::scheduling::plugins::LoadCeiling;
 use plimsoll_core::scheduling::{Backoff, Profile, Profiles};
 use plimsoll_core::units::{Bytes, Millicores};
 use plimsoll_core::workloads::*;
@@ -135,6 +136,11 @@ impl World {
         let meta = Meta::named(ObjectKey::global(format!("n{}", self.nodes.len())));
         let node = Node { meta, capacity: allocatable.clone(), allocatable, ready: true, ..Node::default() };
         self.apply(node);
+    }
+
+    /// Makes `n0` a node of a NodePool.
+    pub(crate) fn leave_to_karpenter(&mut self) {
+        self.edit_node("n0", |node| node.meta.labels = node.meta.labels.with(POOL_LABEL, "default"));
     }
 
     /// Adds the one pod of another Deployment, on a node or pending.
@@ -334,5 +340,6 @@ impl World {
 }
 
 fn new_engine() -> Engine {
-    Engine::new(Profiles::new(vec![Profile::stock("plimsoll")]), Backoff::default())
+    let profile = Profile::stock("plimsoll").with(Box::new(LoadCeiling::default()), 1);
+    Engine::new(Profiles::new(vec![profile]), Backoff::default())
 }

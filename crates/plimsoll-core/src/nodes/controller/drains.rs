@@ -11,11 +11,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Context, reference};
+use crate::cluster::Cluster;
 use crate::event::Event;
+use crate::moves::would_move;
 use crate::nodes::fleet::{Fleet, Member};
 use crate::nodes::timers::Timers;
 use crate::nodes::{Instance, InstanceState, NodeAction, Record, Settings, taints};
-use crate::object::{Name, Node};
+use crate::object::{Name, Node, Pod};
 
 /// How long a tainted node that is in no group may stay ready before it is taken to be staying.
 const STRAY_TIME: Duration = Duration::from_mins(15);
@@ -51,6 +53,16 @@ struct Drain {
 impl Drains {
     pub(super) fn nodes(&self) -> impl Iterator<Item = &Name> {
         self.active.keys()
+    }
+
+    /// Starts a node's wait again if a pod has shown it to be needed. A short job would be over before the next round.
+    pub(super) fn see_arrival(&mut self, cluster: &Cluster, pod: &Pod) {
+        let Some(node) = pod.node.as_ref().filter(|node| self.unneeded.contains_key(*node)) else { return };
+        let pods = cluster.node_id(node).into_iter().flat_map(|id| cluster.pods_on(id));
+        let was_empty = || pods.filter(|it| would_move(it, cluster)).count() == 1;
+        if would_move(pod, cluster) && (pod.is_job() || pod.meta.controller.is_none() || was_empty()) {
+            self.unneeded.remove(node);
+        }
     }
 
     pub(super) fn next_step(&self) -> Option<Timestamp> {

@@ -40,8 +40,8 @@ pub enum Unremovable {
     /// It is well used, and nothing cheaper would do.
     #[display("{:.0}% of it is requested, which is not below the threshold of {:.0}%", _0 * 100.0, _1 * 100.0)]
     Busy(f64, f64),
-    /// It is cheap, and has many pods whose sizes keep changing.
-    #[display("it costs too little to be worth moving {_0} pod(s) whose sizes keep changing")]
+    /// It is cheap, and has many pods that move only for a price.
+    #[display("it costs too little to be worth moving {_0} pod(s)")]
     Cheap(usize),
     /// Pods that are pending, or that leave other nodes, count on its room.
     #[display("other pods are going to it")]

@@ -49,7 +49,7 @@ pub(super) fn replace(
         }
     }
     // Pods that outgrow their nodes one after another get a small node each, where one large node would waste less.
-    open.retain(|it| it.scaled_pods == it.pods && it.is_under_used() && it.member.outdated.is_none());
+    open.retain(|it| it.priced_pods == it.pods && it.is_under_used() && it.member.outdated.is_none());
     let waste = |it: &Candidate| budget(it, round) - price(it.group) * it.utilisation;
     open.sort_by(|a, b| waste(b).total_cmp(&waste(a)));
     (2..=open.len().min(MOST_MERGED)).rev().any(|count| replace(&open[..count]));

@@ -15,10 +15,12 @@ use crate::cluster::{NodeSet, SizedPod, Tenure};
 use crate::model::Model;
 use crate::nodes::expander::Expander;
 use crate::object::{CPU, MEMORY};
-use crate::tuning::moves::FURTHER_NODE;
+use crate::tuning::moves::{FURTHER_NODE, MOST_ROOMY_NODES, ROOMY_BUDGET};
 
 const MOST_NODES: usize = 4;
 const MOST_TRIES: usize = 6;
+/// The cheapest nodes that hold the pods' sum are often too tight to divide them among, so roomier ones are tried next.
+const MARGINS: [f64; 3] = [1.0, 1.1, 1.25];
 /// How many partial combinations the search looks at for each number of nodes.
 const MOST_STEPS: usize = 50_000;
 
@@ -55,30 +57,42 @@ fn acquire(model: &mut Model, market: &mut Market, pods: &[Arc<SizedPod>], budge
     let is_in_question = |market: &Market, group| market.weight(group) >= weight && market.next_price(group) <= budget;
     front.retain(|supply| is_in_question(market, supply.group));
 
-    let search = |market: &Market, mut supplies: Vec<Supply>| {
+    let search = |market: &Market, mut supplies: Vec<Supply>, margin: f64| {
         supplies.retain(|supply| supply.takes.contains(&true));
         if market.round.settings.up.expanders.first() == Some(&Expander::Priority) {
             let priority = |supply: &Supply| market.round.priorities.of(&market.groups()[supply.group].id);
             supplies = supplies.into_iter().max_set_by_key(priority);
         }
-        Search::run(&supplies, needed, budget)
+        if margin == 1.0 {
+            return Search::run(&supplies, needed, budget);
+        }
+        let mut roomy = Search::run(&supplies, needed.map(|amount| amount * margin), ROOMY_BUDGET * budget);
+        roomy.retain(|groups| groups.len() <= MOST_ROOMY_NODES);
+        roomy
     };
     let buy_any = |model: &mut Model, market: &mut Market, combinations: &[Vec<usize>]| {
         combinations.iter().any(|groups| {
             market.all_or_nothing(model, |model, market| fill_up(model, market, groups, pods).ok_or(())).is_ok()
         })
     };
-    let hoped_for = search(market, front.clone());
-    if hoped_for.is_empty() {
-        return false;
+    let mut tried = Vec::new();
+    let mut buy_untried = |model: &mut Model, market: &mut Market, mut combinations: Vec<Vec<usize>>| {
+        combinations.retain(|groups| !tried.contains(groups));
+        tried.extend_from_slice(&combinations);
+        buy_any(model, market, &combinations)
+    };
+    for margin in MARGINS {
+        let hoped_for = search(market, front.clone(), margin);
+        if hoped_for.is_empty() && margin == 1.0 {
+            return false;
+        }
+        if buy_untried(model, market, hoped_for) {
+            return true;
+        }
     }
-    buy_any(model, market, &hoped_for) || {
-        let all =
-            needs.supplies(market, |group| if is_in_question(market, group) { on_sale(market, group) } else { 0 });
-        let mut measured = search(market, needs.measure_best(model, market, &front, &all));
-        measured.retain(|groups| !hoped_for.contains(groups));
-        buy_any(model, market, &measured)
-    }
+    let all = needs.supplies(market, |group| if is_in_question(market, group) { on_sale(market, group) } else { 0 });
+    let measured = search(market, needs.measure_best(model, market, &front, &all), 1.0);
+    buy_untried(model, market, measured)
 }
 
 /// A group in the search, with bounds over it and all that come after it.
@@ -126,10 +140,15 @@ impl Search<'_> {
         choices.reverse();
         let mut search =
             Search { choices: &choices, budget, unit_prices, steps_left: 0, chosen: Vec::new(), found: Vec::new() };
+        let mut alone = None;
         for nodes in 1..=MOST_NODES {
             search.steps_left = MOST_STEPS;
             search.extend(0, nodes, needed, 0.0);
+            alone = alone.or_else(|| search.found.first().filter(|_| nodes == 1).cloned());
         }
+        // In a large catalogue the best few are all too tight to divide the pods among. One node needs no dividing.
+        alone.take_if(|it| search.found.contains(it));
+        search.found.extend(alone);
         search.found.into_iter().map(|(_, groups)| groups).collect()
     }
 

@@ -5,13 +5,14 @@ use rand::seq::IndexedRandom;
 use smallvec::SmallVec;
 
 use super::batch::{Batch, seat_on};
-use super::catalogue::Needs;
-use super::market::{Market, Source};
+use super::catalogue::{Needs, Supply};
+use super::market::{Market, Source, nominal_size};
 use super::packing::{BinType, Estimate, ItemType, Packing, fits};
-use crate::cluster::NodeId;
+use crate::cluster::{Cluster, NodeId};
 use crate::model::Model;
 use crate::nodes::expander::Expander;
 use crate::object::Node;
+use crate::tuning::moves::STRANDED_PODS;
 
 /// How often the expanders are asked again because the scheduler has shown their estimates to be wrong.
 const RECONSIDERATIONS: usize = 4;
@@ -103,11 +104,12 @@ impl<'a, 'round> Purchase<'a, 'round> {
         };
         let is_pruned = supplies.len() < all.len() && supplies.iter().any(|supply| supply.takes.contains(&true));
 
+        let overhead = if all_priced { node_overhead(model.cluster(), market, batches, &supplies) } else { 0.0 };
         let bins = supplies.iter().map(|supply| {
             let price = market.groups()[supply.group].hourly_price.map(|_| supply.price);
             let size = market.nominal_price(supply.group);
             let price = if all_priced || wants_prices(market) { price.or(dearest).unwrap_or(size) } else { size };
-            BinType::new(&supply.room, price)
+            BinType::new(&supply.room, price + overhead)
         });
         let kinds = needs.sizes.into_iter().enumerate().map(|(kind, size)| {
             let eligible = supplies.iter().map(|supply| supply.takes[kind]).collect();
@@ -301,6 +303,19 @@ impl<'a, 'round> Purchase<'a, 'round> {
 
 /// After this many refusals, a node is taken to be closed to further pods.
 const MOST_REFUSALS: usize = 16;
+
+/// What each further node is taken to cost beyond its price. A pod whose size follows its load can grow only into its own
+/// node's spare room, so every node of such pods strands about one pod's worth.
+fn node_overhead(cluster: &Cluster, market: &Market, batches: &[Batch], supplies: &[Supply]) -> f64 {
+    let (mut scaled, mut pods) = (0.0, 0.0);
+    for (pod, count) in batches.iter().flat_map(|it| it.example().iter().map(|pod| (pod, it.len() as f64))) {
+        let is_scaled = market.round.moves.replacements.is_scaled(pod, cluster);
+        (scaled, pods) = (scaled + if is_scaled { count * nominal_size(pod.requests()) } else { 0.0 }, pods + count);
+    }
+    let rate = |supply: &Supply| supply.price / market.nominal_price(supply.group);
+    let cheapest = supplies.iter().map(rate).filter(|rate| rate.is_finite()).reduce(f64::min).unwrap_or(0.0);
+    STRANDED_PODS * cheapest * scaled / pods
+}
 
 fn wants_prices(market: &Market) -> bool {
     market.round.settings.up.expanders.contains(&Expander::Price)

@@ -4,22 +4,28 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-use super::{Workloads, owner_keys};
+use super::Workloads;
+use super::members::{Gathering, Members};
 use crate::cluster::{Cluster, SizedPod};
 use crate::moves::Choice;
 use crate::object::{Name, ObjectKey};
 use crate::workloads::context::Context;
 use crate::workloads::node_sizes::NodeSizes;
-use crate::workloads::owners::TargetKey;
 use crate::workloads::resizer::ANSWERED_WITHIN;
-use crate::workloads::scaler::Round;
+use crate::workloads::scaler::{Round, Scaler};
 use crate::workloads::usage::{Contention, Usage};
+
+/// About a fifth of a millisecond's work.
+const PODS_A_STEP: usize = 256;
 
 #[derive(Debug)]
 pub(super) struct OpenRound {
     usage: Usage,
     contention: FxHashMap<ObjectKey, Vec<Contention>>,
     node_sizes: NodeSizes,
+    /// The scalers as they were when it opened, and their pods, until both become its turns.
+    versions: Vec<(ObjectKey, (Name, i64))>,
+    gathering: Option<Gathering>,
     turns: std::vec::IntoIter<Turn>,
 }
 
@@ -31,33 +37,36 @@ struct Turn {
     members: Members,
 }
 
-/// A scaler's pods that are not being deleted, and its target with whatever else owns them.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Members {
-    pub(super) pods: Vec<Arc<SizedPod>>,
-    owners: Vec<TargetKey>,
-}
-
 impl Workloads {
     pub(crate) fn open_round(&mut self, cx: &mut Context, usage: Usage) {
         self.started = true;
         self.resizer.sent_by(cx.now() - ANSWERED_WITHIN).iter().for_each(|pod| self.resizer.abandon(cx, pod));
-        let turns = self.scalers.iter().zip(self.members(cx.cluster())).map(|((key, scaler), members)| Turn {
-            key: key.clone(),
-            version: (scaler.meta.uid.clone(), scaler.meta.generation),
-            members,
-        });
+        let version =
+            |(key, scaler): (&ObjectKey, &Scaler)| (key.clone(), (scaler.meta.uid.clone(), scaler.meta.generation));
         self.round = Some(OpenRound {
-            turns: turns.collect_vec().into_iter(),
+            versions: self.scalers.iter().map(version).collect(),
+            gathering: Some(Gathering::new(self, cx.cluster())),
+            turns: Default::default(),
             usage,
             contention: std::mem::take(&mut self.contention),
-            node_sizes: NodeSizes::of(cx.cluster(), cx.moves.supply.clone()),
+            node_sizes: NodeSizes::default(),
         });
     }
 
-    /// Runs the next scaler, or closes the round. Says whether it is still open.
+    /// Sorts some pods by scaler, runs the next scaler, or closes the round. Says whether it is still open.
     pub(crate) fn continue_round(&mut self, cx: &mut Context) -> bool {
-        let Some(OpenRound { usage, contention, node_sizes, turns }) = &mut self.round else { return false };
+        let Some(OpenRound { usage, contention, node_sizes, versions, gathering, turns }) = &mut self.round else {
+            return false;
+        };
+        if let Some(under_way) = gathering {
+            if !under_way.sort(cx.cluster(), PODS_A_STEP) {
+                let members = gathering.take().map(Gathering::into_members).unwrap_or_default();
+                let turn = |((key, version), members)| Turn { key, version, members };
+                *turns = versions.drain(..).zip(members).map(turn).collect_vec().into_iter();
+                *node_sizes = NodeSizes::of(cx.cluster(), cx.moves.supply.clone());
+            }
+            return true;
+        }
         let Some(Turn { key, version, members }) = turns.next() else {
             self.round = None;
             self.make_moves(cx);
@@ -89,39 +98,6 @@ impl Workloads {
                 scaler.make_move(cx, &mut self.resizer, &choice);
             }
         }
-    }
-
-    /// In the order of the scalers.
-    pub(super) fn members(&self, cluster: &Cluster) -> Vec<Members> {
-        let mut members = vec![Members::default(); self.scalers.len()];
-        let (mut by_target, mut by_selector) = (FxHashMap::<_, Vec<_>>::default(), FxHashMap::<_, Vec<_>>::default());
-        for (index, (key, scaler)) in self.scalers.iter().enumerate() {
-            let Ok(spec) = &scaler.spec else { continue };
-            let target = TargetKey::new(&key.namespace, &spec.target);
-            members[index].owners.push(target.clone());
-            match &scaler.scale {
-                Some(Ok(scale)) if spec.reads_scale() => {
-                    by_selector.entry(&key.namespace).or_default().push((index, &scale.selector))
-                }
-                _ => by_target.entry(target).or_default().push(index),
-            }
-        }
-        // The pods of one controller have the same owners, and so the same scalers.
-        let mut by_controller = FxHashMap::default();
-        for (pod, _) in cluster.pods().filter(|(pod, _)| !pod.is_terminating()) {
-            let owning = by_controller.entry((&pod.key().namespace, &pod.meta.controller)).or_insert_with(|| {
-                let owners = owner_keys(cluster, pod);
-                let owning: Vec<usize> =
-                    owners.iter().filter_map(|owner| by_target.get(owner)).flatten().copied().unique().collect();
-                owning.iter().for_each(|&index| members[index].owners.extend(owners.iter().cloned()));
-                owning
-            });
-            let selectors = by_selector.get(&pod.key().namespace).into_iter().flatten();
-            let selecting =
-                selectors.filter(|(_, selector)| selector.matches(&pod.meta.labels)).map(|(index, _)| index);
-            owning.iter().chain(selecting).for_each(|&index| members[index].pods.push(pod.clone()));
-        }
-        members
     }
 }
 

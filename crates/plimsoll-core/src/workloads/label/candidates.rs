@@ -38,8 +38,11 @@ pub(super) fn candidates<'a>(
         let target = Owner { api_version, kind, name, uid: Name::default() };
         others.insert(id, (None, Candidate { namespace, target, workload: None, pod_labels: None }));
     }
+    // Most clusters have none, and looking up every pod's ReplicaSet is most of the work.
+    let has_operated_sets = catalog.workloads(WorkloadKind::ReplicaSet).any(|set| operator_of(&set.meta).is_some());
     // What runs once has no later run to size.
-    for (pod, _) in cluster.pods().filter(|(pod, _)| !pod.is_terminating() && !pod.spec.runs_to_completion) {
+    let pods = cluster.pods().filter(|(pod, _)| has_operated_sets || operator_of(&pod.meta).is_some());
+    for (pod, _) in pods.filter(|(pod, _)| !pod.is_terminating() && !pod.spec.runs_to_completion) {
         let owned = match catalog.controller_of(&pod.meta) {
             Some(set) if set.kind == WorkloadKind::ReplicaSet => &set.meta,
             _ => &pod.meta,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::kills::Exhausted;
 use super::urgency::{Urgency, misfit};
 use super::{Round, Scaler};
 use crate::moves::Misfit;
@@ -45,7 +46,8 @@ impl Scaler {
         if was_killed(pod, now) {
             self.learner.track(now, &pod.spec);
         }
-        let is_killed = self.answer_kills(cx, pod, replicas);
+        let exhausted = self.answer_kills(cx, pod, replicas);
+        let is_killed = exhausted.is_some();
         let Some(decision) = self.decision.filter(|_| is_killed || is_new) else { return };
         let (ranges, original) = (self.limit_ranges(cx), resizer.original(pod));
         let ranges: Vec<_> = ranges.iter().collect();
@@ -57,6 +59,10 @@ impl Scaler {
         peers.leave_alone(&mut wants, &pod.spec);
         let wants = self.wants_of(cx, &spec, pod, &wants, decision).unwrap_or(wants);
         let bounds = Bounds { may_shrink: is_new && (is_held || !is_of_a_rollout), ..bounds };
+        let may_leave = exhausted == Some(Exhausted::Node) && spec.target.pattern() == Pattern::Replicas;
+        if may_leave && self.leave_full_node(cx, pod, bounds.conform(&wants, &pod.spec).spec) {
+            return;
+        }
         let sizing = Sizing { now, wants: &wants, bounds, template: template.as_deref(), at_size: None };
         self.with_resize_state(pod, |state| resizer.resize(cx, pod, sizing, state));
     }

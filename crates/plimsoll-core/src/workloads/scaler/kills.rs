@@ -14,10 +14,17 @@ use crate::workloads::usage::in_force;
 /// An OOM kill that is found later than this is history, which the pod has evidently survived.
 const KILL_IS_NEWS_FOR: Seconds = HOUR;
 
+/// What ran out.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Exhausted {
+    Limit,
+    Node,
+}
+
 impl Scaler {
-    /// Raises memory for each container of `pod` that was killed since the last time, and says whether one was.
-    pub(super) fn answer_kills(&mut self, cx: &mut Context, pod: &Pod, replicas: u32) -> bool {
-        let (now, mut answered) = (cx.now(), false);
+    /// Raises memory for each container of `pod` that was killed since the last time, and says why if one was.
+    pub(super) fn answer_kills(&mut self, cx: &mut Context, pod: &Pod, replicas: u32) -> Option<Exhausted> {
+        let (now, mut answered) = (cx.now(), None);
         for status in &pod.status.containers {
             let at = status.oom_killed.map(|at| at.as_second()).filter(|at| since(*at, now) < KILL_IS_NEWS_FOR);
             let container = pod.spec.running_containers().find(|container| container.name == status.name);
@@ -35,7 +42,7 @@ impl Scaler {
                 cx.outbox.tell(event(&self.meta, Severity::Warning, "OutOfMemory", note));
                 self.reporter.checkpoint_soon();
                 self.decision.get_or_insert(Decision { replicas, ..Decision::default() });
-                answered = true;
+                answered = Some(if limit.is_some() { Exhausted::Limit } else { Exhausted::Node });
             }
         }
         answered

@@ -6,10 +6,10 @@ use super::Scaler;
 use super::urgency::Urgency;
 use crate::cluster::SizedPod;
 use crate::event::Severity;
-use crate::moves::{Choice, Misfit, Remedy};
-use crate::object::PodSpec;
+use crate::moves::{Choice, Misfit, Purpose, Remedy};
 use crate::object::per_resource::{Resource, requests};
 use crate::object::scaler_spec::{Mode, Pattern};
+use crate::object::{Pod, PodSpec};
 use crate::quantity::Quantity;
 use crate::tuning::moves::{BETWEEN_REMEDIES, NEAR_ENOUGH};
 use crate::workloads::clock::since;
@@ -53,6 +53,7 @@ impl Scaler {
                 decision.replicas += 1;
                 self.note_remedy(cx, &choice, "AddedReplica");
             }
+            Some(Remedy::Restart) => self.restart(cx, &choice),
             Some(Remedy::BuyNode) => return Err(Limit::AwaitsNode(choice.to_string())),
             Some(_) => {
                 cx.moves.budget.allows_resize(cx.time(), cx.cluster().bound_pods()).map_err(Limit::DisruptionBudget)?;
@@ -62,6 +63,29 @@ impl Scaler {
             None => return Err(Limit::Unmovable),
         }
         Ok(())
+    }
+
+    /// Takes a pod that is down off the node that has run out of memory, and says whether it could. A larger request there
+    /// would only have the kernel kill a neighbour next.
+    pub(super) fn leave_full_node(&mut self, cx: &mut Context, pod: &Pod, wanted: PodSpec) -> bool {
+        let is_due = pod.status.ready_since.is_none() && since(self.left_full_node, cx.now()) >= BETWEEN_REMEDIES;
+        let node = pod.node.as_ref().and_then(|name| cx.cluster().node_id(name)).filter(|_| is_due);
+        let Some((node, pod)) = node.zip(cx.cluster().pod(pod.key()).cloned()) else { return false };
+        let choice = cx.moves.choose(cx.model, Misfit { pod, node, wanted, lacks_room: true }, false);
+        match choice.best() {
+            Some(Remedy::Restart) => self.restart(cx, &choice),
+            Some(Remedy::MoveIt(_)) if cx.moves.accept(cx.model, &self.meta.key, &choice) => {
+                self.note_remedy(cx, &choice, "Moved");
+            }
+            _ => return false,
+        }
+        self.left_full_node = cx.now();
+        true
+    }
+
+    fn restart(&mut self, cx: &mut Context, choice: &Choice) {
+        cx.moves.dismiss(&choice.misfit.pod, Purpose::Resize(self.meta.key.clone()));
+        self.note_remedy(cx, choice, "Moved");
     }
 
     /// Makes the move that it proposed, if better proposals have left the room and the budget for it.
