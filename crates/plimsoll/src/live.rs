@@ -1,6 +1,7 @@
 //! The live driver: watches feed the engine, and a writer carries out what it decides.
 
 mod api_server;
+mod background;
 mod bill;
 mod budget;
 mod clock;
@@ -13,6 +14,7 @@ mod label;
 mod lease;
 mod metrics;
 mod nodes;
+mod pace;
 mod panics;
 mod pod_calls;
 mod poll;
@@ -25,6 +27,7 @@ mod workloads;
 mod writer;
 
 pub(crate) use api_server::{ApiError, ApiServer, Call, MERGE_PATCH, group_url, object_url};
+pub(crate) use background::in_background;
 pub(crate) use coalesce::pause_before_parking;
 pub(crate) use driver::{Driver, Message};
 pub(crate) use health::Health;

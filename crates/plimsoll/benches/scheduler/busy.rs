@@ -35,12 +35,15 @@ pub(crate) fn compare() {
         let waits = waits(&plane, name);
         let [median, p99, longest] = [50, 99, 100].map(|percent| waits[(waits.len() - 1) * percent / 100]);
         let page = plimsoll.page("/metrics").unwrap();
-        let rounds = page.lines().filter(|line| line.contains("duration_seconds_") && line.starts_with("plimsoll_"));
+        let is_work = |line: &&str| {
+            ["duration_seconds_", "requests_total", "writes_total", "\"Ready\""].iter().any(|it| line.contains(it))
+        };
+        let work = page.lines().filter(|line| line.starts_with("plimsoll_")).filter(is_work);
         println!(
             "{name}: median {median:.1?}, 99th percentile {p99:.1?}, longest {longest:.1?}; {} MiB",
             plimsoll.peak_mib()
         );
-        rounds.filter(|line| !line.contains("_bucket")).for_each(|line| println!("  {line}"));
+        work.filter(|line| !line.contains("_bucket")).for_each(|line| println!("  {line}"));
     }
 }
 

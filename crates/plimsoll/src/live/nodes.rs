@@ -31,7 +31,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::budget::BudgetStore;
-use super::{ApiServer, Health, config_map};
+use super::{ApiServer, Health, config_map, in_background};
 use crate::flags::NodeFlags;
 use crate::providers::Provider;
 use metrics::Metrics;
@@ -275,7 +275,7 @@ impl Shared {
     /// Binding goes on meanwhile, and also if planning panics.
     async fn plan(&self, survey: Survey) -> NodeInput {
         let started = Instant::now();
-        let plan = tokio::task::spawn_blocking(|| Box::new(survey.plan())).await;
+        let plan = in_background(|| Box::new(survey.plan())).await;
         self.metrics.planned(started.elapsed());
         NodeInput::Planned(plan.inspect_err(|error| tracing::error!("node planning failed: {error}")).ok())
     }

@@ -17,12 +17,11 @@ use prometheus_client::registry::Registry;
 use std::future::pending;
 use std::time::Duration;
 use tokio::runtime::Handle;
-use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 
 use super::budget::BudgetStore;
 use super::clock::Clock;
-use super::{ApiServer, Health};
+use super::{ApiServer, Health, in_background};
 use crate::prometheus::Prometheus;
 use metric_apis::MetricApis;
 use metrics::Metrics;
@@ -159,7 +158,10 @@ impl WorkloadDriver {
             let sent = async move { Finished::Request { subject, kind, news: requests.send(action, original).await } };
             self.in_flight.push(sent.boxed_local());
         }
-        if self.round.is_some() { Instant::now() } else { self.next_look }
+        match self.round {
+            Some(_) => Instant::now(),
+            None => self.queue.next_status().map_or(self.next_look, |due| due.min(self.next_look)),
+        }
     }
 
     fn read_usage(&mut self, engine: &Engine) {
@@ -181,7 +183,8 @@ impl WorkloadDriver {
                 Finished::Usage(usage, contention)
             };
             // A large cluster's usage takes long to decode.
-            let read = spawn_blocking(|| Handle::current().block_on(read));
+            let runtime = Handle::current();
+            let read = in_background(move || runtime.block_on(read));
             self.in_flight.push(
                 read.map(|read| {
                     read.unwrap_or_else(|error| {

@@ -2,7 +2,6 @@
 
 pub(super) mod claims;
 mod events;
-mod pace;
 mod pods;
 mod reference;
 mod upkeep;
@@ -27,8 +26,8 @@ use super::ApiServer;
 use super::api_server::ApiError;
 use super::coalesce::Coalescing;
 use super::metrics::register;
+use super::pace::Pace;
 use events::{Events, Queued};
-use pace::Pace;
 
 /// Requests at once, each on a connection of its own. More only lengthens the API server's queue.
 const IN_FLIGHT: usize = 64;
@@ -156,7 +155,7 @@ impl Writer {
 
     /// Starts as many writes as there is room for. Returns when the rate limit allows the next, if that is the bound.
     pub(super) fn send_due(&mut self, cluster: &Cluster) -> Option<Instant> {
-        let next = self.start_writes(cluster);
+        let next = self.start_writes(cluster).or_else(|| self.events.next_due());
         self.coalescing.set_busy(self.in_flight.len() >= BACKGROUND_IN_FLIGHT);
         next
     }

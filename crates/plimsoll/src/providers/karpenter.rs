@@ -21,6 +21,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::{Provider, RETRIES};
+use crate::live::in_background;
 use claims::Claims;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -118,7 +119,7 @@ impl Provider for Karpenter {
     async fn inventory(&mut self, nodes: &[Arc<Node>]) -> Result<Inventory, WriteFailure> {
         let (objects, reader, nodes) = (in_time(self.objects()).await?, self.reader.clone(), nodes.to_vec());
         // Thousands of templates take long enough to hold up binding.
-        let read = tokio::task::spawn_blocking(move || {
+        let read = in_background(move || {
             let mut inventory = Inventory::default();
             (reader.add_to(&mut inventory, &objects, &nodes, Timestamp::now()), inventory)
         });

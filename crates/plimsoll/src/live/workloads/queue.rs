@@ -9,6 +9,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::requests::kind;
+use crate::live::pace::Pace;
 
 /// The engine holds room for a resize a little longer than this, and then decides it again.
 const RESIZE_EXPIRES: Duration = Duration::from_secs(20);
@@ -16,13 +17,20 @@ const RESIZE_EXPIRES: Duration = Duration::from_secs(20);
 /// A kind of request, and the object that it is about.
 pub(in crate::live) type Subject = (&'static str, ObjectKey);
 
-#[derive(Default)]
 pub(super) struct Queue {
     waiting: FxHashMap<Subject, (WorkloadAction, Instant)>,
     /// By falling urgency: what a pod's start waits for, other changes, and statuses.
     order: [VecDeque<Subject>; 3],
     /// A second request about the same subject could overtake the first.
     in_flight: FxHashSet<Subject>,
+    statuses: Pace,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        let (waiting, order, in_flight) = Default::default();
+        Self { waiting, order, in_flight, statuses: Pace::of_reports() }
+    }
 }
 
 impl Queue {
@@ -53,13 +61,22 @@ impl Queue {
     pub(super) fn pop(&mut self) -> Option<(Subject, WorkloadAction)> {
         loop {
             let is_free = |subject: &Subject| !self.in_flight.contains(subject);
-            let subject = self.order.iter_mut().find_map(|order| order.remove(order.iter().position(is_free)?))?;
+            let due = &mut self.order[..if self.statuses.next_free().is_some() { 2 } else { 3 }];
+            let subject = due.iter_mut().find_map(|order| order.remove(order.iter().position(is_free)?))?;
             let (action, queued) = self.waiting.remove(&subject)?;
+            if matches!(action, WorkloadAction::UpdateStatus(_)) {
+                self.statuses.spend();
+            }
             if !matches!(action, WorkloadAction::Resize { .. }) || queued.elapsed() < RESIZE_EXPIRES {
                 self.in_flight.insert(subject.clone());
                 return Some((subject, action));
             }
         }
+    }
+
+    /// When the next status may go, if only their pace holds it back.
+    pub(super) fn next_status(&self) -> Option<Instant> {
+        self.statuses.next_free().filter(|_| !self.order[2].is_empty())
     }
 
     pub(super) fn done(&mut self, subject: &Subject) {
@@ -73,6 +90,7 @@ impl Queue {
 
 #[cfg(test)]
 mod tests {
+    use plimsoll_api::config::RateLimit;
     use plimsoll_core::workloads::{ScalerStatus, StatusUpdate};
 
     use super::*;
@@ -93,6 +111,20 @@ mod tests {
         assert_eq!(queue.pop(), None);
         queue.done(&first);
         assert_eq!(queue.pop().unwrap().1, status(1, 3, Some(vec![7])));
+    }
+
+    #[test]
+    fn a_flood_of_statuses_is_paced_and_holds_up_no_resize() {
+        let (mut queue, cluster) = (Queue::default(), Cluster::default());
+        queue.statuses = Pace::new(Some(RateLimit { qps: 0.001, burst: 1 }));
+        queue.push(status(0, 1, None), &cluster);
+        let (first, _) = queue.pop().unwrap();
+        queue.done(&first);
+        queue.push(status(1, 2, None), &cluster);
+        assert!(queue.pop().is_none() && queue.next_status().is_some());
+        let resize = WorkloadAction::Resize { pod: ObjectKey::default(), uid: "".into(), containers: Vec::new() };
+        queue.push(resize.clone(), &cluster);
+        assert_eq!(queue.pop().unwrap().1, resize);
     }
 
     #[test]

@@ -13,12 +13,14 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::sync::{Arc, LazyLock};
+use tokio::time::Instant;
 
 use super::reference::WireReference;
 use crate::live::ApiServer;
 use crate::live::api_server::{ApiError, Call, MERGE_PATCH, object_url};
 use crate::live::lease::hostname;
 use crate::live::metrics::register;
+use crate::live::pace::Pace;
 
 /// One for each pod of the largest cluster, and some to spare.
 const MOST_QUEUED: usize = 200_000;
@@ -30,7 +32,11 @@ const SERIES_END: SignedDuration = SignedDuration::from_mins(6);
 static HOSTNAME: LazyLock<String> = LazyLock::new(hostname);
 
 pub(super) struct Events {
+    /// The scheduler's, which keep step with its decisions.
     queue: VecDeque<Entry>,
+    /// The other controllers', which can come in thousands at once.
+    paced: VecDeque<Entry>,
+    pace: Pace,
     /// By a hash of what makes two events the same.
     series: FxHashMap<u64, Series>,
     swept: Timestamp,
@@ -62,7 +68,14 @@ impl Events {
     pub(super) fn new(registry: &mut Registry) -> Self {
         let dropped =
             register(registry, "plimsoll_events_dropped", "Events that found the queue full", Counter::default());
-        Self { queue: VecDeque::new(), series: FxHashMap::default(), swept: Timestamp::now(), dropped }
+        Self {
+            queue: VecDeque::new(),
+            paced: VecDeque::new(),
+            pace: Pace::of_reports(),
+            series: FxHashMap::default(),
+            swept: Timestamp::now(),
+            dropped,
+        }
     }
 
     pub(super) fn push(&mut self, event: Event) {
@@ -83,15 +96,22 @@ impl Events {
     }
 
     fn enqueue(&mut self, entry: Entry) {
-        if self.queue.len() < MOST_QUEUED {
-            self.queue.push_back(entry);
+        let is_paced = matches!(&entry, Entry::Other(queued) if queued.event.profile.is_none());
+        let queue = if is_paced { &mut self.paced } else { &mut self.queue };
+        if queue.len() < MOST_QUEUED {
+            queue.push_back(entry);
         } else {
             self.dropped.inc();
         }
     }
 
     pub(super) fn pop(&mut self) -> Option<Box<Queued>> {
-        let mut event = match self.queue.pop_front()? {
+        let paced = || {
+            let entry = self.pace.next_free().is_none().then(|| self.paced.pop_front())??;
+            self.pace.spend();
+            Some(entry)
+        };
+        let mut event = match self.queue.pop_front().or_else(paced)? {
             Entry::Scheduled(pod, first) => {
                 Box::new(Queued { event: Event::scheduled(&pod), first, count: 1, tries: 0 })
             }
@@ -101,8 +121,14 @@ impl Events {
         Some(event)
     }
 
+    /// When the next may go, if only their pace holds it back.
+    pub(super) fn next_due(&self) -> Option<Instant> {
+        self.pace.next_free().filter(|_| !self.paced.is_empty())
+    }
+
     pub(super) fn clear(&mut self) {
         self.queue.clear();
+        self.paced.clear();
         self.series.clear();
     }
 

@@ -1,4 +1,4 @@
-//! The configured limit on writes a second.
+//! A limit on writes a second.
 
 use plimsoll_api::config::RateLimit;
 use std::time::Duration;
@@ -15,6 +15,12 @@ impl Pace {
     pub(super) fn new(limit: Option<RateLimit>) -> Self {
         let interval = limit.map_or(Duration::ZERO, |limit| Duration::from_secs_f64(1.0 / limit.qps));
         Self { interval, burst: interval * limit.map_or(0, |limit| limit.burst - 1), full_at: Instant::now() }
+    }
+
+    /// For statuses and events. Thousands of scalers report at once when they are new, and would take the API server from
+    /// the bindings.
+    pub(super) fn of_reports() -> Self {
+        Self::new(Some(RateLimit { qps: 50.0, burst: 50 }))
     }
 
     /// When the next write may start; `None` if now.
