@@ -199,6 +199,14 @@ fn a_weekly_peak_of_memory_stays_requested_where_no_node_keeps_room_for_it() {
     assert!(request_six_days_after(true) >= 4000);
 }
 
+/// The kernel kills the container of `web`, which has no limit.
+fn kill(world: &mut World) {
+    let (mut pod, killed) = (world.pod().clone(), Some(world.now));
+    pod.status.containers = vec![ContainerStatus { name: "app".into(), oom_killed: killed, ..Default::default() }];
+    pod.status.ready_since = None;
+    world.apply(pod);
+}
+
 #[test]
 fn a_pod_that_is_down_for_lack_of_memory_is_restarted_if_something_will_buy_it_a_node() {
     let evictions = |is_karpenters: bool, is_paused: bool| {
@@ -210,10 +218,7 @@ fn a_pod_that_is_down_for_lack_of_memory_is_restarted_if_something_will_buy_it_a
         world.engine.budget_mut().set_paused(is_paused);
         world.demand = vec![(100, 900)];
         world.run(10);
-        let (mut pod, killed) = (world.pod().clone(), Some(world.now));
-        pod.status.containers = vec![ContainerStatus { name: "app".into(), oom_killed: killed, ..Default::default() }];
-        pod.status.ready_since = None;
-        world.apply(pod);
+        kill(&mut world);
         world.run(2);
         world.evicted().len()
     };
@@ -226,10 +231,7 @@ fn a_pod_that_its_node_killed_leaves_it_although_its_request_could_grow_there() 
     world.add_node(4);
     world.demand = vec![(100, 900)];
     world.run(10);
-    let (mut pod, killed) = (world.pod().clone(), Some(world.now));
-    pod.status.containers = vec![ContainerStatus { name: "app".into(), oom_killed: killed, ..Default::default() }];
-    pod.status.ready_since = None;
-    world.apply(pod);
+    kill(&mut world);
     world.settle();
     assert_eq!((world.evicted(), world.pod().node.as_deref()), (vec!["web-0001"], Some("n1")));
     assert!(world.size().1 >= 1536);
