@@ -231,7 +231,7 @@ impl Estimator {
         self.kills_answered = now.max(at);
         let failed = limit.unwrap_or(request.max(self.peaks.expected(now)));
         // A container that outgrows its node may well be on its way to the highest peak that it is known to have had.
-        let known = if limit.is_none() { self.weekly_peak.at(now).max(self.peaks.lasting()) } else { 0.0 };
+        let known = if limit.is_none() { self.highest_peak(now) } else { 0.0 };
         let raised = Resource::Memory.on_grid((1.5 * failed).max(failed + 128.0 * MIB).max(known));
         self.floor.memory.raise(now, raised, HOUR);
         self.want.request.memory = self.want.request.memory.max(raised);
@@ -268,6 +268,11 @@ impl Estimator {
         self.peaks.expected(now)
     }
 
+    /// The most memory that one replica is known to have needed in the last weeks.
+    fn highest_peak(&self, now: Seconds) -> f64 {
+        self.weekly_peak.at(now).max(self.peaks.lasting())
+    }
+
     /// Adds what one of its `replicas` has used in the course of a day.
     pub(super) fn recall(&self, replicas: u32, past: &mut Past) {
         let cpu = self.forecast.iter().flat_map(|forecast| forecast.daily());
@@ -287,8 +292,8 @@ impl Estimator {
         margins: Margins,
     ) {
         let now = moment.now;
-        let weekly = if margins.covers_peaks { self.weekly_peak.at(now) } else { 0.0 };
-        let memory = self.memory_peak(now).max(weekly) * target.memory.map_or(margins.memory.1, f64::recip);
+        let highest = if margins.covers_peaks { self.highest_peak(now) } else { 0.0 };
+        let memory = self.memory_peak(now).max(highest) * target.memory.map_or(margins.memory.1, f64::recip);
         // The forecast has a margin of its own, which is that of the middle step.
         let caution = if target.cpu.is_some() { 1.0 } else { margins.cpu / Caution::Medium.margins().cpu };
         let cpu = caution * self.cpu(now, replicas, target.cpu) * self.busiest_share(serving);

@@ -199,6 +199,21 @@ fn a_weekly_peak_of_memory_stays_requested_where_no_node_keeps_room_for_it() {
     assert!(request_six_days_after(true) >= 4000);
 }
 
+#[test]
+fn a_restart_does_not_forget_a_peak_that_no_node_keeps_room_for() {
+    for max_replicas in [1, 3] {
+        let mut world = World::new(web(1, "cpu=1 memory=8Gi", ""), spec(1, max_replicas));
+        world.leave_to_karpenter();
+        for (mib, minutes) in [(1000, DAY), (4000, HOUR), (1000, DAY)] {
+            world.demand = vec![(100, mib)];
+            world.run(minutes);
+        }
+        world.restart();
+        world.run(12 * HOUR);
+        assert!(world.size().1 > 3500, "{:?} with at most {max_replicas}", world.size());
+    }
+}
+
 /// The kernel kills the container of `web`, which has no limit.
 fn kill(world: &mut World) {
     let (mut pod, killed) = (world.pod().clone(), Some(world.now));

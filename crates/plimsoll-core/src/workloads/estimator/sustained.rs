@@ -48,7 +48,7 @@ impl Estimator {
         // Until then, what looks like the day's peak may only be the start.
         if terms.margins.covers_peaks && self.watched >= HOUR {
             level = level.max(self.forecast.as_ref().map_or(0.0, |it| it.daily().fold(0.0, f64::max)));
-            peak = peak.max(self.weekly_peak.at(now)).max(self.peaks.lasting());
+            peak = peak.max(self.highest_peak(now));
         }
         // A heap that never moves needs little room above it.
         let steady = |weight: f64, most: f64| (terms.margins.memory.0 + weight * self.peaks.spread()).min(most);
