@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::surge::is_detached;
 use crate::cluster::Cluster;
 use crate::deadlines::has_passed;
-use crate::object::{DisruptionBudget, Meta, Name, ObjectKey, POOL_LABEL, Phase, Pod, VolumeSource};
+use crate::object::{DisruptionBudget, Meta, Name, ObjectKey, Phase, Pod, VolumeSource};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const SAFE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
@@ -241,9 +241,9 @@ impl Pod {
 }
 
 impl Cluster {
-    /// Whether the pod runs on a node of a NodePool.
+    /// Whether the pod runs on a node that Karpenter made.
     pub(crate) fn is_on_karpenter_node(&self, pod: &Pod) -> bool {
         let node = pod.node.as_ref().and_then(|name| self.node(self.node_id(name)?));
-        node.is_some_and(|node| node.meta.labels.get(POOL_LABEL).is_some())
+        node.is_some_and(|node| node.is_karpenters())
     }
 }

@@ -26,8 +26,6 @@ use crate::object::{CPU, HOSTNAME_LABEL, MEMORY, Name, Node, ObjectKey, VolumeCl
 use crate::tuning::moves::{MOST_PATIENCE, VPA_EVICTIONS};
 use crate::units::HOURS_A_MONTH;
 
-const KARPENTER_LABELS: [&str; 2] = ["karpenter.sh/nodepool", "karpenter.sh/provisioner-name"];
-
 /// A node that can go.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -237,13 +235,15 @@ fn candidates<'a>(cluster: &Cluster, round: &'a Round, kept: &mut Vec<(Name, Unr
         }
         let (utilisation, threshold) = utilisation(cluster, id, group, member, round);
         // Where no threshold holds consolidation back, the price of evictions has to.
-        let evictions = |pod: &Arc<SizedPod>| match round.moves.replacements.sizer_of(pod, cluster) {
+        let evictions = |pod: &&Arc<SizedPod>| match round.moves.replacements.sizer_of(pod, cluster) {
             Some(Sizer::VerticalPodAutoscaler) => Some(VPA_EVICTIONS),
             sizer => (sizer.is_some() || group.pool.is_some()).then_some(1.0),
         };
-        let (pods, priced_pods) = (leavers(id).count(), leavers(id).filter_map(evictions).count());
-        let least_saving = Harm(leavers(id).filter_map(evictions).sum()).price(bill / running.max(1) as f64);
-        let harm = leavers(id).map(|pod| Harm::of(pod, cluster, false)).sum();
+        let leavers = leavers(id).collect_vec();
+        let priced = leavers.iter().filter_map(evictions).collect_vec();
+        let (pods, priced_pods) = (leavers.len(), priced.len());
+        let least_saving = Harm(priced.iter().sum()).price(bill / running.max(1) as f64);
+        let harm = leavers.iter().map(|pod| Harm::of(pod, cluster, false)).sum();
         Some(Candidate { id, group, member, utilisation, threshold, pods, priced_pods, harm, least_saving })
     };
     round.fleet.members().filter(staying).filter_map(candidate).collect_vec()
@@ -253,9 +253,8 @@ fn candidates<'a>(cluster: &Cluster, round: &'a Round, kept: &mut Vec<(Name, Unr
 pub(super) fn may_remove(node: &Node, health: Health, round: &Round) -> Result<(), Unremovable> {
     let settings = &round.settings.down;
     is_annotated_to_stay(&node.meta).map_or(Ok(()), |annotation| Err(Unremovable::DoNotDisrupt(annotation)))?;
-    let is_karpenters = KARPENTER_LABELS.iter().any(|label| node.meta.labels.get(label).is_some());
     match health {
-        _ if is_karpenters && !round.fleet.pooled.contains(node.name()) => Err(Unremovable::Karpenter),
+        _ if node.is_karpenters() && !round.fleet.pooled.contains(node.name()) => Err(Unremovable::Karpenter),
         _ if node.meta.annotations.get(DISABLED).is_some_and(|value| value.eq_ignore_ascii_case("true")) => {
             Err(Unremovable::Annotated)
         }

@@ -38,11 +38,15 @@ pub fn draining_since(node: &Node) -> Option<Timestamp> {
 }
 
 impl Node {
+    /// Whether Karpenter made it, for a NodePool or for one of the Provisioners that came before those.
+    pub(crate) fn is_karpenters(&self) -> bool {
+        [POOL_LABEL, "karpenter.sh/provisioner-name"].iter().any(|label| self.meta.labels.get(label).is_some())
+    }
+
     /// Karpenter sets its taint only after the deletion has begun, and does not evict a pod that tolerates the taint: such
     /// a pod would die with the machine.
     pub(crate) fn is_being_removed_by_karpenter(&self) -> bool {
-        (self.meta.deleted.is_some() || self.taints.iter().any(|taint| taint.key == DISRUPTED))
-            && self.meta.labels.get(POOL_LABEL).is_some()
+        (self.meta.deleted.is_some() || self.taints.iter().any(|taint| taint.key == DISRUPTED)) && self.is_karpenters()
     }
 
     /// Whether Plimsoll or another autoscaler is removing the node.

@@ -20,7 +20,7 @@ use crate::tuning::moves::{FURTHER_NODE, MOST_ROOMY_NODES, ROOMY_BUDGET};
 const MOST_NODES: usize = 4;
 const MOST_TRIES: usize = 6;
 /// The cheapest nodes that hold the pods' sum are often too tight to divide them among, so roomier ones are tried next.
-const MARGINS: [f64; 3] = [1.0, 1.1, 1.25];
+const MARGINS: [f64; 2] = [1.1, 1.25];
 /// How many partial combinations the search looks at for each number of nodes.
 const MOST_STEPS: usize = 50_000;
 
@@ -57,18 +57,13 @@ fn acquire(model: &mut Model, market: &mut Market, pods: &[Arc<SizedPod>], budge
     let is_in_question = |market: &Market, group| market.weight(group) >= weight && market.next_price(group) <= budget;
     front.retain(|supply| is_in_question(market, supply.group));
 
-    let search = |market: &Market, mut supplies: Vec<Supply>, margin: f64| {
+    let search = |market: &Market, mut supplies: Vec<Supply>, needed: Amounts, budget: f64| {
         supplies.retain(|supply| supply.takes.contains(&true));
         if market.round.settings.up.expanders.first() == Some(&Expander::Priority) {
             let priority = |supply: &Supply| market.round.priorities.of(&market.groups()[supply.group].id);
             supplies = supplies.into_iter().max_set_by_key(priority);
         }
-        if margin == 1.0 {
-            return Search::run(&supplies, needed, budget);
-        }
-        let mut roomy = Search::run(&supplies, needed.map(|amount| amount * margin), ROOMY_BUDGET * budget);
-        roomy.retain(|groups| groups.len() <= MOST_ROOMY_NODES);
-        roomy
+        Search::run(&supplies, needed, budget)
     };
     let buy_any = |model: &mut Model, market: &mut Market, combinations: &[Vec<usize>]| {
         combinations.iter().any(|groups| {
@@ -81,17 +76,22 @@ fn acquire(model: &mut Model, market: &mut Market, pods: &[Arc<SizedPod>], budge
         tried.extend_from_slice(&combinations);
         buy_any(model, market, &combinations)
     };
+    let tightest = search(market, front.clone(), needed, budget);
+    if tightest.is_empty() {
+        return false;
+    }
+    if buy_untried(model, market, tightest) {
+        return true;
+    }
     for margin in MARGINS {
-        let hoped_for = search(market, front.clone(), margin);
-        if hoped_for.is_empty() && margin == 1.0 {
-            return false;
-        }
-        if buy_untried(model, market, hoped_for) {
+        let mut roomy = search(market, front.clone(), needed.map(|amount| amount * margin), ROOMY_BUDGET * budget);
+        roomy.retain(|groups| groups.len() <= MOST_ROOMY_NODES);
+        if buy_untried(model, market, roomy) {
             return true;
         }
     }
     let all = needs.supplies(market, |group| if is_in_question(market, group) { on_sale(market, group) } else { 0 });
-    let measured = search(market, needs.measure_best(model, market, &front, &all), 1.0);
+    let measured = search(market, needs.measure_best(model, market, &front, &all), needed, budget);
     buy_untried(model, market, measured)
 }
 

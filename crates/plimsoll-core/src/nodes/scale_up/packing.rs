@@ -50,7 +50,7 @@ pub(super) struct Packing {
     value: Vec<f64>,
     /// Its value, plus a premium if it is hard to pack. It then goes early, while there are pods to fill in beside it.
     worth: Vec<f64>,
-    /// The greatest worth of any kind, as a multiple of its value.
+    /// The greatest worth of any kind, as a multiple of its value. It is kept because every choice of a bin needs it.
     most_premium: f64,
     /// For each bin the kinds that it may take, the dearest first. Kinds that have run out are dropped now and then.
     candidates: Vec<Vec<usize>>,
@@ -148,7 +148,7 @@ impl Packing {
     /// The pods to put on the next node of a bin.
     pub(super) fn proposal(&mut self, bin: usize) -> &Pattern {
         if !self.is_current(bin) {
-            self.proposals[bin] = Some(self.fill(bin, &self.waiting));
+            self.proposals[bin] = Some(self.knapsack(bin, &self.candidates[bin], &self.waiting, WINDOW).tight());
         }
         self.proposals[bin].get_or_insert_default()
     }
@@ -247,10 +247,6 @@ impl Packing {
             }
         }
         estimate
-    }
-
-    fn fill(&self, bin: usize, waiting: &[usize]) -> Pattern {
-        self.knapsack(bin, &self.candidates[bin], waiting, WINDOW).tight()
     }
 
     /// Chooses among an even sample of `candidates`, which keeps their spread of sizes.
