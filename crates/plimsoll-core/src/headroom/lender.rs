@@ -112,7 +112,7 @@ impl Lender {
         let spare_memory = (books.memory.room() - books.memory.borrowed()).max(LEAST_MEMORY.0);
         Decision {
             offer,
-            confinements: self.confine(now, &books, cpu_pressure),
+            confinements: self.confine(now, &books, cpu_for_borrowers(&books.cpu, usage, cpu_pressure)),
             evictions: self.take_back.evictions(now, &books.borrowers),
             memory_alarm: usage.memory.filter(|_| !books.borrowers.is_empty()).map(|used| used + Bytes(spare_memory)),
             cpu_alarm: cpu_alarm(&books.cpu),
@@ -191,9 +191,7 @@ impl Lender {
         }
     }
 
-    fn confine(&self, now: Timestamp, books: &Books<'_>, cpu_pressure: bool) -> Vec<Confinement> {
-        // Starved services use less than they want, so under pressure the room is overstated. Back off by halves.
-        let cpu_total = if cpu_pressure { books.cpu.room().min(books.cpu.borrowed() / 2) } else { books.cpu.room() };
+    fn confine(&self, now: Timestamp, books: &Books<'_>, cpu_total: i64) -> Vec<Confinement> {
         let [cpu, memory] = [(&books.cpu, cpu_total), (&books.memory, books.memory.room())].map(|(balance, total)| {
             let loans = balance.loans.iter().zip(ceilings(balance, total));
             loans.map(|(loan, ceiling)| (loan.pod.key(), (*loan, ceiling))).collect::<FxHashMap<_, _>>()
@@ -213,6 +211,16 @@ impl Lender {
             limits
         };
         books.borrowers.iter().map(confine).collect()
+    }
+}
+
+/// Starved services use less than they want, which overstates the room. Under pressure the borrowers back off by halves.
+/// When a surge has filled the node they stop, and the next sample shows what the services really leave.
+fn cpu_for_borrowers(cpu: &Balance<'_>, usage: &NodeUsage, is_pressed: bool) -> i64 {
+    match usage.surging_cpu {
+        Some(used) if used.0 > cpu.capacity - cpu.reserve / 4 => 0,
+        _ if is_pressed => cpu.room().min(cpu.borrowed() / 2),
+        _ => cpu.room(),
     }
 }
 

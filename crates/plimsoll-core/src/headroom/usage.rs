@@ -7,6 +7,8 @@ use crate::units::{Bytes, Millicores};
 pub struct NodeUsage {
     /// The mean since the last sample.
     pub cpu: Option<Millicores>,
+    /// The use over the last moment, if that has passed the [alarm](super::Decision::cpu_alarm).
+    pub surging_cpu: Option<Millicores>,
     /// What the kernel could not free if asked: the total less `MemAvailable`.
     pub memory: Option<Bytes>,
     /// Memory that holds nothing, not even cache. Only the utilisation policy reads it.

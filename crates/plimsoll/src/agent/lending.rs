@@ -77,24 +77,24 @@ impl Lending {
             }
             let (now, view) = (Instant::now(), view.borrow());
             let Some((node, pods)) = view.complete() else { continue };
-            let is_surging = now >= stepped + MOMENT && self.is_surging(now);
-            if now < due && view.arrivals == arrivals && !is_surging && !self.is_short_of_memory() {
+            let surge = if now >= stepped + MOMENT { self.surge(now) } else { None };
+            if now < due && view.arrivals == arrivals && surge.is_none() && !self.is_short_of_memory() {
                 self.confine_newcomers();
                 continue;
             }
             (due, stepped, arrivals) = (now + self.sample_period, now, view.arrivals);
             (self.memory_alarm, self.cpu_alarm, self.unconfined) = (None, None, Vec::new());
-            let at = Sampling { now, shortest_interval: if is_surging { MOMENT } else { self.sample_period / 2 } };
-            let decision = trouble.check(self.step(at, node, &pods.collect::<Vec<_>>(), &pinned.borrow()));
+            let at = Sampling { now, shortest_interval: surge.map_or(self.sample_period / 2, |_| MOMENT) };
+            let decision = trouble.check(self.step(at, surge, node, &pods.collect::<Vec<_>>(), &pinned.borrow()));
             self.metrics.record(decision.as_ref());
             offers.send_replace(decision.map(|decision| decision.offer).unwrap_or_default());
         }
     }
 
-    /// The kernel gives borrowers a share of a full node whatever their weight, since it belongs to their QoS class. So
-    /// only a lower ceiling gives a surging service all of it.
-    fn is_surging(&mut self, now: Instant) -> bool {
-        self.cpu_alarm.is_some_and(|alarm| self.meter.cpu(now).is_some_and(|used| used > alarm))
+    /// The node's CPU use, if it is past the alarm. The kernel gives borrowers a share of a full node whatever their weight,
+    /// since it belongs to their QoS class. So only a lower ceiling gives a surging service all of it.
+    fn surge(&mut self, now: Instant) -> Option<Millicores> {
+        self.cpu_alarm.and_then(|alarm| self.meter.cpu(now).filter(|used| *used > alarm))
     }
 
     fn is_short_of_memory(&self) -> bool {
@@ -110,7 +110,14 @@ impl Lending {
         }
     }
 
-    fn step(&mut self, at: Sampling, node: &Node, pods: &[&Pod], pinned: &PinnedCpus) -> Result<Decision, CgroupError> {
+    fn step(
+        &mut self,
+        at: Sampling,
+        surge: Option<Millicores>,
+        node: &Node,
+        pods: &[&Pod],
+        pinned: &PinnedCpus,
+    ) -> Result<Decision, CgroupError> {
         let kubepods = Kubepods::open(&self.cgroup_root)?;
         let cgroups = kubepods.pods();
         if let Some([cpu, memory]) =
@@ -125,7 +132,7 @@ impl Lending {
         let protected =
             others.into_iter().filter(|pod| !borrowers.is_empty() && pod.spec.qos_class() != QosClass::BestEffort);
         let protected: Vec<_> = protected.filter_map(|pod| cgroups.get(view::cgroup_uid(pod))).collect();
-        let node_usage = self.meter.node(at, &kubepods, &protected);
+        let node_usage = self.meter.node(at, surge, &kubepods, &protected);
         let measured = self.meter.pods(at, &cgroups);
         let usage = |pod: &Pod| PodUsage {
             pinned_cpu: pinned.get(pod.key()).copied().unwrap_or_default(),

@@ -52,7 +52,13 @@ impl Meter {
     }
 
     /// Samples the whole node, and the stalls of the worst-off among `services`.
-    pub(super) fn node(&mut self, at: Sampling, kubepods: &Kubepods, services: &[&Cgroup]) -> NodeUsage {
+    pub(super) fn node(
+        &mut self,
+        at: Sampling,
+        surge: Option<Millicores>,
+        kubepods: &Kubepods,
+        services: &[&Cgroup],
+    ) -> NodeUsage {
         let [cpu_stall, memory_stall] = ["cpu.pressure", "memory.pressure"].map(|file| {
             let stalled = if kubepods.0.stall(file) < NEGLIGIBLE_STALL { &[] } else { services };
             stalled.iter().map(|service| service.stall(file)).fold(0.0, f64::max)
@@ -61,6 +67,7 @@ impl Meter {
         let watermark = read_kernel_file(&self.procfs.join("sys/vm/watermark_scale_factor"));
         NodeUsage {
             cpu: self.node.update(at, &self.root, &self.procfs),
+            surging_cpu: surge,
             memory,
             free_memory: free_memory.unwrap_or_default(),
             watermark_scale_factor: watermark.and_then(|text| text.trim().parse().ok()).unwrap_or_default(),
@@ -181,7 +188,7 @@ mod tests {
         host.set_memory_used(1 << 30);
         let kubepods = Kubepods::open(&host.cgroup_root()).unwrap();
         let mut meter = Meter::new(&host.cgroup_root(), &host.procfs());
-        let usage = meter.node(sampling(Instant::now()), &kubepods, &[&kubepods.pods()["web"]]);
+        let usage = meter.node(sampling(Instant::now()), None, &kubepods, &[&kubepods.pods()["web"]]);
         assert_eq!((usage.cpu_stall, usage.memory_stall, usage.memory), (0.25, 0.0, Some(Bytes::gib(1))));
     }
 
@@ -201,7 +208,7 @@ mod tests {
             std::fs::write(host.procfs().join("meminfo"), meminfo).unwrap();
 
             let (now, cgroups) = (sampling(Instant::now() + Duration::from_secs(step as u64)), kubepods.pods());
-            let (pods, node) = (meter.pods(now, &cgroups), meter.node(now, &kubepods, &[&cgroups["web"]]));
+            let (pods, node) = (meter.pods(now, &cgroups), meter.node(now, None, &kubepods, &[&cgroups["web"]]));
             let amounts = [pods["web"].memory, Some(pods["web"].cache), node.memory, Some(node.free_memory)];
             assert!(amounts.iter().flatten().all(|amount| amount.0 >= 0), "{one} {other}: {amounts:?}");
             assert!((0.0..=1.0).contains(&node.cpu_stall), "{one}");

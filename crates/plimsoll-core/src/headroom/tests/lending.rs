@@ -253,6 +253,20 @@ fn a_surge_raises_the_alarm_only_while_borrowers_have_cpu_to_give_back() {
 }
 
 #[test]
+fn a_surge_that_fills_the_node_stops_the_borrowers_until_the_next_sample() {
+    let mut scene = Scene::new();
+    scene.add(service("web", cores(10), gib(1)), cores(1), gib(1));
+    scene.add(borrower("job", 0, cores(8), gib(1)), cores(8), gib(1));
+    scene.run(300);
+    let ceilings = [Some(Millicores(19_200)), Some(cores(20)), None].map(|surge| {
+        scene.system.surging_cpu = surge;
+        cpu_ceilings(&scene.step())[0]
+    });
+    assert_eq!(ceilings, [8_000, 10, 8_000]);
+    assert_eq!(scene.evicted, []);
+}
+
+#[test]
 fn a_memory_stall_evicts_only_on_a_nearly_full_node() {
     let mut scene = three_borrowers_of_memory();
     scene.system.memory_stall = 0.3;
