@@ -1,10 +1,12 @@
 //! Starting a scheduler, and reading what it has cost.
 
 use itertools::Itertools;
-use plimsoll_testkit::{ControlPlane, Process, free_port, merged, program};
+use plimsoll_testkit::{Api, ControlPlane, Process, free_port, merged, program};
 use procfs::process::Process as Proc;
 use serde_json::{Value, json};
+use std::collections::HashMap;
 use std::process::Command;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, Debug)]
@@ -90,17 +92,41 @@ pub(crate) fn count(plane: &ControlPlane, collection: &str) -> u64 {
     page["items"].as_array().unwrap().len() as u64 + page["metadata"]["remainingItemCount"].as_u64().unwrap_or(0)
 }
 
-/// Waits until there is, or is no longer, a pod that a field selector matches, and returns when that was.
-pub(crate) fn when_pods(plane: &ControlPlane, selector: &str, exist: bool) -> Instant {
-    let path = format!("/api/v1/pods?limit=1&fieldSelector={selector}");
-    plimsoll_testkit::wait_within(Duration::from_mins(20), selector, || plane.list(&path).is_empty() != exist);
+/// Notes when each of the next `count` pods that a label selector matches is seen bound. It watches, since polling a large
+/// cluster would take the API server from what is being measured.
+pub(crate) fn bindings(plane: &ControlPlane, labels: &str, count: usize) -> JoinHandle<HashMap<String, Instant>> {
+    let (api, pods) = (Api::clone(plane), "/api/v1/namespaces/default/pods");
+    let version =
+        |object: &Value| object["metadata"]["resourceVersion"].as_str().expect("a watch that keeps up").to_owned();
+    let mut seen = version(&api.get(&format!("{pods}?limit=1")));
+    let path = format!("{pods}?fieldSelector=spec.nodeName!%3D&labelSelector={labels}");
+    thread::spawn(move || {
+        let mut bound = HashMap::new();
+        // A busy API server ends watches early.
+        while bound.len() < count {
+            let mut changes = api.watch(&format!("{path}&resourceVersion={seen}"));
+            while bound.len() < count
+                && let Some(pod) = changes.next()
+            {
+                seen = version(&pod);
+                bound.entry(pod["metadata"]["name"].as_str().unwrap().to_owned()).or_insert_with(Instant::now);
+            }
+        }
+        bound
+    })
+}
+
+/// Waits until no pod is pending, and returns when that was.
+pub(crate) fn when_all_are_bound(plane: &ControlPlane) -> Instant {
+    let pending = "/api/v1/pods?limit=1&fieldSelector=spec.nodeName%3D";
+    plimsoll_testkit::wait_within(Duration::from_mins(20), "the last binding", || plane.list(pending).is_empty());
     Instant::now()
 }
 
 /// Waits until no more events come, and counts them. They are part of the cost, however late they are written.
 pub(crate) fn events_in_the_end(plane: &ControlPlane) -> u64 {
     let counts = std::iter::repeat_with(|| {
-        std::thread::sleep(Duration::from_secs(2));
+        thread::sleep(Duration::from_secs(2));
         count(plane, "/api/v1/namespaces/default/events")
     });
     counts.tuple_windows().find(|(before, now)| before == now).unwrap().0

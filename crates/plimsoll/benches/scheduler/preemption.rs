@@ -3,7 +3,7 @@
 use plimsoll_testkit::{ControlPlane, node, pod};
 use serde_json::json;
 
-use crate::contender::{Contender, Program, count, events_in_the_end, when_pods};
+use crate::contender::{Contender, Program, count, events_in_the_end, when_all_are_bound};
 
 const NODES: usize = 2000;
 const PODS_PER_NODE: usize = 4;
@@ -22,7 +22,7 @@ pub(crate) fn compare() {
         plane.create_all((0..NODES).map(|index| pod(&format!("urgent{index}")).cpu("3").priority_class("urgent")));
 
         let contender = Contender::start(&plane, program, json!({}));
-        let took = when_pods(&plane, "spec.nodeName%3D", false) - contender.started;
+        let took = when_all_are_bound(&plane) - contender.started;
         let victims = (NODES * (PODS_PER_NODE + 1)) as u64 - count(&plane, "/api/v1/pods");
         events_in_the_end(&plane);
         let (cpu, memory) = (contender.cpu(), contender.peak_mib());

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::contender::{Contender, Program, cpu_of, events_in_the_end, when_pods};
+use crate::contender::{Contender, Program, bindings, cpu_of, events_in_the_end};
 use crate::workload::{self, Workload, ZONE};
 
 const NODES: usize = 5000;
@@ -27,9 +27,9 @@ pub(crate) fn compare(workload: Workload) {
 }
 
 fn race(plane: &ControlPlane, program: Program) {
+    let bound = bindings(plane, "", PODS);
     let contender = Contender::start(plane, program, json!({}));
-    let first = when_pods(plane, "spec.nodeName!%3D", true);
-    let last = when_pods(plane, "spec.nodeName%3D", false);
+    let (first, last) = bound.join().unwrap().into_values().minmax().into_option().unwrap();
     let events = events_in_the_end(plane);
     println!(
         "{program:?}: {:.0} pods a second, the first after {:.2?}; {:.1?} a decision; {:.1?} of CPU; {} MiB; {events} events; {} faults",
@@ -43,13 +43,14 @@ fn race(plane: &ControlPlane, program: Program) {
 }
 
 /// The rate at which the API server and etcd would take ready-made Bindings if they had every core to themselves.
+/// They serve the same watch as in a race.
 fn limit(plane: &ControlPlane) -> f64 {
     let spent = || {
         let all = procfs::process::all_processes().unwrap().flatten();
         let children = all.filter(|process| process.stat().is_ok_and(|stat| stat.ppid as u32 == std::process::id()));
         children.map(|child| cpu_of(&child)).sum::<Duration>()
     };
-    let before = spent();
+    let (bound, before) = (bindings(plane, "", PODS), spent());
     std::thread::scope(|scope| {
         for worker in 0..32 {
             scope.spawn(move || {
@@ -60,6 +61,7 @@ fn limit(plane: &ControlPlane) -> f64 {
             });
         }
     });
+    bound.join().unwrap();
     (PODS * std::thread::available_parallelism().unwrap().get()) as f64 / (spent() - before).as_secs_f64()
 }
 

@@ -6,7 +6,7 @@ use std::io::{BufWriter, Write};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::contender::{Contender, Program, peak_mib_of, when_pods};
+use crate::contender::{Contender, Program, peak_mib_of, when_all_are_bound};
 use crate::workload::{self, Workload, running_pod};
 
 const NODES: usize = 5000;
@@ -36,7 +36,7 @@ pub(crate) fn at_kubernetes_limit() {
     let created = Instant::now();
     while plane.node_of("urgent").is_none() {}
     let waited = created.elapsed();
-    let rest = when_pods(&plane, "spec.nodeName%3D", false) - created;
+    let rest = when_all_are_bound(&plane) - created;
     println!(
         "An urgent pod waited {waited:.0?}, and the pods ahead of it up to {rest:.1?}; {:.1?} a decision; {} MiB",
         plimsoll.decision(),
