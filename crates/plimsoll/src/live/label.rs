@@ -23,7 +23,8 @@ const IN_FLIGHT: usize = 4;
 /// Also the time that a write has to come back through the watch.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 /// Each look goes over every pod, on the thread that also places them.
-const IDLE_TO_BUSY: u32 = 200;
+const IDLE_TO_BUSY: u32 = 1000;
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A write that a quota or a policy refused is not tried again sooner.
 const RETRY: Duration = Duration::from_secs(30);
 
@@ -69,7 +70,7 @@ impl LabelDriver {
         }
         self.owners.finished().for_each(|(kind, labels)| self.reconciler.observe_owners(kind, labels));
         let mut outcome = self.reconciler.reconcile(cluster);
-        self.next_look = self.next_look.max(now + now.elapsed() * IDLE_TO_BUSY);
+        self.next_look = now + (now.elapsed() * IDLE_TO_BUSY).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         self.owners.follow(outcome.owner_kinds);
         self.failed.retain(|_, at| now < *at + RETRY);
         outcome.changes.retain(|(scaler, _)| !self.failed.contains_key(scaler));

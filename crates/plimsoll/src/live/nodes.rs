@@ -41,6 +41,8 @@ use store::Store;
 const PART: &str = "node groups";
 const RECORD_PART: &str = "node orders";
 const WRITES_IN_FLIGHT: usize = 16;
+/// Deletion costs come hundreds at a time, and can leave the API server to the bindings.
+const STEERING_IN_FLIGHT: usize = 2;
 
 /// What node scaling is set up with.
 pub(crate) struct NodeSetup {
@@ -142,9 +144,11 @@ impl NodeDriver {
 
     /// Starts what is due, and returns when the next scan is. Call it only while leading.
     pub(super) fn send_due(&mut self, cluster: &Cluster) -> Option<Instant> {
-        while self.term.in_flight.len() < WRITES_IN_FLIGHT
-            && let Some(write) = self.term.writes.pop_front()
-        {
+        let most = |write: &NodeAction| match write {
+            NodeAction::SetDeletionCost { .. } => STEERING_IN_FLIGHT,
+            _ => WRITES_IN_FLIGHT,
+        };
+        while let Some(write) = self.term.writes.pop_front_if(|write| self.term.in_flight.len() < most(write)) {
             if still_stands(&write, cluster) {
                 self.start(|shared| async move { Finished::Other(shared.send(write).await) });
             }

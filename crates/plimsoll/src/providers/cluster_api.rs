@@ -22,6 +22,7 @@ use tokio::time::timeout;
 use super::{Provider, ProviderArgs, RETRIES};
 use crate::connection::ConnectionArgs;
 use crate::failure::Failure;
+use crate::live::in_background;
 use writes::{MARK, Writer, may_pass};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -142,6 +143,22 @@ impl ClusterApi {
         Api::namespaced_with(self.client.clone(), namespace, &self.infrastructure[&key]).get(&reference.name).await
     }
 
+    /// Also returns the names of the Machines that Plimsoll has marked. Thousands of them take long to go over.
+    async fn read(
+        &self,
+        objects: Objects,
+        nodes: Vec<Arc<Node>>,
+    ) -> Result<(Reading, FxHashSet<String>), WriteFailure> {
+        let reader = self.reader.clone();
+        let reading = in_background(move || {
+            let key = reader.delete_annotation();
+            let marked =
+                objects.machines.iter().filter(|it| it.annotations().get(&key).is_some_and(|mark| mark == MARK));
+            (reader.read(&objects, &nodes), marked.map(|machine| machine.name_any()).collect())
+        });
+        reading.await.map_err(|error| WriteFailure::Refused(error.to_string()))
+    }
+
     async fn writer(&mut self, kind: &str, namespace: &str, dry_run: bool) -> Result<Writer, WriteFailure> {
         Ok(Writer { api: self.api(kind, Some(namespace)).await.map_err(refusal)?.0, dry_run })
     }
@@ -150,7 +167,7 @@ impl ClusterApi {
     /// inventory, so it is read again first.
     async fn remove(&mut self, group: &str, machine: &Instance, dry_run: bool) -> Result<(), WriteFailure> {
         let objects = self.objects().await.map_err(refusal)?;
-        let reading = self.reader.read(&objects, &self.nodes);
+        let (reading, _) = self.read(objects, self.nodes.clone()).await?;
         if !reading.is_to_be_deleted(group, &machine.id).map_err(WriteFailure::Refused)? {
             return Ok(());
         }
@@ -209,17 +226,13 @@ impl Provider for ClusterApi {
                 (self.version, self.machines) = (env::var("CAPI_VERSION").ok(), None);
             })?;
             self.add_infrastructure(&mut objects).await;
-            let Reading { inventory, problems, mut notes, .. } = self.reader.read(&objects, nodes);
+            let (Reading { inventory, problems, mut notes, .. }, marked) = self.read(objects, nodes.to_vec()).await?;
             notes.extend(
                 problems.iter().map(|it| format!("{} stays at its present size: its annotation {it}", it.group)),
             );
             notes.iter().filter(|note| !self.reported.contains(*note)).for_each(|note| tracing::warn!("{note}"));
             (self.reported, self.nodes) = (notes.into_iter().collect(), nodes.to_vec());
 
-            let key = self.reader.delete_annotation();
-            let marked =
-                objects.machines.iter().filter(|it| it.annotations().get(&key).is_some_and(|mark| mark == MARK));
-            let marked: FxHashSet<_> = marked.map(|machine| machine.name_any()).collect();
             let all = inventory.groups.iter().flat_map(|group| group.instances.iter().map(move |it| (&group.id, it)));
             let in_vain = all.filter(|(_, it)| it.state != InstanceState::Deleting && marked.contains(it.id.as_str()));
             self.marked_in_vain = in_vain.map(|(group, instance)| (group.clone(), instance.clone())).collect();
