@@ -1,14 +1,15 @@
 //! A round of the HybridScalers in steps, for a driver that has pods to place meanwhile.
 
 use jiff::Timestamp;
+use std::sync::Arc;
 
 use super::Engine;
 use crate::workloads::Usage;
 
 impl Engine {
     /// As [`WorkloadInput::Usage`](crate::workloads::WorkloadInput::Usage), but the work is left to
-    /// [`Self::continue_round`].
-    pub fn open_round(&mut self, now: Timestamp, usage: Usage) {
+    /// [`Self::continue_round`]. A large cluster's usage takes long to free, which a driver that shares it can do elsewhere.
+    pub fn open_round(&mut self, now: Timestamp, usage: Arc<Usage>) {
         self.shared.model.cluster_mut().advance(now);
         self.with_workloads(|workloads, cx| workloads.open_round(cx, usage));
     }

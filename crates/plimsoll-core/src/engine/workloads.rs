@@ -41,6 +41,11 @@ impl Engine {
         self.workloads.unrecorded_resources(pod, uid)
     }
 
+    /// Whether a resize of the pod is under way that raises no request and no limit, and so can wait for the others.
+    pub fn is_shrinking(&self, pod: &ObjectKey) -> bool {
+        self.workloads.is_shrinking(pod)
+    }
+
     /// The pods that have to move to get their size and have nowhere to go, as their replacements would be.
     pub fn outgrown_pods(&self) -> impl Iterator<Item = &Arc<SizedPod>> {
         self.workloads.lacking_room()

@@ -20,8 +20,7 @@ use super::resizer::Resizer;
 use super::scaler::Scaler;
 use super::usage::{Contention, UsageWanted};
 use crate::cluster::{Cluster, SizedPod, Update};
-use crate::moves::Sizer;
-use crate::moves::{Choice, Purpose};
+use crate::moves::{Choice, Purpose, Sizer};
 use crate::object::scaler::{HybridScaler, ScalerStatus};
 use crate::object::{Kind, Object, ObjectKey, Pod, WorkloadKind};
 use round::OpenRound;
@@ -118,7 +117,7 @@ impl Workloads {
         match input {
             WorkloadInput::Start => self.start(cx),
             WorkloadInput::Usage(usage) => {
-                self.open_round(cx, usage);
+                self.open_round(cx, usage.into());
                 while self.continue_round(cx) {}
             }
             WorkloadInput::Contention(all) => {
@@ -190,14 +189,16 @@ impl Workloads {
 
     /// What would be done for each scaler that recommends more than one of its pods has room for.
     pub(crate) fn choices(&self, cx: &mut Context) -> Vec<Choice> {
-        let mut gathering = members::Gathering::new(self, cx.cluster());
-        gathering.sort(cx.cluster(), usize::MAX);
-        let members = gathering.into_members();
+        let members = members::Gathering::new(self, cx.cluster()).sort(cx.cluster(), usize::MAX).unwrap_or_default();
         self.scalers.values().zip(members).filter_map(|(scaler, members)| scaler.foresee(cx, &members.pods)).collect()
     }
 
     pub(crate) fn unrecorded_resources(&self, pod: &ObjectKey, uid: &str) -> Option<&OriginalResources> {
         self.resizer.unrecorded(pod, uid)
+    }
+
+    pub(crate) fn is_shrinking(&self, pod: &ObjectKey) -> bool {
+        self.resizer.is_shrinking(pod)
     }
 
     pub(crate) fn metrics_wanted(&self, cluster: &Cluster) -> Vec<MetricQuery> {

@@ -9,7 +9,7 @@ use crate::object::NodeConstraints;
 use crate::object::per_resource::PerResource;
 
 /// What each node has for a pod once its DaemonSets are served.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct NodeSizes {
     by_node: Vec<PerResource<i64>>,
     supply: Option<Arc<dyn NodeSupply>>,
@@ -20,9 +20,9 @@ impl NodeSizes {
     pub(super) fn of(cluster: &Cluster, supply: Option<Arc<dyn NodeSupply>>) -> Self {
         let mut by_node = vec![PerResource::default(); cluster.width()];
         for (id, node) in cluster.nodes() {
-            let daemons = || cluster.pods_on(id).iter().filter(|pod| pod.is_daemon());
+            let daemons: Vec<_> = cluster.pods_on(id).iter().filter(|pod| pod.is_daemon()).collect();
             by_node[id.index()] = PerResource::from_fn(|resource| {
-                let taken = daemons().map(|pod| pod.requests().get(resource.name())).fold(0, i64::saturating_add);
+                let taken = daemons.iter().map(|pod| pod.requests().get(resource.name())).fold(0, i64::saturating_add);
                 node.allocatable.get(resource.name()).saturating_sub(taken)
             });
         }

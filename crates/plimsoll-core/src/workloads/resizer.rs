@@ -3,6 +3,7 @@
 use jiff::SignedDuration;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
+use std::iter::zip;
 use std::sync::Arc;
 
 use super::clock::{HOUR, MINUTE, Seconds, since};
@@ -27,6 +28,9 @@ const DEFERRED_AT_MOST: Seconds = 5 * MINUTE;
 const RETRY_REFUSED_AFTER: Seconds = MINUTE;
 /// A new pod that finds no node for this long goes back to its template's size.
 const UNPLACED_AT_MOST: Seconds = 3 * MINUTE;
+/// While so many resizes are under way, none is added that only shrinks. When sizing is first turned on that may be every
+/// pod's, and one that waited for the API server could not grow meanwhile.
+const MOST_UNDER_WAY: usize = 1000;
 /// Less growth than this, as a multiple of the request, is not worth a write unless it is all that is wanted.
 const LEAST_STEP: f64 = 1.05;
 
@@ -97,6 +101,11 @@ impl Resizer {
     /// Whether changes to the pod must be passed to [`Self::observe`].
     pub(super) fn follows(&self, pod: &ObjectKey) -> bool {
         self.is_resizing(pod) || self.unrecorded.contains_key(pod)
+    }
+
+    /// Whether a resize is under way that raises no request and no limit.
+    pub(super) fn is_shrinking(&self, pod: &ObjectKey) -> bool {
+        self.in_flight.get(pod).is_some_and(|flight| only_shrinks(&flight.reported.spec, &flight.spec))
     }
 
     pub(super) fn unrecorded(&self, pod: &ObjectKey, uid: &str) -> Option<&OriginalResources> {
@@ -180,6 +189,13 @@ impl Resizer {
         let wanted = conform(sizing.wants);
         if boosted.is_none() && wanted == *pod.spec {
             return Progress::Sized;
+        }
+        if self.in_flight.len() >= MOST_UNDER_WAY
+            && boosted.is_none()
+            && seat.is_some()
+            && only_shrinks(&pod.spec, &wanted)
+        {
+            return Progress::Waiting;
         }
         let sizing = Sizing { wants: boosted.as_deref().unwrap_or(sizing.wants), ..sizing };
         let (reached, by) = match seat {
@@ -323,6 +339,12 @@ fn resizing(pod: &Pod, spec: Arc<PodSpec>) -> Pod {
 /// The containers of `after` whose resources differ from those in `before`.
 fn changes<'a>(before: &'a PodSpec, after: &'a PodSpec) -> impl Iterator<Item = &'a Container> {
     after.containers.iter().zip(&before.containers).filter(|(a, b)| a.resources != b.resources).map(|(after, _)| after)
+}
+
+fn only_shrinks(before: &PodSpec, after: &PodSpec) -> bool {
+    let amounts = |it: &Container| [&it.resources.requests, &it.resources.limits].map(PerResource::of);
+    let mut pairs = zip(&before.containers, &after.containers).flat_map(|(old, new)| zip(amounts(old), amounts(new)));
+    pairs.all(|(old, new)| new.cpu <= old.cpu && new.memory <= old.memory)
 }
 
 fn grows(before: &PodSpec, after: &PodSpec) -> bool {

@@ -13,7 +13,7 @@ fn oversized() -> World {
 fn minute(world: &mut World, change: impl FnOnce(&mut World)) {
     world.now += SignedDuration::from_mins(1);
     let (now, usage) = (world.now, world.run_containers());
-    world.engine.open_round(now, usage);
+    world.engine.open_round(now, usage.into());
     change(world);
     while world.engine.continue_round(now) {}
     world.settle();
@@ -54,4 +54,42 @@ fn a_scaler_that_is_edited_or_deleted_or_loses_its_leader_sits_the_round_out() {
     let mut world = oversized();
     minute(&mut world, |_| ());
     assert_ne!(world.actions, []);
+}
+
+#[test]
+fn only_a_resize_that_raises_nothing_may_wait_for_the_others() {
+    for (demand, is_shrinking) in [((100, 100), true), ((100, 6000), false)] {
+        let mut world = oversized();
+        world.demand = vec![demand];
+        let (pod, mut seen) = (world.pod().key().clone(), false);
+        for _ in 0..HOUR {
+            if world.changes() > 0 {
+                break;
+            }
+            minute(&mut world, |world| {
+                let now = world.now;
+                while world.engine.continue_round(now) {}
+                seen |= world.engine.is_shrinking(&pod);
+            });
+        }
+        assert!(world.changes() > 0);
+        assert_eq!((seen, world.engine.is_shrinking(&pod)), (is_shrinking, false));
+    }
+}
+
+#[test]
+fn a_large_workload_shrinks_over_several_rounds_and_grows_in_one() {
+    let web = web(1100, "cpu=100m memory=128Mi", "");
+    let mut world = World::on_nodes(&[64; 12], web, size_only(WorkloadKind::Deployment));
+    let resizes_of_next_rounds = |world: &mut World, demand| {
+        world.demand = vec![demand];
+        let resizes = (0..HOUR).map(|_| {
+            let before = world.changes();
+            world.run(1);
+            world.changes() - before
+        });
+        resizes.skip_while(|resizes| *resizes == 0).take(2).collect::<Vec<_>>()
+    };
+    assert_eq!(resizes_of_next_rounds(&mut world, (1100 * 20, 100)), [1000, 100]);
+    assert_eq!(resizes_of_next_rounds(&mut world, (1100 * 20, 300))[0], 1100);
 }

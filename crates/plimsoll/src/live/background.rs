@@ -11,7 +11,7 @@ const NICENESS: i32 = 10;
 #[error("an internal error ended it")]
 pub(crate) struct Aborted;
 
-/// Runs `work` on a thread of its own. One from the runtime's pool would keep the lower priority for its next task.
+/// Starts `work` on a thread of its own. One from the runtime's pool would keep the lower priority for its next task.
 pub(crate) fn in_background<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> impl Future<Output = Result<T, Aborted>> {

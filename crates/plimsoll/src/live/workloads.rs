@@ -15,6 +15,7 @@ use plimsoll_core::object::{Kind, ObjectKey, WorkloadKind};
 use plimsoll_core::workloads::{Contention, TargetRef, Usage, WorkloadAction, WorkloadInput};
 use prometheus_client::registry::Registry;
 use std::future::pending;
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
@@ -25,12 +26,10 @@ use super::{ApiServer, Health, in_background};
 use crate::prometheus::Prometheus;
 use metric_apis::MetricApis;
 use metrics::Metrics;
-use queue::{Queue, Subject};
+use queue::{Queue, Subject, Urgency};
 use requests::Requests;
 use usage::Source;
 
-/// Writes at once. The scheduler's have their own, larger share of the API server.
-const IN_FLIGHT: usize = 8;
 /// How often to look whether a scaler wants usage.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// Memory peaks are missed if usage is read less often than this, whatever the scalers' intervals.
@@ -68,7 +67,7 @@ pub(super) enum Finished {
 /// A round that the engine has yet to finish.
 struct Round {
     worked: Duration,
-    lacks_usage: bool,
+    usage: Arc<Usage>,
 }
 
 pub(super) struct WorkloadDriver {
@@ -120,14 +119,16 @@ impl WorkloadDriver {
         if !std::mem::replace(&mut self.started, true) {
             engine.handle(clock.now(), Input::Workloads(WorkloadInput::Start));
         }
-        let Some(Round { worked, lacks_usage }) = self.round.take() else { return };
+        let Some(Round { worked, usage }) = self.round.take() else { return };
         let (now, began) = (clock.now(), Instant::now());
         while engine.continue_round(now) {
             if began.elapsed() > LONGEST_STEP {
-                self.round = Some(Round { worked: worked + began.elapsed(), lacks_usage });
+                self.round = Some(Round { worked: worked + began.elapsed(), usage });
                 return;
             }
         }
+        let lacks_usage = usage.failure.is_some();
+        drop(in_background(move || drop(usage)));
         self.metrics.round(worked + began.elapsed(), lacks_usage);
         self.metrics.survey(engine);
         // A source that timed out was not busy with us, and is tried again at the usual pace.
@@ -136,9 +137,10 @@ impl WorkloadDriver {
     }
 
     pub(super) fn carry_out(&mut self, action: WorkloadAction, engine: &Engine) {
+        let urgency = Urgency::of(&action, engine);
         match action {
             WorkloadAction::ReadHistory { scaler, target } => self.unread_histories.push((scaler, target)),
-            action => self.queue.push(action, engine.model().cluster()),
+            action => self.queue.push(action, urgency),
         }
     }
 
@@ -149,7 +151,7 @@ impl WorkloadDriver {
             self.read_usage(engine);
         }
         self.read_histories();
-        while let Some((subject, action)) = (self.queue.in_flight() < IN_FLIGHT).then(|| self.queue.pop()).flatten() {
+        while let Some((subject, action)) = self.queue.pop() {
             let (requests, kind) = (self.requests.clone(), requests::kind(&action));
             let original = match &action {
                 WorkloadAction::Resize { pod, uid, .. } => engine.unrecorded_resources(pod, uid).cloned(),
@@ -219,10 +221,10 @@ impl WorkloadDriver {
         let mut tell = |input| engine.handle(clock.now(), Input::Workloads(input));
         match finished {
             Finished::Usage(usage, contention) => {
-                let (began, lacks_usage) = (Instant::now(), usage.failure.is_some());
+                let (began, usage) = (Instant::now(), Arc::new(usage));
                 tell(WorkloadInput::Contention(contention));
-                engine.open_round(clock.now(), usage);
-                self.round = Some(Round { worked: began.elapsed(), lacks_usage });
+                engine.open_round(clock.now(), usage.clone());
+                self.round = Some(Round { worked: began.elapsed(), usage });
             }
             Finished::Histories(histories) => {
                 histories.into_iter().for_each(tell);

@@ -47,8 +47,8 @@ impl Gathering {
         Self { unsorted, members, by_target, by_selector, by_controller: FxHashMap::default() }
     }
 
-    /// Sorts at most so many pods, and says whether any are left.
-    pub(super) fn sort(&mut self, cluster: &Cluster, most: usize) -> bool {
+    /// Sorts at most so many pods, and after the last returns the members in the order of the scalers.
+    pub(super) fn sort(&mut self, cluster: &Cluster, most: usize) -> Option<Vec<Members>> {
         let Self { unsorted, members, by_target, by_selector, by_controller } = self;
         for pod in unsorted.take(most).filter(|pod| !pod.is_terminating()) {
             let controller = (pod.key().namespace.clone(), pod.meta.controller.clone());
@@ -64,11 +64,6 @@ impl Gathering {
                 selectors.filter(|(_, selector)| selector.matches(&pod.meta.labels)).map(|(index, _)| index);
             owning.iter().chain(selecting).for_each(|&index| members[index].pods.push(pod.clone()));
         }
-        unsorted.len() > 0
-    }
-
-    /// In the order of the scalers.
-    pub(super) fn into_members(self) -> Vec<Members> {
-        self.members
+        (unsorted.len() == 0).then(|| std::mem::take(members))
     }
 }

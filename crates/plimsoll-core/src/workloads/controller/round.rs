@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
+use std::vec::IntoIter;
 
 use super::Workloads;
 use super::members::{Gathering, Members};
@@ -20,54 +21,47 @@ const PODS_A_STEP: usize = 256;
 
 #[derive(Debug)]
 pub(super) struct OpenRound {
-    usage: Usage,
+    usage: Arc<Usage>,
     contention: FxHashMap<ObjectKey, Vec<Contention>>,
-    node_sizes: NodeSizes,
-    /// The scalers as they were when it opened, and their pods, until both become its turns.
-    versions: Vec<(ObjectKey, (Name, i64))>,
-    gathering: Option<Gathering>,
-    turns: std::vec::IntoIter<Turn>,
+    /// The scalers whose turn is yet to come, each with the uid and generation that it had when the round opened.
+    scalers: IntoIter<(ObjectKey, (Name, i64))>,
+    phase: Phase,
 }
 
-/// A scaler as it was when the round opened.
 #[derive(Debug)]
-struct Turn {
-    key: ObjectKey,
-    version: (Name, i64),
-    members: Members,
+enum Phase {
+    Gathering(Gathering),
+    /// The members are in the order of the scalers.
+    Deciding(IntoIter<Members>, NodeSizes),
 }
 
 impl Workloads {
-    pub(crate) fn open_round(&mut self, cx: &mut Context, usage: Usage) {
+    pub(crate) fn open_round(&mut self, cx: &mut Context, usage: Arc<Usage>) {
         self.started = true;
         self.resizer.sent_by(cx.now() - ANSWERED_WITHIN).iter().for_each(|pod| self.resizer.abandon(cx, pod));
         let version =
             |(key, scaler): (&ObjectKey, &Scaler)| (key.clone(), (scaler.meta.uid.clone(), scaler.meta.generation));
         self.round = Some(OpenRound {
-            versions: self.scalers.iter().map(version).collect(),
-            gathering: Some(Gathering::new(self, cx.cluster())),
-            turns: Default::default(),
+            scalers: self.scalers.iter().map(version).collect_vec().into_iter(),
+            phase: Phase::Gathering(Gathering::new(self, cx.cluster())),
             usage,
             contention: std::mem::take(&mut self.contention),
-            node_sizes: NodeSizes::default(),
         });
     }
 
     /// Sorts some pods by scaler, runs the next scaler, or closes the round. Says whether it is still open.
     pub(crate) fn continue_round(&mut self, cx: &mut Context) -> bool {
-        let Some(OpenRound { usage, contention, node_sizes, versions, gathering, turns }) = &mut self.round else {
-            return false;
-        };
-        if let Some(under_way) = gathering {
-            if !under_way.sort(cx.cluster(), PODS_A_STEP) {
-                let members = gathering.take().map(Gathering::into_members).unwrap_or_default();
-                let turn = |((key, version), members)| Turn { key, version, members };
-                *turns = versions.drain(..).zip(members).map(turn).collect_vec().into_iter();
-                *node_sizes = NodeSizes::of(cx.cluster(), cx.moves.supply.clone());
+        let Some(OpenRound { usage, contention, scalers, phase }) = &mut self.round else { return false };
+        let (members, node_sizes) = match phase {
+            Phase::Deciding(members, node_sizes) => (members, node_sizes),
+            Phase::Gathering(gathering) => {
+                if let Some(members) = gathering.sort(cx.cluster(), PODS_A_STEP) {
+                    *phase = Phase::Deciding(members.into_iter(), NodeSizes::of(cx.cluster(), cx.moves.supply.clone()));
+                }
+                return true;
             }
-            return true;
-        }
-        let Some(Turn { key, version, members }) = turns.next() else {
+        };
+        let Some(((key, version), members)) = scalers.next().zip(members.next()) else {
             self.round = None;
             self.make_moves(cx);
             return false;

@@ -1,5 +1,6 @@
 //! What the workload controller shows on `/metrics`.
 
+use itertools::Itertools;
 use plimsoll_core::engine::Engine;
 use plimsoll_core::object::Name;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
@@ -53,11 +54,11 @@ impl Metrics {
         self.forget_scalers();
         // A stored status that no round has replaced yet may hold anything.
         let word = |name: &Name| name.chars().filter(char::is_ascii_alphanumeric).collect();
-        for condition in engine.scaler_statuses().flat_map(|(_, status)| &status.conditions) {
-            let status = if condition.holds { "true" } else { "false" };
-            let labels =
-                [("condition", word(&condition.kind)), ("status", status.into()), ("reason", word(&condition.reason))];
-            self.scalers.get_or_create(&labels).inc();
+        let conditions = engine.scaler_statuses().flat_map(|(_, status)| &status.conditions);
+        let counts = conditions.map(|it| (&it.kind, it.holds, &it.reason)).counts();
+        for ((kind, holds, reason), count) in counts {
+            let labels = [("condition", word(kind)), ("status", holds.to_string()), ("reason", word(reason))];
+            self.scalers.get_or_create(&labels).inc_by(count as i64);
         }
     }
 
