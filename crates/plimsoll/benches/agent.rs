@@ -101,23 +101,23 @@ fn isolation() {
     let rounds = [(); 3].map(|()| cases.each_ref().map(|(_, neighbours)| cores_beside(neighbours)));
     let mean =
         |case: usize, part: usize| rounds.iter().map(|round| round[case][part]).sum::<f64>() / rounds.len() as f64;
-    println!("{:28} {:>6}  cores: service, other pods, outside pods", "", "kept");
+    println!("{:28} {:>6}  cores: service, other pods", "", "kept");
     for (index, (case, _)) in cases.iter().enumerate() {
         let (kept, rounds) = (100.0 * mean(index, 0) / mean(0, 0), rounds.map(|round| round[index]));
-        println!("{case:28} {kept:5.1}%  {:.3?}, by round {rounds:.2?}", [0, 1, 2].map(|part| mean(index, part)));
+        println!("{case:28} {kept:5.1}%  {:.3?}, by round {rounds:.2?}", [0, 1].map(|part| mean(index, part)));
     }
 }
 
-/// What the service gets, what the other pods do, and what runs outside pods: the kubelet, containerd and the agent.
-fn cores_in_a_surge(node: &RealNode, service: &Value) -> [f64; 3] {
+/// What the service gets, and what the other pods do.
+fn cores_in_a_surge(node: &RealNode, service: &Value) -> [f64; 2] {
     let uid = service["metadata"]["uid"].as_str().unwrap();
     let reading = format!(
         "awk '/^usage_usec/ {{print $2}} /^[0-9]/ {{print $1}}' \
-         /proc/uptime /sys/fs/cgroup/kubepods/*/pod{uid}/cpu.stat /sys/fs/cgroup/kubepods/cpu.stat /sys/fs/cgroup/cpu.stat"
+         /proc/uptime /sys/fs/cgroup/kubepods/*/pod{uid}/cpu.stat /sys/fs/cgroup/kubepods/cpu.stat"
     );
     let readings = node.run(&format!("{reading}; touch /signals/surge; sleep 20; {reading}; rm /signals/surge"));
     let readings: Vec<f64> = readings.lines().map(|line| line.parse().unwrap()).collect();
-    let (before, after) = readings.split_at(4);
-    let [service, pods, all] = [1, 2, 3].map(|it| (after[it] - before[it]) / 1e6 / (after[0] - before[0]));
-    [service, pods - service, all - pods]
+    let (before, after) = readings.split_at(3);
+    let [service, pods] = [1, 2].map(|it| (after[it] - before[it]) / 1e6 / (after[0] - before[0]));
+    [service, pods - service]
 }
