@@ -8,8 +8,11 @@ use std::time::Duration;
 
 const DEADLINE: Duration = Duration::from_secs(300);
 
-fn deploy(plane: &ControlPlane, name: &str, learning_type: &str, script: &str, resources: Value) {
+fn deploy(plane: &ControlPlane, name: &str, script: &str, resources: Value) {
     plane.create(deployment(pod(name).script(script).container(json!({"resources": resources})), 1));
+}
+
+fn add_scaler(plane: &ControlPlane, name: &str, learning_type: &str) {
     plane.create(json!({
         "apiVersion": "scaling.autoscaling.custom/v1", "kind": "HybridScaler",
         "metadata": {"name": name, "namespace": "default"},
@@ -62,11 +65,16 @@ fn with_each_learning_type_a_starved_pod_grows_its_replacement_starts_grown_and_
         ]));
         let (starved, looping) = (format!("starved-{app}"), format!("looping-{app}"));
         let guaranteed = json!({"limits": {"cpu": "100m", "memory": "32Mi"}});
-        deploy(&plane, &starved, learning_type, "while :; do :; done", guaranteed);
+        deploy(&plane, &starved, "while :; do :; done", guaranteed);
+        add_scaler(&plane, &starved, learning_type);
         let too_little = json!({"requests": {"cpu": "50m"}, "limits": {"memory": "50Mi"}});
-        deploy(&plane, &looping, learning_type, "dd if=/dev/zero of=/dev/null bs=100M count=1 && sleep 1d", too_little);
+        deploy(&plane, &looping, "dd if=/dev/zero of=/dev/null bs=100M count=1 && sleep 1d", too_little);
 
         let original = pod_of(&plane, &starved, "to exist", |_| true);
+        let is_killed = |pod: &Value| status(pod)["lastState"]["terminated"]["reason"] == "OOMKilled";
+        let killed = pod_of(&plane, &looping, "to be killed", is_killed);
+        add_scaler(&plane, &looping, learning_type);
+
         let grown = pod_of(&plane, &starved, "to grow", |pod| status(pod)["resources"]["limits"]["cpu"] == "150m");
         assert_eq!(grown["metadata"]["uid"], original["metadata"]["uid"]);
         assert_eq!((&status(&grown)["restartCount"], &grown["status"]["qosClass"]), (&json!(0), &json!("Guaranteed")));
@@ -83,7 +91,8 @@ fn with_each_learning_type_a_starved_pod_grows_its_replacement_starts_grown_and_
                 && cgroup_file(&node, pod, "memory.peak").parse().is_ok_and(|peak: u64| peak >= 100 << 20)
         };
         let healed = pod_of(&plane, &looping, "to get past its start", has_survived);
-        assert_eq!(status(&healed)["lastState"]["terminated"]["reason"], "OOMKilled");
+        // The kill may no longer show: the kubelet drops the last state when it collects the dead container.
+        assert_eq!(healed["metadata"]["uid"], killed["metadata"]["uid"]);
         assert!(status(&healed)["restartCount"].as_u64().unwrap() <= 4, "{}", status(&healed));
         let limit: Quantity = status(&healed)["resources"]["limits"]["memory"].as_str().unwrap().parse().unwrap();
         // A restart can overtake the resize, and its kill then raises the limit again. Four raises stay below this.
