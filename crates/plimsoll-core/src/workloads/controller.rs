@@ -35,6 +35,8 @@ pub(crate) struct Workloads {
     contention: FxHashMap<ObjectKey, Vec<Contention>>,
     resizer: Resizer,
     round: Option<OpenRound>,
+    /// The scaler that saturated the resizer. The next round begins after it, so that every scaler gets to shrink.
+    saturated_by: Option<ObjectKey>,
     /// Whether the scheduler runs in another process.
     pub(crate) placed_elsewhere: bool,
 }

@@ -98,6 +98,11 @@ impl Resizer {
         self.in_flight.contains_key(pod)
     }
 
+    /// Whether pods that would only shrink have to wait.
+    pub(super) fn is_saturated(&self) -> bool {
+        self.in_flight.len() >= MOST_UNDER_WAY
+    }
+
     /// Whether changes to the pod must be passed to [`Self::observe`].
     pub(super) fn follows(&self, pod: &ObjectKey) -> bool {
         self.is_resizing(pod) || self.unrecorded.contains_key(pod)
@@ -190,11 +195,7 @@ impl Resizer {
         if boosted.is_none() && wanted == *pod.spec {
             return Progress::Sized;
         }
-        if self.in_flight.len() >= MOST_UNDER_WAY
-            && boosted.is_none()
-            && seat.is_some()
-            && only_shrinks(&pod.spec, &wanted)
-        {
+        if self.is_saturated() && boosted.is_none() && seat.is_some() && only_shrinks(&pod.spec, &wanted) {
             return Progress::Waiting;
         }
         let sizing = Sizing { wants: boosted.as_deref().unwrap_or(sizing.wants), ..sizing };

@@ -1,7 +1,11 @@
 //! Rounds that go a scaler at a time while the cluster changes.
 
 use jiff::SignedDuration;
-use plimsoll_core::object::{Kind, WorkloadKind};
+use plimsoll_core::object::{Kind, ObjectKey, WorkloadKind};
+use plimsoll_core::units::{Bytes, Millicores};
+use plimsoll_core::workloads::{
+    ContainerUsage, HybridScaler, PodUsage, ScalerSpec, TargetRef, WorkloadAction, WorkloadInput,
+};
 
 use crate::world::{HOUR, World, meta, size_only, web};
 
@@ -92,4 +96,34 @@ fn a_large_workload_shrinks_over_several_rounds_and_grows_in_one() {
     };
     assert_eq!(resizes_of_next_rounds(&mut world, (1100 * 20, 100)), [1000, 100]);
     assert_eq!(resizes_of_next_rounds(&mut world, (1100 * 20, 300))[0], 1100);
+}
+
+#[test]
+fn a_workload_that_would_take_every_round_does_not_keep_a_later_one_from_shrinking() {
+    let web = web(1000, "cpu=100m memory=128Mi", "");
+    let mut world = World::on_nodes(&[64; 12], web, size_only(WorkloadKind::Deployment));
+    // Its resizes never succeed, so it asks for all of them again and again.
+    (world.demand, world.refuses_resizes) = (vec![(1000 * 20, 100)], true);
+    world.run(20);
+
+    let worker = ObjectKey::new("shop", "worker");
+    let target = TargetRef::workload(WorkloadKind::Deployment, "worker");
+    world.add_neighbour("worker", "cpu=4 memory=128Mi", None);
+    world.apply(HybridScaler::new(meta("worker"), ScalerSpec { target, ..size_only(WorkloadKind::Deployment) }));
+    let resizes_of_next_round = |_| {
+        world.now += SignedDuration::from_mins(1);
+        let idle = ContainerUsage { name: "app".into(), cpu: Millicores(20), memory: Bytes::mib(100) };
+        let mut usage = world.run_containers();
+        usage.pods.insert(worker.clone(), PodUsage { at: world.now, containers: [idle].into() });
+        world.actions.clear();
+        world.tell(WorkloadInput::Usage(usage));
+        world.settle();
+        let resized = world.actions.iter().filter_map(|action| match action {
+            WorkloadAction::Resize { pod, .. } => Some(pod.clone()),
+            _ => None,
+        });
+        resized.collect::<Vec<_>>()
+    };
+    let round = (0..HOUR).map(resizes_of_next_round).find(|resized| resized.contains(&worker));
+    assert_eq!(round.map(|resized| resized.len()), Some(1000));
 }

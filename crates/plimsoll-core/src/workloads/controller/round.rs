@@ -30,7 +30,8 @@ pub(super) struct OpenRound {
 
 #[derive(Debug)]
 enum Phase {
-    Gathering(Gathering),
+    /// The members come out by their scalers' names, and the round begins with the one at `first`.
+    Gathering { gathering: Gathering, first: usize },
     /// The members are in the order of the scalers.
     Deciding(IntoIter<Members>, NodeSizes),
 }
@@ -41,9 +42,12 @@ impl Workloads {
         self.resizer.sent_by(cx.now() - ANSWERED_WITHIN).iter().for_each(|pod| self.resizer.abandon(cx, pod));
         let version =
             |(key, scaler): (&ObjectKey, &Scaler)| (key.clone(), (scaler.meta.uid.clone(), scaler.meta.generation));
+        let mut scalers = self.scalers.iter().map(version).collect_vec();
+        let first = self.saturated_by.take().map_or(0, |last| scalers.partition_point(|(key, _)| *key <= last));
+        scalers.rotate_left(first);
         self.round = Some(OpenRound {
-            scalers: self.scalers.iter().map(version).collect_vec().into_iter(),
-            phase: Phase::Gathering(Gathering::new(self, cx.cluster())),
+            scalers: scalers.into_iter(),
+            phase: Phase::Gathering { gathering: Gathering::new(self, cx.cluster()), first },
             usage,
             contention: std::mem::take(&mut self.contention),
         });
@@ -54,8 +58,9 @@ impl Workloads {
         let Some(OpenRound { usage, contention, scalers, phase }) = &mut self.round else { return false };
         let (members, node_sizes) = match phase {
             Phase::Deciding(members, node_sizes) => (members, node_sizes),
-            Phase::Gathering(gathering) => {
-                if let Some(members) = gathering.sort(cx.cluster(), PODS_A_STEP) {
+            Phase::Gathering { gathering, first } => {
+                if let Some(mut members) = gathering.sort(cx.cluster(), PODS_A_STEP) {
+                    members.rotate_left(*first);
                     *phase = Phase::Deciding(members.into_iter(), NodeSizes::of(cx.cluster(), cx.moves.supply.clone()));
                 }
                 return true;
@@ -78,6 +83,9 @@ impl Workloads {
             if !cx.survives(|cx| scaler.run(cx, &mut round, pods, &peers)) {
                 scaler.start_afresh(cx);
             }
+        }
+        if self.resizer.is_saturated() {
+            self.saturated_by.get_or_insert(key);
         }
         true
     }
