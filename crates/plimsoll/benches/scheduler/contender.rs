@@ -116,11 +116,9 @@ pub(crate) fn bindings(plane: &ControlPlane, labels: &str, count: usize) -> Join
     })
 }
 
-/// Waits until no pod is pending, and returns when that was.
-pub(crate) fn when_all_are_bound(plane: &ControlPlane) -> Instant {
-    let pending = "/api/v1/pods?limit=1&fieldSelector=spec.nodeName%3D";
-    plimsoll_testkit::wait_within(Duration::from_mins(20), "the last binding", || plane.list(pending).is_empty());
-    Instant::now()
+/// When the last of some [`bindings`] was seen.
+pub(crate) fn last_of(bindings: JoinHandle<HashMap<String, Instant>>) -> Instant {
+    bindings.join().unwrap().into_values().max().unwrap()
 }
 
 /// Waits until no more events come, and counts them. They are part of the cost, however late they are written.

@@ -3,7 +3,7 @@
 use plimsoll_testkit::{ControlPlane, node, pod};
 use serde_json::json;
 
-use crate::contender::{Contender, Program, count, events_in_the_end, when_all_are_bound};
+use crate::contender::{Contender, Program, bindings, count, events_in_the_end, last_of};
 
 const NODES: usize = 2000;
 const PODS_PER_NODE: usize = 4;
@@ -19,10 +19,12 @@ pub(crate) fn compare() {
             pod.spec(json!({"terminationGracePeriodSeconds": 0}))
         };
         plane.create_all((0..NODES * PODS_PER_NODE).map(victim));
-        plane.create_all((0..NODES).map(|index| pod(&format!("urgent{index}")).cpu("3").priority_class("urgent")));
+        let urgent = |index| pod(&format!("urgent{index}")).cpu("3").priority_class("urgent").label("urgent", "true");
+        plane.create_all((0..NODES).map(urgent));
 
+        let bound = bindings(&plane, "urgent", NODES);
         let contender = Contender::start(&plane, program, json!({}));
-        let took = when_all_are_bound(&plane) - contender.started;
+        let took = last_of(bound) - contender.started;
         let victims = (NODES * (PODS_PER_NODE + 1)) as u64 - count(&plane, "/api/v1/pods");
         events_in_the_end(&plane);
         let (cpu, memory) = (contender.cpu(), contender.peak_mib());

@@ -6,10 +6,11 @@ use std::io::{BufWriter, Write};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::contender::{Contender, Program, peak_mib_of, when_all_are_bound};
+use crate::contender::{Contender, Program, bindings, last_of, peak_mib_of};
 use crate::workload::{self, Workload, running_pod};
 
 const NODES: usize = 5000;
+const BURST: usize = 10_000;
 
 pub(crate) fn at_kubernetes_limit() {
     let plane = ControlPlane::start();
@@ -28,7 +29,8 @@ pub(crate) fn at_kubernetes_limit() {
         println!("{pods} running pods of {size} bytes: ready after {took:.1?}, with {cpu:.1?} of CPU and {memory} MiB");
     }
 
-    plane.create_all(Workload::Mixed.objects(10_000));
+    plane.create_all(Workload::Mixed.objects(BURST));
+    let bound = bindings(&plane, "", BURST + 1);
     let plimsoll = Contender::start(&plane, Program::Plimsoll, json!({}));
     wait_within(Duration::from_mins(20), "the burst to begin", || plimsoll.process.log().contains("synced"));
     std::thread::sleep(Duration::from_secs(1));
@@ -36,7 +38,7 @@ pub(crate) fn at_kubernetes_limit() {
     let created = Instant::now();
     while plane.node_of("urgent").is_none() {}
     let waited = created.elapsed();
-    let rest = when_all_are_bound(&plane) - created;
+    let rest = last_of(bound) - created;
     println!(
         "An urgent pod waited {waited:.0?}, and the pods ahead of it up to {rest:.1?}; {:.1?} a decision; {} MiB",
         plimsoll.decision(),
