@@ -29,7 +29,7 @@ pub(crate) struct Fleet {
     pub families: Vec<Family>,
     /// Those among the inputs, and of every NodePool.
     pub groups: Vec<NodeGroup>,
-    pub lazy_pools: BTreeSet<Name>,
+    pub unconsolidated_pools: BTreeSet<Name>,
 }
 
 #[derive(Clone, Default)]
@@ -130,7 +130,12 @@ impl Fleet {
             );
         }
 
-        let mut fleet = Self { machines, families: Vec::new(), groups: Vec::new(), lazy_pools: pools.lazy_pools() };
+        let mut fleet = Self {
+            machines,
+            families: Vec::new(),
+            groups: Vec::new(),
+            unconsolidated_pools: pools.unconsolidated_pools(),
+        };
         for ((pool, ..), mut members) in alike {
             members.sort_by_key(|member| member.node.name());
             let family = match pool {

@@ -117,8 +117,8 @@ impl Sources<'_> {
     fn scenario(&self, traces: Traces, is_patched: bool) -> Result<Scenario, String> {
         let Self { inputs, settings, fleet, .. } = self;
         let mut options = Options::default();
-        let lazy_pools = if is_patched { Default::default() } else { fleet.lazy_pools.clone() };
-        options.today = Some(Today { lazy_pools, scale_down_threshold: settings.scale_down_threshold });
+        let unconsolidated_pools = if is_patched { Default::default() } else { fleet.unconsolidated_pools.clone() };
+        options.today = Some(Today { unconsolidated_pools, scale_down_threshold: settings.scale_down_threshold });
         options.node_prices = fleet.machines.iter().map(|(name, it)| (name.to_string(), it.hourly_price)).collect();
 
         // A pool sells what the estimate allows it, so that no step is credited with a move to spot machines.

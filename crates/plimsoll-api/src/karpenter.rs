@@ -54,12 +54,12 @@ pub struct Objects {
 
 impl Objects {
     /// The pools from which Karpenter removes no node that has pods.
-    pub fn lazy_pools(&self) -> BTreeSet<Name> {
-        let is_lazy = |pool: &&Value| {
+    pub fn unconsolidated_pools(&self) -> BTreeSet<Name> {
+        let is_unconsolidated = |pool: &&Value| {
             let disruption = &pool["spec"]["disruption"];
             disruption["consolidationPolicy"] == "WhenEmpty" || disruption["consolidateAfter"] == "Never"
         };
-        self.pools.iter().filter(is_lazy).map(|pool| text(&pool["metadata"]["name"])).collect()
+        self.pools.iter().filter(is_unconsolidated).map(|pool| text(&pool["metadata"]["name"])).collect()
     }
 
     /// Takes Karpenter's objects out of `documents`.

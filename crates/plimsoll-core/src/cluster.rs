@@ -153,6 +153,16 @@ impl Cluster {
         self.nodes.get(id)
     }
 
+    /// The existing node with this name.
+    pub(crate) fn node_named(&self, name: &str) -> Option<&Arc<Node>> {
+        self.node(self.node_id(name)?)
+    }
+
+    /// The existing node that a pod is bound to.
+    pub fn node_of(&self, pod: &Pod) -> Option<&Arc<Node>> {
+        self.node_named(pod.node.as_ref()?)
+    }
+
     /// The id of the existing node with this name.
     pub fn node_id(&self, name: &str) -> Option<NodeId> {
         self.nodes.id(name).filter(|&id| self.node_set().contains(id))

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use plimsoll_core::nodes::{CAPACITY_TYPE_LABEL, DEFAULT_GPU_LABEL, GROUP_LABEL, INSTANCE_TYPE_LABEL, NodeGroup, Pool};
-use plimsoll_core::object::{Labels, Node, PODS, POOL_LABEL, Resources, Taint, TaintEffect, Workload, ZONE_LABEL};
+use plimsoll_core::object::{
+    ARCH_LABEL, Labels, Node, OS_LABEL, PODS, POOL_LABEL, Resources, Taint, TaintEffect, Workload, ZONE_LABEL,
+};
 use plimsoll_core::units::{Bytes, Millicores};
 
 use crate::scenario::{GPU, Options};
@@ -90,7 +92,7 @@ pub(crate) fn machine(instance_type: &str, cores: i64, gib: i64, gpus: i64) -> N
         ready: true,
         ..Node::default()
     };
-    let labels = [(INSTANCE_TYPE_LABEL, instance_type), ("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")];
+    let labels = [(INSTANCE_TYPE_LABEL, instance_type), (OS_LABEL, "linux"), (ARCH_LABEL, "amd64")];
     node.meta.labels = labels.into_iter().collect();
     node
 }

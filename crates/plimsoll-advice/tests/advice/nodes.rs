@@ -78,9 +78,9 @@ fn a_pool_that_does_not_consolidate_is_told_to_and_one_that_does_gets_no_credit(
         let (world, web) = spread(4, "1800m", "7Gi");
         world.in_pool(&["m6i"], disruption).with([web]).advise()
     };
-    let lazy = advise(json!({"consolidationPolicy": "WhenEmpty"}));
-    assert_eq!(nodes_worth(lazy.saving("NodePool/main")), 3.0);
-    assert_eq!(lazy.file("nodepool-main.yaml")[0]["value"], "WhenEmptyOrUnderutilized");
+    let when_empty = advise(json!({"consolidationPolicy": "WhenEmpty"}));
+    assert_eq!(nodes_worth(when_empty.saving("NodePool/main")), 3.0);
+    assert_eq!(when_empty.file("nodepool-main.yaml")[0]["value"], "WhenEmptyOrUnderutilized");
     let stopped = advise(json!({"budgets": [{"nodes": "0"}]}));
     assert!(stopped.on("NodePool/main")["summary"].as_str().unwrap().contains("budget"));
 

@@ -249,7 +249,7 @@ impl Cluster {
     }
 
     /// The name of a pod's gang, unless that is one of the groups of one which Volcano and KAI give every pod.
-    pub(crate) fn fellowship<'a>(&self, pod: &'a Pod) -> Option<&'a Name> {
+    pub(crate) fn gang_of_several<'a>(&self, pod: &'a Pod) -> Option<&'a Name> {
         let is_alone = pod.spec.membership.is_some() && self.group_of(pod).is_some_and(|group| group.min_member <= 1);
         pod.gang().filter(|_| !is_alone)
     }

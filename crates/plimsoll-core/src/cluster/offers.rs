@@ -50,7 +50,7 @@ impl Cluster {
 
     pub(super) fn expire_offers(&mut self) {
         while let Some(key) = self.offers.expiries.pop_due(self.now()) {
-            if let Some(node) = self.node_id(&key.name).and_then(|id| self.node(id)) {
+            if let Some(node) = self.node_named(&key.name) {
                 self.apply_node(Node::clone(node));
             }
         }

@@ -15,8 +15,10 @@ const CORES: f64 = 16.0;
 impl Cluster {
     /// The hours for which a pod has run, if it would have to do them again: it is a job, or a member of a gang.
     pub fn hours_at_stake(&self, pod: &SizedPod) -> f64 {
-        let since =
-            pod.status.started.filter(|_| !pod.is_terminating() && (pod.is_job() || self.fellowship(pod).is_some()));
+        let since = pod
+            .status
+            .started
+            .filter(|_| !pod.is_terminating() && (pod.is_job() || self.gang_of_several(pod).is_some()));
         since.map_or(0.0, |since| self.now().duration_since(since).as_secs_f64().max(0.0) / 3600.0)
     }
 }

@@ -20,7 +20,7 @@ impl Harm {
             pod.status.started.map_or(0.0, |since| cluster.now().duration_since(since).as_secs_f64().max(0.0) / 3600.0)
         };
         Self::EVICTION
-            + match cluster.fellowship(pod).map(|gang| pod.key().sibling(gang.clone())) {
+            + match cluster.gang_of_several(pod).map(|gang| pod.key().sibling(gang.clone())) {
                 Some(gang) => {
                     Self(cluster.gangs().pods(&gang).filter_map(|key| cluster.pod(&key)).map(|it| hours(it)).sum())
                 }

@@ -171,7 +171,7 @@ impl Policy {
         let catalog = cluster.catalog();
         let Some(owner) = &pod.meta.controller else { return Some(Blocker::NoController) };
         let is_outdated = pod.node.as_ref().is_some_and(|node| self.outdated.contains(node));
-        match (pod.meta.workload(), catalog.controller_of(&pod.meta), cluster.fellowship(pod)) {
+        match (pod.meta.workload(), catalog.controller_of(&pod.meta), cluster.gang_of_several(pod)) {
             (None, ..) if self.skip_custom_controllers && !is_outdated => {
                 return Some(Blocker::CustomController(owner.kind.clone()));
             }
@@ -243,7 +243,6 @@ impl Pod {
 impl Cluster {
     /// Whether the pod runs on a node that Karpenter made.
     pub(crate) fn is_on_karpenter_node(&self, pod: &Pod) -> bool {
-        let node = pod.node.as_ref().and_then(|name| self.node(self.node_id(name)?));
-        node.is_some_and(|node| node.is_karpenters())
+        self.node_of(pod).is_some_and(|node| node.is_karpenters())
     }
 }

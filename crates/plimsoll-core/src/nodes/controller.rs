@@ -27,12 +27,6 @@ use pace::{Pace, is_load};
 
 type Context<'a> = crate::controller::Context<'a, NodeAction>;
 
-impl Context<'_> {
-    fn node(&self, name: &str) -> Option<&Arc<Node>> {
-        self.cluster().node(self.cluster().node_id(name)?)
-    }
-}
-
 #[derive(Debug)]
 pub(crate) struct NodeController {
     settings: Arc<Settings>,

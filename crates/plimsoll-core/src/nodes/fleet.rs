@@ -244,7 +244,7 @@ impl Group {
         for instance in &group.instances {
             let is_going = instance.state == InstanceState::Deleting || record.deleting.contains_key(&instance.id);
             *(if instance.state == InstanceState::Deleting { &mut going } else { &mut staying }) += 1;
-            let Some(node) = instance.node.as_ref().and_then(|name| cluster.node(cluster.node_id(name)?)) else {
+            let Some(node) = instance.node.as_ref().and_then(|name| cluster.node_named(name)) else {
                 booting += u32::from(!is_going && instance.state == InstanceState::Alive && !is_lost(&instance.id));
                 continue;
             };

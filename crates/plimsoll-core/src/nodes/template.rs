@@ -18,7 +18,7 @@ use crate::model::Model;
 use crate::object::offer::LentResources;
 use crate::object::{
     CLOUD_GROUP_LABELS, CsiNode, EPHEMERAL_STORAGE, HOSTNAME_LABEL, Labels, Meta, Name, Node, ObjectKey, PODS, Pod,
-    ResourceSlice, Resources, StorageCapacity, WorkloadKind, ZONE_LABEL, is_extended,
+    REGION_LABEL, ResourceSlice, Resources, StorageCapacity, WorkloadKind, ZONE_LABEL, is_extended,
 };
 use crate::units::{Bytes, Millicores};
 
@@ -26,7 +26,7 @@ use crate::units::{Bytes, Millicores};
 /// [`CLOUD_GROUP_LABELS`] too.
 const DISTINGUISHING_LABELS: [&str; 6] = [
     ZONE_LABEL,
-    "topology.kubernetes.io/region",
+    REGION_LABEL,
     "failure-domain.beta.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/region",
     "topology.k8s.aws/zone-id",

@@ -254,7 +254,7 @@ fn is_bound(cluster: &Cluster, write: &VolumeWrite, node: &Name) -> Result<bool,
     let (storage, key) = (cluster.storage(), write.claim());
     let claim = storage.claims.get(key).ok_or_else(|| format!("persistentvolumeclaim {key} was deleted"))?;
     if let Some(volume) = storage.volume_of(claim).filter(|_| claim.bound) {
-        let node = cluster.node_id(node).and_then(|node| cluster.node(node));
+        let node = cluster.node_named(node);
         let reachable = volume.nodes.as_ref().zip(node).is_none_or(|(nodes, node)| nodes.matches(node));
         return reachable.then_some(true).ok_or(format!("persistentvolume {} does not suit the node", volume.meta.key));
     }

@@ -202,7 +202,7 @@ impl Scheduler {
     fn rank_if_starved(&self, cx: &Context, gang: &Gang, has_earmarks: bool) -> Option<Rank> {
         let (members, first) = (gang.first_members(), gang.waiting.first()?);
         let profile = cx.model.profiles().judge(first);
-        let patience = match cx.cluster().fellowship(first) {
+        let patience = match cx.cluster().gang_of_several(first) {
             Some(_) => profile.gang_settings(first)?.reserve_after,
             None if first.devices() > 1 => profile.coscheduling()?.reserve_after.saturating_mul(LONE_PATIENCE),
             None => return None,

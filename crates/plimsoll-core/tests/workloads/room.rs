@@ -184,19 +184,18 @@ fn the_other_replicas_take_over_the_cpu_of_one_whose_node_is_being_drained() {
 
 #[test]
 fn a_weekly_peak_of_memory_stays_requested_where_no_node_keeps_room_for_it() {
-    let request_six_days_after = |is_karpenters: bool| {
+    let request_six_days_after = |label: &str| {
         let mut world = World::new(web(1, "cpu=1 memory=8Gi", ""), spec(1, 1));
-        if is_karpenters {
-            world.leave_to_karpenter();
-        }
+        world.edit_node("n0", |node| node.meta.labels = node.meta.labels.with(label, "default"));
         for (mib, minutes) in [(1000, DAY), (4000, HOUR), (1000, 6 * DAY)] {
             world.demand = vec![(100, mib)];
             world.run(minutes);
         }
         world.size().1
     };
-    assert!(request_six_days_after(false) < 1500);
-    assert!(request_six_days_after(true) >= 4000);
+    assert!(request_six_days_after("eks.amazonaws.com/nodegroup") < 1500);
+    assert!(request_six_days_after("karpenter.sh/nodepool") >= 4000);
+    assert!(request_six_days_after("karpenter.sh/provisioner-name") >= 4000);
 }
 
 #[test]

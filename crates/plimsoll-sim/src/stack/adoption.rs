@@ -15,14 +15,17 @@ use crate::scenario::SCHEDULER;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Today {
     /// The pools from which it removes only empty nodes.
-    pub lazy_pools: BTreeSet<Name>,
+    pub unconsolidated_pools: BTreeSet<Name>,
     /// Cluster Autoscaler's `--scale-down-utilization-threshold`.
     pub scale_down_threshold: f64,
 }
 
 impl Default for Today {
     fn default() -> Self {
-        Self { lazy_pools: BTreeSet::new(), scale_down_threshold: GroupOptions::default().utilization_threshold }
+        Self {
+            unconsolidated_pools: BTreeSet::new(),
+            scale_down_threshold: GroupOptions::default().utilization_threshold,
+        }
     }
 }
 
@@ -64,7 +67,7 @@ impl Adoption {
             pods,
             nodes: (keeps_own && !has_pools)
                 .then(|| ClusterAutoscaler::new(scenario.groups.len(), Some(today.scale_down_threshold))),
-            karpenter: (keeps_own && has_pools).then(|| Karpenter::new(today.lazy_pools)),
+            karpenter: (keeps_own && has_pools).then(|| Karpenter::new(today.unconsolidated_pools)),
             agents: None,
         }
     }

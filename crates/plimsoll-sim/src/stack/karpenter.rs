@@ -33,9 +33,15 @@ pub(super) struct Karpenter {
 }
 
 impl Karpenter {
-    pub(super) fn new(lazy_pools: BTreeSet<Name>) -> Self {
+    pub(super) fn new(unconsolidated_pools: BTreeSet<Name>) -> Self {
         let model = Model::new(Profiles::new(Vec::new()));
-        Self { model, offerings: None, disruption: Disruption::new(lazy_pools), next_batch: None, next_scan: None }
+        Self {
+            model,
+            offerings: None,
+            disruption: Disruption::new(unconsolidated_pools),
+            next_batch: None,
+            next_scan: None,
+        }
     }
 
     pub(super) fn observe(&mut self, change: &Input, cluster: &Cluster<'_>) {

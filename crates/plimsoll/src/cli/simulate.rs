@@ -218,7 +218,7 @@ impl Args {
         let (nodes, files) = (nodes.collect::<Vec<_>>(), GroupFiles::take_from(&mut others, &reader));
         let mut inventory = files.and_then(|files| files.inventory(&reader, &nodes)).map_err(Failure::bad_input)?;
         let pool_files = karpenter::Objects::take_from(&mut others).map_err(Failure::bad_input)?;
-        let today = || Today { lazy_pools: pool_files.lazy_pools(), ..Today::default() };
+        let today = || Today { unconsolidated_pools: pool_files.unconsolidated_pools(), ..Today::default() };
         options.today = (!self.filename.is_empty()).then(today);
         let mut sources = pools.add_to(&mut inventory, &pool_files, &nodes, Timestamp::now());
         if let Some(problem) = inventory.problems.first() {

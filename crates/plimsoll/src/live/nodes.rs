@@ -76,7 +76,7 @@ struct Shared {
     budget: BudgetStore,
     health: Health,
     metrics: Metrics,
-    rival: Mutex<rival::Lookout>,
+    rival: Mutex<rival::LeaseHistory>,
     /// What the last scan gave the provider, and got back.
     scanned: RefCell<(Vec<Arc<Node>>, Arc<Inventory>)>,
     refusals: RefCell<Refusals>,
@@ -213,8 +213,7 @@ impl NodeDriver {
 /// An eviction is withdrawn if its drain was undone while it waited here.
 fn still_stands(write: &NodeAction, cluster: &Cluster) -> bool {
     let NodeAction::Evict { pod, .. } = write else { return true };
-    let node = pod.node.as_ref().and_then(|name| cluster.node(cluster.node_id(name)?));
-    node.is_some_and(|node| taints::draining_since(node).is_some())
+    cluster.node_of(pod).is_some_and(|node| taints::draining_since(node).is_some())
 }
 
 impl Shared {

@@ -89,7 +89,7 @@ impl Drains {
 
     /// Takes Plimsoll's taint off every node that it is neither draining nor deleting, as after a crash.
     pub(super) fn undo_orphans(&mut self, cx: &mut Context, fleet: &Fleet, record: &Record, timers: &Timers) {
-        self.undone.retain(|node, _| cx.node(node).is_some());
+        self.undone.retain(|node, _| cx.cluster().node_named(node).is_some());
         let tainted = cx.cluster().nodes().filter_map(|(_, node)| Some((node.clone(), taints::draining_since(node)?)));
         for (node, since) in tainted.filter(|(node, _)| !self.active.contains_key(node.name())).collect_vec() {
             let member = fleet.members().find(|(_, member)| member.node.name() == node.name());

@@ -28,7 +28,7 @@ impl NodeController {
         let (before, mut events) = (std::mem::take(&mut self.told), 0..MOST_EVENTS_A_ROUND);
         for (key, note) in pods.chain(nodes) {
             if before.get(&key) != Some(&note) {
-                let event = match (cx.cluster().pod(&key), cx.node(&key.name)) {
+                let event = match (cx.cluster().pod(&key), cx.cluster().node_named(&key.name)) {
                     (Some(pod), _) => {
                         Event::normal(Reference::pod(pod), "NotTriggerScaleUp", "ScaleUp", note.to_string())
                     }

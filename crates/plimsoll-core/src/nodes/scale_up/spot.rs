@@ -9,7 +9,7 @@ use crate::cluster::{Cluster, SizedPod};
 use crate::model::Model;
 use crate::nodes::pool::INSTANCE_TYPE_LABEL;
 use crate::nodes::survey::Round;
-use crate::object::{Name, Node, PlacementPolicy, ZONE_LABEL, is_extended};
+use crate::object::{ARCH_LABEL, Name, Node, PlacementPolicy, ZONE_LABEL, is_extended};
 
 /// How much dearer a spot group counts once it holds its share. Others are then bought from, unless they cost so much more
 /// that the risk is the better bargain.
@@ -64,7 +64,7 @@ fn can_stand_in(node: &Node, planned: &Node) -> bool {
     planned.allocatable.fits_in(&node.allocatable)
         && node.allocatable.iter().all(|(name, _)| !is_extended(name) || planned.allocatable.get(name) > 0)
         && same(ZONE_LABEL)
-        && same("kubernetes.io/arch")
+        && same(ARCH_LABEL)
 }
 
 /// Runs `work` as if the pods' BestEffort placement policies were Strict. A score can only choose among the nodes that

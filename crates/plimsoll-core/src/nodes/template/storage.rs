@@ -7,13 +7,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::cluster::Cluster;
 use crate::object::{
-    CsiNode, HOSTNAME_LABEL, Labels, Meta, Name, Node, NodeSelector, ObjectKey, Operator, Requirement, Selector,
-    StorageCapacity, ZONE_LABEL,
+    ARCH_LABEL, CsiNode, HOSTNAME_LABEL, Labels, Meta, Name, Node, NodeSelector, OS_LABEL, ObjectKey, Operator,
+    REGION_LABEL, Requirement, Selector, StorageCapacity, ZONE_LABEL,
 };
 use crate::units::Bytes;
 
 /// The standard labels that others repeat, each with the word by which those others are named.
-const PLACES: [(&str, &str); 2] = [(ZONE_LABEL, "zone"), ("topology.kubernetes.io/region", "region")];
+const PLACES: [(&str, &str); 2] = [(ZONE_LABEL, "zone"), (REGION_LABEL, "region")];
 /// Labels that are known to repeat the standard zone label, for when no node is left to show it.
 const KNOWN_ZONE_LABELS: [&str; 5] = [
     "topology.ebs.csi.aws.com/zone",
@@ -108,7 +108,7 @@ impl<'a> StorageTopology<'a> {
         let is_wider = || {
             let name = key.rsplit('/').next().unwrap_or(key);
             WIDER_THAN_A_NODE.iter().any(|word| name.contains(word))
-                || ["kubernetes.io/os", "kubernetes.io/arch"].contains(&key)
+                || [OS_LABEL, ARCH_LABEL].contains(&key)
                 || self.mirrors.iter().any(|mirror| mirror.key == key)
         };
         key == HOSTNAME_LABEL || ((is_name || is_sole) && !is_wider())

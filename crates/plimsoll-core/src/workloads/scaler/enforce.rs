@@ -156,5 +156,5 @@ fn is_staying(cx: &Context, pod: &Pod) -> bool {
 /// Whether a pod's node is being emptied.
 pub(super) fn is_drained(cx: &Context, pod: &Pod) -> bool {
     let cluster = cx.model.cluster();
-    pod.node.as_ref().and_then(|name| cluster.node(cluster.node_id(name)?)).is_some_and(|node| node.is_leaving())
+    cluster.node_of(pod).is_some_and(|node| node.is_leaving())
 }

@@ -23,7 +23,7 @@ const DISRUPTED: (&str, TaintEffect) = (DISRUPTED_TAINT, TaintEffect::NoSchedule
 #[derive(Default)]
 pub(super) struct Disruption {
     /// The pools from which only empty nodes go.
-    lazy_pools: BTreeSet<Name>,
+    unconsolidated_pools: BTreeSet<Name>,
     /// Until when nothing would be found, if nothing changes.
     settled_until: Option<Timestamp>,
     /// Until when each machine is kept for the pending pods that were planned there.
@@ -35,8 +35,8 @@ pub(super) struct Disruption {
 }
 
 impl Disruption {
-    pub(super) fn new(lazy_pools: BTreeSet<Name>) -> Self {
-        Self { lazy_pools, ..Self::default() }
+    pub(super) fn new(unconsolidated_pools: BTreeSet<Name>) -> Self {
+        Self { unconsolidated_pools, ..Self::default() }
     }
 
     pub(super) fn note_change(&mut self) {
@@ -109,9 +109,10 @@ impl Disruption {
         if !empty.is_empty() {
             return Some(empty);
         }
-        let is_lazy =
-            |machine: &Machine| machine.node.meta.labels.get(POOL_LABEL).is_some_and(|it| self.lazy_pools.contains(it));
-        others.retain(|&id| !is_lazy(&cluster.machines[id]));
+        let is_unconsolidated = |machine: &Machine| {
+            machine.node.meta.labels.get(POOL_LABEL).is_some_and(|it| self.unconsolidated_pools.contains(it))
+        };
+        others.retain(|&id| !is_unconsolidated(&cluster.machines[id]));
         let is_allowed = |id| !self.within_budget(cluster, &[id], RemovalReason::Underutilized).is_empty();
         let mut merged = self.within_budget(cluster, &others, RemovalReason::Underutilized);
         let mut passes = |candidates: &[MachineId]| self.test(model, offerings, cluster, candidates).is_some();

@@ -12,14 +12,14 @@ use crate::live::api_server::{ApiError, Call};
 const LEASES: &str = "/apis/coordination.k8s.io/v1/leases?fieldSelector=metadata.name%3Dcluster-autoscaler";
 
 #[derive(Default)]
-pub(super) struct Lookout {
+pub(super) struct LeaseHistory {
     /// The renewal times last seen; `None` before the first look.
     renewals: Option<Vec<Timestamp>>,
     /// When they were last seen to change.
     renewed: Option<Instant>,
 }
 
-impl Lookout {
+impl LeaseHistory {
     /// A Lease is live by its own time, or because it was seen being renewed, which holds however the clocks differ.
     pub(super) async fn is_there(&mut self, api: &ApiServer) -> Result<bool, ApiError> {
         let leases: List<Lease> = api.fetch(Call::read("list", "leases", LEASES)).await?;

@@ -56,7 +56,7 @@ impl Drains {
         let mut is_busy = false;
         for name in self.active.keys().cloned().collect_vec() {
             let (Some(drain), Some((id, node))) =
-                (self.active.get_mut(&name), cx.cluster().node_id(&name).zip(cx.node(&name).cloned()))
+                (self.active.get_mut(&name), cx.cluster().node_id(&name).zip(cx.cluster().node_named(&name).cloned()))
             else {
                 self.end(cx, &name, None);
                 continue;
@@ -83,7 +83,7 @@ impl Drains {
     fn end(&mut self, cx: &mut Context, name: &Name, undo: Option<&str>) {
         let Some(drain) = self.active.remove(name) else { return };
         cx.moves.end(cx.model.cluster_mut(), &Purpose::Drain(name.clone()));
-        if let Some((why, node)) = undo.zip(cx.node(name).cloned()) {
+        if let Some((why, node)) = undo.zip(cx.cluster().node_named(name).cloned()) {
             self.undo(cx, &node, (drain.group, drain.instance), why);
         }
     }
