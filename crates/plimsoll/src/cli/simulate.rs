@@ -1,6 +1,7 @@
 //! `plimsoll simulate`.
 
 mod fixed_fleet;
+mod traces;
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -16,7 +17,6 @@ use plimsoll_api::manifests;
 use plimsoll_api::node_groups::GroupFiles;
 use plimsoll_core::nodes::NodeGroup;
 use plimsoll_core::object::{Caution, Object};
-use plimsoll_sim::trace::Traces;
 use plimsoll_sim::{Comparison, JobMode, Options, Scenario, Shortage, Today};
 use tracing::warn;
 
@@ -193,11 +193,7 @@ impl Args {
         if self.inputs().next().is_none() {
             return Scenario::built_in(options).map_err(Failure::bad_input);
         }
-        let mut traces = Traces::default();
-        for path in self.trace.iter().chain(&self.workloads) {
-            let read = if path == "-" { traces.read("stdin", io::stdin().lock()) } else { traces.read_file(path) };
-            read.or_bad_input("reading a trace")?;
-        }
+        let traces = traces::read(self.trace.iter().chain(&self.workloads))?;
         let (objects, groups) = self.manifests(&pools, &mut options)?;
         Scenario::new(traces, objects, groups, options).map_err(Failure::bad_input)
     }

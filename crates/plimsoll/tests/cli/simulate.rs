@@ -137,3 +137,20 @@ spec: {jobTemplate: {spec: {template: {spec: {containers: [{name: app, resources
     assert!((figure("requestedCoreHours") - (3.0 * 1.5 + 0.25)).abs() < 0.2, "{:#}", result["stacks"][5]);
     assert!((figure("usedCoreHours") - 1.75).abs() < 0.02 && result["recordedMeanNodes"] == 1.5, "{result:#}");
 }
+
+#[test]
+fn names_that_look_like_a_slip_get_a_warning() {
+    let warnings = |trace: &str, flags: &[&str]| {
+        let output = plimsoll(&[("trace.csv", trace)], &[&["simulate", "--trace", "trace.csv"], flags].concat());
+        assert!(output.status.success());
+        String::from_utf8(output.stderr).unwrap()
+    };
+    assert_eq!(warnings(USAGE, &[]), "");
+    let retyped = warnings(&USAGE.replacen("shop/web", "shop/Web", 1), &[]);
+    assert!(retyped.contains(r#""shop/Web" and "shop/web" are replayed as two workloads"#), "{retyped}");
+
+    let jobs = "job_id,submission_time,duration,num_gpu\na,0,600,8\nb,60,600,4\n";
+    assert_eq!(warnings(jobs, &["--fixed-fleet", "2"]), "");
+    let summed = warnings(&format!("{jobs}Total,60,1200,12\n"), &["--fixed-fleet", "2"]);
+    assert!(summed.contains(r#""Total" is replayed as a job"#), "{summed}");
+}

@@ -4,18 +4,14 @@ use comfy_table::{CellAlignment, Table, presets};
 use plimsoll_api::config::Config;
 use plimsoll_api::manifests;
 use plimsoll_sim::queueing::Fleet;
-use plimsoll_sim::trace::Traces;
 
-use super::Args;
+use super::{Args, traces};
 use crate::cli::{Output, print, print_json};
-use crate::failure::{Context, Failure};
+use crate::failure::Failure;
 
 pub(super) fn run(args: &Args, more_nodes: u32) -> Result<(), Failure> {
-    let (Config { mut profiles, backoff, .. }, mut traces) = (args.config.read()?, Traces::default());
-    for path in &args.trace {
-        let read = if path == "-" { traces.read("stdin", std::io::stdin().lock()) } else { traces.read_file(path) };
-        read.or_bad_input("reading a trace")?;
-    }
+    let Config { mut profiles, backoff, .. } = args.config.read()?;
+    let traces = traces::read(&args.trace)?;
     let mut objects = Vec::new();
     manifests::read(&args.filename, &args.namespace, |object| objects.push(object)).map_err(Failure::bad_input)?;
     let fleet = Fleet::new(&traces, objects, more_nodes, &args.world.options()).map_err(Failure::bad_input)?;
