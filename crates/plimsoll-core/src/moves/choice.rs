@@ -4,7 +4,7 @@ use itertools::Itertools;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Harm, Move, Moves, Purpose, Rescheduler, placeholder_key, unplaced};
+use super::{Harm, Move, Moves, Purpose, Rescheduler, Snapshot, placeholder_key, unplaced};
 use crate::cluster::{Cluster, NodeId, SizedPod, Tenure};
 use crate::model::Model;
 use crate::object::per_resource::{PerResource, Resource, at_least, requests};
@@ -136,8 +136,7 @@ impl Moves {
         let mut rescheduler = Rescheduler::new(cluster, &snapshot);
         let is_candidate = |it: &&Arc<SizedPod>| {
             let may_yield = it.key() == pod.key() || (misfit.lacks_room && it.priority() <= pod.priority());
-            let is_moving = snapshot.under_way.iter().any(|other| other.pod.key() == it.key());
-            may_yield && it.node.is_some() && it.meta.controller.is_some() && !is_moving
+            may_yield && is_replaceable(it, &snapshot)
         };
         let candidates = cluster.pods_on(*node).iter().filter(is_candidate);
         let candidates = candidates.filter_map(|it| rescheduler.departure(cluster, it, *node).ok().flatten());
@@ -174,7 +173,7 @@ impl Moves {
             let will_find_room = own_move.is_some() || node_for_it.is_some() || cluster.is_on_karpenter_node(pod);
             if let Some(own_move) = own_move.filter(|_| self.budget.allows_resize(cluster.now(), pods).is_ok()) {
                 remedies = vec![own_move];
-            } else if will_find_room && !self.budget.is_paused() && self.budget.moves_per_hour(pods) > 0 {
+            } else if will_find_room && self.allows_restarts(cluster) {
                 remedies = vec![priced(Remedy::Restart, 0.0, it.harm, None)];
             }
         }
@@ -182,6 +181,21 @@ impl Moves {
         let has_movable = candidates.iter().any(|it| would_help(model.cluster(), &misfit, it));
         let replacement = has_movable.then(|| unplaced(pod, to_buy_for));
         Choice { pod: pod.key().clone(), remedies, misfit, replacement }
+    }
+
+    /// Whether a pod that is down may be evicted, with no other place found for it.
+    pub(crate) fn may_restart(&self, cluster: &Cluster, pod: &Arc<SizedPod>) -> bool {
+        let snapshot = self.snapshot();
+        let may_depart =
+            |node| matches!(Rescheduler::new(cluster, &snapshot).departure(cluster, pod, node), Ok(Some(_)));
+        self.allows_restarts(cluster)
+            && is_replaceable(pod, &snapshot)
+            && cluster.seat(pod.key()).is_some_and(|seat| may_depart(seat.node))
+    }
+
+    /// They cost the budget nothing, but stop with it.
+    fn allows_restarts(&self, cluster: &Cluster) -> bool {
+        !self.budget.is_paused() && self.budget.moves_per_hour(cluster.bound_pods()) > 0
     }
 
     /// Begins the move that a choice has settled on, unless a better proposal has taken its room, its pod or the budget.
@@ -197,6 +211,12 @@ impl Moves {
         self.proceed(model, &purpose);
         true
     }
+}
+
+/// Whether the pod is bound, would be made anew, and is not being moved already.
+fn is_replaceable(pod: &SizedPod, snapshot: &Snapshot) -> bool {
+    let is_moving = snapshot.under_way.iter().any(|other| other.pod.key() == pod.key());
+    pod.node.is_some() && pod.meta.controller.is_some() && !is_moving
 }
 
 /// Whether a move frees enough of the misfit's node.

@@ -11,6 +11,7 @@ use super::conform::{Bounds, Want};
 use super::context::Context;
 use super::original::OriginalResources;
 use super::protocol::WorkloadAction;
+use super::scaler::KillLoop;
 use super::startup;
 use super::usage::in_force;
 use crate::cluster::{NodeId, Tenure};
@@ -45,6 +46,7 @@ pub(super) struct ResizeState {
     pub(super) refused_at: Option<Seconds>,
     /// Since when its size has been too far from the wanted one.
     pub(super) missized_since: Option<Seconds>,
+    pub(super) kill_loop: Option<KillLoop>,
 }
 
 /// The size that a scaler's pods are to have.

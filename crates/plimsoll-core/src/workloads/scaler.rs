@@ -7,6 +7,8 @@ mod status;
 mod steer;
 mod urgency;
 
+pub(super) use kills::KillLoop;
+
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use xxhash_rust::xxh64::xxh64;

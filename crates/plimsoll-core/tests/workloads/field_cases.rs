@@ -1,6 +1,7 @@
 //! Faults that people have reported against HPA and VPA.
 
 use plimsoll_core::object::{ContainerStatus, LimitRange, Limits, Resize};
+use plimsoll_core::workloads::{ContainerPolicy, ControlledValues};
 
 use crate::world::*;
 
@@ -138,4 +139,45 @@ fn a_shrink_frees_room_only_once_the_kubelet_has_applied_it() {
     world.apply(done);
     world.run(1);
     assert_eq!(world.named("small").node.as_deref(), Some("n0"));
+}
+
+/// Kills the first pod once a minute whatever its limit says, as a stale pod cgroup does, until it is replaced.
+fn kills_until_replaced(world: &mut World) -> Option<usize> {
+    let first = world.pod().key().clone();
+    (1..=8).find(|_| {
+        world.now += jiff::SignedDuration::from_mins(1);
+        let mut pod = world.pod().clone();
+        pod.status.ready_since = None;
+        pod.status.containers =
+            vec![ContainerStatus { name: "app".into(), oom_killed: Some(world.now), ..Default::default() }];
+        world.apply(pod);
+        world.settle();
+        *world.pod().key() != first
+    })
+}
+
+#[test]
+fn a_pod_that_resizes_do_not_heal_is_replaced_before_its_limit_runs_away() {
+    for scaler in both_types(spec(1, 1)) {
+        let mut world = World::new(web(1, "cpu=100m memory=50Mi", "memory=50Mi"), scaler);
+        assert_eq!(kills_until_replaced(&mut world), Some(3));
+        assert_eq!((world.evicted().len(), world.memory_limit()), (1, 470));
+    }
+}
+
+#[test]
+fn a_killed_pod_stays_if_its_limit_cannot_rise_or_it_must_not_be_evicted() {
+    let mut capped = spec(1, 1);
+    capped.policy.max_allowed = list("memory=50Mi");
+    let mut only_requests = ContainerPolicy::new("*".into());
+    only_requests.controlled_values = Some(ControlledValues::RequestsOnly);
+    capped.policy.containers.push(only_requests);
+    let mut world = World::new(web(1, "cpu=100m memory=50Mi", "memory=50Mi"), capped);
+    assert_eq!((kills_until_replaced(&mut world), world.memory_limit()), (None, 50));
+
+    let mut world = World::new(web(1, "cpu=100m memory=50Mi", "memory=50Mi"), spec(1, 1));
+    let mut pinned = world.pod().clone();
+    pinned.meta.annotations = pinned.meta.annotations.with("cluster-autoscaler.kubernetes.io/safe-to-evict", "false");
+    world.apply(pinned);
+    assert_eq!(kills_until_replaced(&mut world), None);
 }

@@ -72,7 +72,7 @@ fn with_each_learning_type_a_starved_pod_grows_its_replacement_starts_grown_and_
 
         let original = pod_of(&plane, &starved, "to exist", |_| true);
         let is_killed = |pod: &Value| status(pod)["lastState"]["terminated"]["reason"] == "OOMKilled";
-        let killed = pod_of(&plane, &looping, "to be killed", is_killed);
+        pod_of(&plane, &looping, "to be killed", is_killed);
         add_scaler(&plane, &looping, learning_type);
 
         let grown = pod_of(&plane, &starved, "to grow", |pod| status(pod)["resources"]["limits"]["cpu"] == "150m");
@@ -91,8 +91,7 @@ fn with_each_learning_type_a_starved_pod_grows_its_replacement_starts_grown_and_
                 && cgroup_file(&node, pod, "memory.peak").parse().is_ok_and(|peak: u64| peak >= 100 << 20)
         };
         let healed = pod_of(&plane, &looping, "to get past its start", has_survived);
-        // The kill may no longer show: the kubelet drops the last state when it collects the dead container.
-        assert_eq!(healed["metadata"]["uid"], killed["metadata"]["uid"]);
+        // It is the same pod if a resize found its container running, and else a replacement.
         assert!(status(&healed)["restartCount"].as_u64().unwrap() <= 4, "{}", status(&healed));
         let limit: Quantity = status(&healed)["resources"]["limits"]["memory"].as_str().unwrap().parse().unwrap();
         // A restart can overtake the resize, and its kill then raises the limit again. Four raises stay below this.

@@ -48,7 +48,9 @@ impl Scaler {
         }
         let exhausted = self.answer_kills(cx, pod, replicas);
         let is_killed = exhausted.is_some();
-        let Some(decision) = self.decision.filter(|_| is_killed || is_new) else { return };
+        let is_replaceable = spec.target.pattern() == Pattern::Replicas;
+        let is_looping = is_replaceable && self.outlasts_its_resizes(pod);
+        let Some(decision) = self.decision.filter(|_| is_killed || is_new || is_looping) else { return };
         let (ranges, original) = (self.limit_ranges(cx), resizer.original(pod));
         let ranges: Vec<_> = ranges.iter().collect();
         let bounds = self.bounds(&spec, &ranges, &pod.spec, &original);
@@ -59,8 +61,11 @@ impl Scaler {
         peers.leave_alone(&mut wants, &pod.spec);
         let wants = self.wants_of(cx, &spec, pod, &wants, decision).unwrap_or(wants);
         let bounds = Bounds { may_shrink: is_new && (is_held || !is_of_a_rollout), ..bounds };
-        let may_leave = exhausted == Some(Exhausted::Node) && spec.target.pattern() == Pattern::Replicas;
+        let may_leave = exhausted == Some(Exhausted::Node) && is_replaceable;
         if may_leave && self.leave_full_node(cx, pod, bounds.conform(&wants, &pod.spec).spec) {
+            return;
+        }
+        if is_looping && self.replace_killed(cx, pod) {
             return;
         }
         let sizing = Sizing { now, wants: &wants, bounds, template: template.as_deref(), at_size: None };
