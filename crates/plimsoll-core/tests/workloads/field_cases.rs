@@ -181,3 +181,22 @@ fn a_killed_pod_stays_if_its_limit_cannot_rise_or_it_must_not_be_evicted() {
     world.apply(pinned);
     assert_eq!(kills_until_replaced(&mut world), None);
 }
+
+#[test]
+fn a_pod_that_got_over_its_kills_is_not_replaced_when_it_is_unready_later() {
+    let mut world = World::new(web(1, "cpu=100m memory=50Mi", "memory=50Mi"), spec(1, 1));
+    for _ in 0..3 {
+        world.run(1);
+        let mut restarted = world.pod().clone();
+        restarted.status.containers =
+            vec![ContainerStatus { name: "app".into(), oom_killed: Some(world.now), ..Default::default() }];
+        world.apply(restarted);
+        world.settle();
+    }
+    world.run(HOUR);
+    let mut unready = world.pod().clone();
+    unready.status.ready_since = None;
+    world.apply(unready);
+    world.settle();
+    assert!(world.memory_limit() > 50 && world.evicted().is_empty());
+}

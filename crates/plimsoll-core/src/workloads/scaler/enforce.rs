@@ -49,7 +49,7 @@ impl Scaler {
         let exhausted = self.answer_kills(cx, pod, replicas);
         let is_killed = exhausted.is_some();
         let is_replaceable = spec.target.pattern() == Pattern::Replicas;
-        let is_looping = is_replaceable && self.outlasts_its_resizes(pod);
+        let is_looping = is_replaceable && self.outlasts_its_resizes(now, pod);
         let Some(decision) = self.decision.filter(|_| is_killed || is_new || is_looping) else { return };
         let (ranges, original) = (self.limit_ranges(cx), resizer.original(pod));
         let ranges: Vec<_> = ranges.iter().collect();

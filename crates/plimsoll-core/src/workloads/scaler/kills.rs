@@ -78,8 +78,12 @@ impl Scaler {
     /// Whether the pod is down, and goes on being killed although its limit was raised. If a resize comes while the
     /// container is not running, the kubelet of 1.34 leaves the pod's own cgroup at the old limit. The status shows the
     /// new one, so only a new pod is sure to have it.
-    pub(super) fn outlasts_its_resizes(&mut self, pod: &Pod) -> bool {
-        let outlasts = |it: KillLoop| it.kills >= KILLS_TO_REPLACE && limits(&pod.spec).memory > it.first_limit;
+    pub(super) fn outlasts_its_resizes(&mut self, now: Seconds, pod: &Pod) -> bool {
+        let outlasts = |it: KillLoop| {
+            it.kills >= KILLS_TO_REPLACE
+                && since(it.last, now) < MOST_BETWEEN_KILLS
+                && limits(&pod.spec).memory > it.first_limit
+        };
         pod.status.ready_since.is_none() && self.with_resize_state(pod, |state| state.kill_loop.is_some_and(outlasts))
     }
 
