@@ -146,10 +146,8 @@ fn kills_until_replaced(world: &mut World) -> Option<usize> {
     let first = world.pod().key().clone();
     (1..=8).find(|_| {
         world.now += jiff::SignedDuration::from_mins(1);
-        let mut pod = world.pod().clone();
+        let mut pod = world.killed_pod();
         pod.status.ready_since = None;
-        pod.status.containers =
-            vec![ContainerStatus { name: "app".into(), oom_killed: Some(world.now), ..Default::default() }];
         world.apply(pod);
         world.settle();
         *world.pod().key() != first
@@ -187,10 +185,7 @@ fn a_pod_that_got_over_its_kills_is_not_replaced_when_it_is_unready_later() {
     let mut world = World::new(web(1, "cpu=100m memory=50Mi", "memory=50Mi"), spec(1, 1));
     for _ in 0..3 {
         world.run(1);
-        let mut restarted = world.pod().clone();
-        restarted.status.containers =
-            vec![ContainerStatus { name: "app".into(), oom_killed: Some(world.now), ..Default::default() }];
-        world.apply(restarted);
+        world.apply(world.killed_pod());
         world.settle();
     }
     world.run(HOUR);

@@ -160,10 +160,7 @@ fn a_kill_below_a_limit_that_the_node_could_not_have_met_is_the_nodes_doing() {
     let mut world = World::new(web(1, "cpu=1 memory=1Gi", "memory=512Gi"), spec(1, 1));
     world.demand = vec![(500, 900)];
     world.run(5);
-    let mut pod = world.pod().clone();
-    pod.status.containers =
-        vec![ContainerStatus { name: "app".into(), oom_killed: Some(world.now), ..Default::default() }];
-    world.apply(pod);
+    world.apply(world.killed_pod());
     world.settle();
     assert!((1536..2048).contains(&world.size().1), "{:?}", world.size());
 }

@@ -300,7 +300,15 @@ impl World {
         self.web_pods().next().unwrap()
     }
 
-    /// Its requests, in millicores and mebibytes.
+    /// That pod, with a status that says its container has just run out of memory.
+    pub(crate) fn killed_pod(&self) -> Pod {
+        let mut pod = self.pod().clone();
+        pod.status.containers =
+            vec![ContainerStatus { name: "app".into(), oom_killed: Some(self.now), ..Default::default() }];
+        pod
+    }
+
+    /// The oldest pod's requests, in millicores and mebibytes.
     pub(crate) fn size(&self) -> (i64, i64) {
         let requests = self.pod().spec.container_requests();
         (requests.cpu().unwrap_or_default().0, requests.memory().unwrap_or_default().0 >> 20)
